@@ -1,0 +1,92 @@
+//! The bodies of the HTTP API, other than the report.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    fault::Faults,
+    ids::{ModelName, Pool, RunId},
+    job::Job,
+    settings::ModelSettings,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    /// Chosen by the client, so that sending a submission again starts nothing new.
+    pub run: Option<RunId>,
+    pub job: Job,
+    /// Every file that the job's patterns are to match.
+    #[serde(default)]
+    pub files: Vec<Upload>,
+    #[serde(default)]
+    pub pool: Pool,
+    /// Pause as soon as there is a plan.
+    #[serde(default)]
+    pub plan_only: bool,
+    /// The `models` settings of a local run. A fleet refuses them: there, they are the operator's.
+    #[serde(default)]
+    pub models: BTreeMap<ModelName, ModelSettings>,
+}
+
+/// A file, with its contents in either `text` or `base64`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base64: Option<String>,
+    #[serde(default)]
+    pub executable: bool,
+}
+
+impl Upload {
+    pub fn new(name: String, bytes: &[u8], executable: bool) -> Self {
+        Self { name, text: None, base64: Some(BASE64_STANDARD.encode(bytes)), executable }
+    }
+
+    /// Takes the contents out, if they were given in exactly one valid form.
+    pub fn take_bytes(&mut self) -> Option<Bytes> {
+        match (self.text.take(), self.base64.take()) {
+            (Some(text), None) => Some(text.into()),
+            (None, Some(base64)) => BASE64_STANDARD.decode(base64).ok().map(Bytes::from),
+            _ => None,
+        }
+    }
+}
+
+/// A page of a list. `next` is the `offset` of the following page, if there is one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<usize>,
+}
+
+/// A run's job with its plan written in, and what running it should cost.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Planned {
+    pub job: Job,
+    pub estimate: Estimate,
+}
+
+/// Each pair is a low and a high figure, for one attempt at everything that follows planning.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Estimate {
+    pub subtasks: usize,
+    pub calls: usize,
+    pub tokens: [u64; 2],
+    pub usd: Option<[f64; 2]>,
+}
+
+/// The body of every error response.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub error: String,
+    #[serde(default)]
+    pub faults: Faults,
+}

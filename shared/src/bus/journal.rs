@@ -1,0 +1,155 @@
+//! The journal: for each run, the inputs that users and workers write, and the decisions that
+//! the leading coordinator makes of them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use async_nats::jetstream::consumer::{DeliverPolicy, pull::OrderedConfig};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+
+use super::{Bus, JOURNAL, store::persist};
+use crate::{
+    codec,
+    ids::{AttemptId, RunId},
+    wire::{Claim, Input, Report, Request, Submitted},
+};
+
+/// A journal message. Sequences rise across all runs, so a run's own have gaps.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub run: RunId,
+    pub sequence: u64,
+    pub payload: Bytes,
+}
+
+impl Entry {
+    fn new(subject: &str, sequence: u64, payload: Bytes) -> Result<Self> {
+        Ok(Self { run: run_in(subject)?, sequence, payload })
+    }
+}
+
+fn run_in(subject: &str) -> Result<RunId> {
+    Ok(subject.split('.').nth(2).unwrap_or_default().parse()?)
+}
+
+fn decided(run: &RunId) -> String {
+    format!("muster.run.{run}.decided")
+}
+
+fn input(run: &RunId, kind: impl std::fmt::Display) -> String {
+    format!("muster.run.{run}.in.{kind}")
+}
+
+impl Bus {
+    /// Returns false if the run was already submitted with something else.
+    pub async fn submit(&self, run: &RunId, submitted: Submitted) -> Result<bool> {
+        self.write_once(&input(run, "submitted"), Input::Submitted(submitted)).await
+    }
+
+    /// Returns the request's sequence. A request may be stored twice.
+    pub async fn request(&self, run: &RunId, request: Request) -> Result<u64> {
+        self.append(&input(run, "requested"), codec::encode(&Input::Requested(request))).await
+    }
+
+    /// Returns whether this claim is the attempt's one winner.
+    pub async fn claim(&self, run: &RunId, claim: Claim) -> Result<bool> {
+        self.write_once(&input(run, format!("claimed.{}", claim.attempt)), Input::Claimed(claim)).await
+    }
+
+    pub async fn report(&self, run: &RunId, report: Report) -> Result<()> {
+        self.write_once(&input(run, format!("reported.{}", report.attempt)), Input::Reported(report)).await.map(drop)
+    }
+
+    async fn write_once(&self, subject: &str, input: Input) -> Result<bool> {
+        Ok(self.write_after(JOURNAL, subject, 0, codec::encode(&input)).await?.is_some())
+    }
+
+    /// Records decisions after those at the sequence `after`. `None` means another coordinator wrote first.
+    pub async fn decide(&self, run: &RunId, after: u64, record: Bytes) -> Result<Option<u64>> {
+        self.write_after(JOURNAL, &decided(run), after, record).await
+    }
+
+    pub async fn last_decided(&self, run: &RunId) -> Result<Option<Entry>> {
+        self.last_entry(&decided(run)).await
+    }
+
+    pub async fn last_input(&self, run: &RunId) -> Result<Option<Entry>> {
+        self.last_entry(&input(run, ">")).await
+    }
+
+    pub async fn report_of(&self, run: &RunId, attempt: AttemptId) -> Result<Option<Report>> {
+        let entry = self.last_entry(&input(run, format!("reported.{attempt}"))).await?;
+        Ok(match entry.map(|entry| codec::decode(&entry.payload)).transpose()? {
+            Some(Input::Reported(report)) => Some(report),
+            _ => None,
+        })
+    }
+
+    async fn last_entry(&self, subject: &str) -> Result<Option<Entry>> {
+        self.last(JOURNAL, subject)
+            .await?
+            .map(|message| Entry::new(&message.subject, message.sequence, message.payload))
+            .transpose()
+    }
+
+    /// Every run, in no order.
+    pub async fn runs(&self) -> Result<Vec<RunId>> {
+        let subjects: Vec<(String, usize)> = persist(|| async {
+            let journal = self.jetstream.get_stream_no_info(JOURNAL).await?;
+            Ok(journal.info_with_subjects("muster.run.*.in.submitted").await?.try_collect().await?)
+        })
+        .await?;
+        subjects.iter().map(|(subject, _)| run_in(subject)).collect()
+    }
+
+    /// The sequence of the journal's newest message.
+    pub async fn journal_end(&self) -> Result<u64> {
+        persist(|| async { Ok(self.jetstream.get_stream(JOURNAL).await?.cached_info().state.last_sequence) }).await
+    }
+
+    /// A run's decision records past the sequence `after`, up to its newest now.
+    pub async fn decided_since(&self, run: &RunId, after: u64) -> Result<Vec<Entry>> {
+        self.read(decided(run), after).await
+    }
+
+    /// A run's inputs past the sequence `after`, up to its newest now.
+    pub async fn inputs_since(&self, run: &RunId, after: u64) -> Result<Vec<Entry>> {
+        self.read(input(run, ">"), after).await
+    }
+
+    async fn read(&self, filter: String, after: u64) -> Result<Vec<Entry>> {
+        let Some(last) = self.last_entry(&filter).await?.filter(|last| last.sequence > after) else {
+            return Ok(vec![]);
+        };
+        let (mut entries, mut messages) = (vec![], self.follow(filter, after).await?);
+        while entries.last().is_none_or(|entry: &Entry| entry.sequence < last.sequence) {
+            let next = tokio::time::timeout(Duration::from_secs(30), messages.next()).await.ok().flatten();
+            entries.push(next.context("NATS stopped sending the journal")??);
+        }
+        Ok(entries)
+    }
+
+    /// The inputs of all runs past the sequence `after`, in order, as they come.
+    pub async fn follow_inputs(&self, after: u64) -> Result<BoxStream<'static, Result<Entry>>> {
+        self.follow("muster.run.*.in.>".into(), after).await
+    }
+
+    async fn follow(&self, filter: String, after: u64) -> Result<BoxStream<'static, Result<Entry>>> {
+        let config = OrderedConfig {
+            filter_subject: filter,
+            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
+            ..OrderedConfig::default()
+        };
+        let messages = persist(|| async {
+            let journal = self.jetstream.get_stream_no_info(JOURNAL).await?;
+            Ok(journal.create_consumer(config.clone()).await?.messages().await?)
+        });
+        let entries = messages.await.context("cannot read the journal")?.map(|message| {
+            let message = message.context("cannot read the journal")?;
+            let sequence = message.info().map_err(|error| anyhow!(error))?.stream_sequence;
+            Entry::new(&message.subject, sequence, message.payload.clone())
+        });
+        Ok(entries.boxed())
+    }
+}

@@ -1,0 +1,78 @@
+//! The two operations that everything stored is built on: read a subject's last message, and
+//! write after a known one.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_nats::jetstream::{
+    message::{PublishMessage, StreamMessage},
+    stream::LastRawMessageErrorKind,
+};
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::Bus;
+use crate::retry::Backoff;
+
+/// Long enough to ride out a restart or an election.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Tries `operation` again until it works or patience runs out.
+pub(super) async fn persist<T, F: Future<Output = Result<T>>>(mut operation: impl FnMut() -> F) -> Result<T> {
+    let (deadline, mut backoff) =
+        (Instant::now() + PATIENCE, Backoff::new(Duration::from_millis(20), Duration::from_secs(1)));
+    loop {
+        match operation().await {
+            Err(error) if Instant::now() < deadline => tracing::debug!("trying NATS again: {error:#}"),
+            result => return result,
+        }
+        backoff.wait().await;
+    }
+}
+
+impl Bus {
+    /// Answered by the stream's leader. A direct get could come from a replica that lags.
+    pub(super) async fn last(&self, stream: &str, subject: &str) -> Result<Option<StreamMessage>> {
+        persist(|| self.last_once(stream, subject)).await
+    }
+
+    async fn last_once(&self, stream: &str, subject: &str) -> Result<Option<StreamMessage>> {
+        match self.jetstream.get_stream_no_info(stream).await?.get_last_raw_message_by_subject(subject).await {
+            Ok(message) => Ok(Some(message)),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot read from the NATS stream {stream}")),
+        }
+    }
+
+    /// Writes `payload` if the subject's last message has the sequence `after` (0 for none).
+    /// Returns the new sequence, or `None` if someone else wrote first.
+    pub(super) async fn write_after(
+        &self,
+        stream: &str,
+        subject: &str,
+        after: u64,
+        payload: Bytes,
+    ) -> Result<Option<u64>> {
+        persist(|| async {
+            let message = PublishMessage::build().payload(payload.clone()).expected_last_subject_sequence(after);
+            let error = match async { self.jetstream.send_publish(subject.to_owned(), message).await?.await }.await {
+                Ok(ack) => return Ok(Some(ack.sequence)),
+                Err(error) => error,
+            };
+            // No error says who won: a timeout may hide a success, and a conflict may be with our own earlier try.
+            match self.last_once(stream, subject).await? {
+                Some(last) if last.sequence != after => Ok((last.payload == payload).then_some(last.sequence)),
+                None if after != 0 => Ok(None),
+                _ => Err(error).with_context(|| format!("cannot write to the NATS stream {stream}")),
+            }
+        })
+        .await
+    }
+
+    /// Writes `payload` at least once.
+    pub(super) async fn append(&self, subject: &str, payload: Bytes) -> Result<u64> {
+        persist(|| async { Ok(self.jetstream.publish(subject.to_owned(), payload.clone()).await?.await?.sequence) })
+            .await
+            .context("cannot write to NATS")
+    }
+}

@@ -1,0 +1,163 @@
+//! What can be checked of a job without its files or a model.
+
+use std::{fmt::Display, ops::RangeInclusive, time::Duration};
+
+use serde_json::Value;
+
+use super::{Each, Job, SubtaskSpec};
+use crate::{
+    fault::{Faults, suggest},
+    limits,
+    money::Budget,
+    plan,
+};
+
+impl Job {
+    pub fn validate(&self) -> Result<(), Faults> {
+        let mut faults = Faults::default();
+        filled(&mut faults, "task", Some(&self.task));
+        within(&mut faults, "max_subtasks", self.max_subtasks, 1..=1000);
+        within(&mut faults, "tolerate", self.tolerate, 0.0..=1.0);
+        within(&mut faults, "attempts", self.attempts, 1..=100);
+        within(&mut faults, "max_output_tokens", self.max_output_tokens, 1..=100_000_000);
+        check_timeout(&mut faults, "timeout", self.timeout);
+        check_budget(&mut faults, "budget", &self.budget);
+        filled(&mut faults, "check", self.check.as_ref());
+        for (name, command) in &self.checks {
+            filled(&mut faults, &format!("checks.{name}"), Some(command));
+        }
+        if let Some(label) = &self.encoding
+            && encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).is_none()
+        {
+            faults.add(
+                "encoding",
+                format!("`{label}` is not a known encoding; use a name such as windows-1252, shift_jis or utf-16le"),
+            );
+        }
+        if self.plan_fallback.is_some() && self.needs_planner() && self.files.is_empty() {
+            faults.add("plan_fallback", "there are no `files` to group; add some, or remove this key");
+        }
+        match (&self.each, &self.plan) {
+            (Some(_), Some(_)) => faults.add("each", "`each` and `plan` both split the job; keep one"),
+            (Some(each), None) => self.check_each(&mut faults, each),
+            (None, Some(spec)) => {
+                if let Err(found) = plan::check::structure(spec, self, plan::Origin::Job) {
+                    faults.0.extend(found.under("plan").0);
+                }
+            }
+            (None, None) => {}
+        }
+        faults.into_result()
+    }
+
+    fn check_each(&self, faults: &mut Faults, each: &Each) {
+        if each.instruction.is_some() && each.run.is_some() {
+            faults.add("each.run", "`instruction` and `run` are alternatives; keep one");
+        }
+        match (&each.rows, self.files.is_empty()) {
+            (None, true) => {
+                faults.add("each", "there is nothing to go through; add `files` to the job, or `rows` here")
+            }
+            (Some(_), false) => faults.add(
+                "files",
+                "with `each.rows`, the rows are the inputs; list files that every row should see under `each.reads`",
+            ),
+            _ => {}
+        }
+        if each.rows.is_some() && each.run.is_some() && each.batch.is_some_and(|batch| batch != super::Batch::Of(1)) {
+            faults.add("each.batch", "a command takes one row at a time; remove `batch`");
+        }
+        filled(faults, "each.instruction", each.instruction.as_ref());
+        filled(faults, "each.run", each.run.as_ref());
+        check_schema(faults, "each.schema", each.schema.as_ref());
+        self.check_check(faults, "each.check", each.check.as_deref(), true);
+    }
+
+    /// Checks one subtask of a plan on its own. `by_user` says who wrote it: a planner writes no command.
+    pub(crate) fn check_subtask(&self, faults: &mut Faults, key: &str, subtask: &SubtaskSpec, by_user: bool) {
+        let at = |field: &str| format!("{key}.{field}");
+        match (&subtask.instruction, &subtask.run) {
+            (_, Some(_)) if !by_user => {
+                faults.add(at("run"), "a planner may not write commands; give an `instruction`")
+            }
+            (Some(_), Some(_)) => faults.add(at("run"), "`instruction` and `run` are alternatives; keep one"),
+            (None, None) => {
+                faults.add(key, format!("`{}` has nothing to do; give it an `instruction` or a `run`", subtask.id))
+            }
+            _ => {}
+        }
+        filled(faults, &at("id"), Some(&subtask.id));
+        if subtask.id.len() > 1024 {
+            faults.add(at("id"), "is longer than 1024 bytes; shorten it");
+        }
+        filled(faults, &at("instruction"), subtask.instruction.as_ref());
+        filled(faults, &at("run"), subtask.run.as_ref());
+        check_timeout(faults, &at("timeout"), subtask.timeout);
+        check_budget(faults, &at("budget"), &subtask.budget);
+        check_schema(faults, &at("schema"), subtask.schema.as_ref());
+        self.check_check(faults, &at("check"), subtask.check.as_deref(), by_user);
+    }
+
+    fn check_check(&self, faults: &mut Faults, key: &str, check: Option<&str>, by_user: bool) {
+        let Some(check) = check else { return };
+        if self.checks.contains_key(check) || by_user && check.split_whitespace().count() > 1 {
+            return;
+        }
+        let remedy = if by_user {
+            "add it there, or write a command of more than one word"
+        } else {
+            "choose one of those, or none"
+        };
+        let remedy = suggest(check, self.checks.keys().map(String::as_str), remedy);
+        faults.add(key, format!("`{check}` is not a name in the job's `checks`; {remedy}"));
+    }
+}
+
+fn filled(faults: &mut Faults, key: &str, text: Option<&String>) {
+    if text.is_some_and(|text| text.trim().is_empty()) {
+        faults.add(key, "is empty; fill it in");
+    }
+}
+
+fn within<T: PartialOrd + Display>(faults: &mut Faults, key: &str, value: Option<T>, range: RangeInclusive<T>) {
+    if let Some(value) = value.filter(|value| !range.contains(value)) {
+        faults.add(key, format!("{value} is out of range; use a number from {} to {}", range.start(), range.end()));
+    }
+}
+
+fn check_timeout(faults: &mut Faults, key: &str, timeout: Option<Duration>) {
+    if timeout.is_some_and(|timeout| timeout.is_zero() || timeout > Duration::from_secs(30 * 86_400)) {
+        faults.add(key, "is out of range; use a time above 0 and up to 30 days, such as 10m");
+    }
+}
+
+pub fn check_budget(faults: &mut Faults, key: &str, budget: &Budget) {
+    if let Some(usd) = budget.usd.filter(|usd| !(usd.is_finite() && *usd > 0.0)) {
+        faults.add(format!("{key}.usd"), format!("{usd} is out of range; use an amount above 0"));
+    }
+    if budget.tokens == Some(0) {
+        faults.add(format!("{key}.tokens"), "0 is out of range; use a number above 0");
+    }
+}
+
+fn check_schema(faults: &mut Faults, key: &str, schema: Option<&Value>) {
+    let Some(schema) = schema else { return };
+    if depth(schema) > limits::NESTING {
+        faults.add(key, format!("nests deeper than {} levels; flatten it", limits::NESTING));
+    } else if !schema.is_object() {
+        faults.add(
+            key,
+            "is not a JSON Schema; write one in place, such as {type: object, properties: {name: {type: string}}}",
+        );
+    } else if let Err(error) = jsonschema::validator_for(schema) {
+        faults.add(key, format!("is not a valid JSON Schema: {error}; correct it, and keep every $ref within it"));
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}

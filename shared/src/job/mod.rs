@@ -1,0 +1,294 @@
+//! The job file. Doc comments here become the descriptions in `muster schema`.
+
+mod check;
+mod lenient;
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::lenient::{List, list};
+pub use self::{check::check_budget, lenient::Batch};
+use crate::{ids::ModelName, money::Budget};
+
+/// What muster is asked to do. Paths are relative to the job file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a job: keys and values, starting with `task: ...`")]
+pub struct Job {
+    /// What to do, in your own words.
+    pub task: String,
+    /// The material: file names, folders or globs.
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub files: Vec<String>,
+    /// Files that every command and check finds in its folder, such as scripts. No model sees them.
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub assets: Vec<String>,
+    /// How to read files that have no byte-order mark, such as windows-1252. Default: utf-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<String>,
+    /// The model, as provider/name, for every role that `models` does not name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub models: Roles,
+    /// The most subtasks that the planner may make. Default: 12.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_subtasks: Option<u32>,
+    /// What to do when the planner gives no valid plan. Default: fail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_fallback: Option<PlanFallback>,
+    /// Named commands that subtasks may use as their `check`.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub checks: IndexMap<String, String>,
+    /// A command, or a name from `checks`, that must pass on the final result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
+    /// How results are joined. Default: synthesize, or collect with `each`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merge: Option<Merge>,
+    /// The share of subtasks, from 0 to 1, that may fail or be skipped. Default: 0.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerate: Option<f64>,
+    /// Tries per subtask. Default: 3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<u32>,
+    /// The time for one attempt, such as 90s. Default: 10m.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub timeout: Option<Duration>,
+    /// The cap on one model call's answer. Default: 8000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_output_tokens: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Budget,
+    /// Makes a subtask per file or row, in place of the planner.
+    #[serde(default, deserialize_with = "lenient::present", skip_serializing_if = "Option::is_none")]
+    pub each: Option<Each>,
+    /// A plan of your own, in place of the planner.
+    #[serde(default, deserialize_with = "lenient::present", skip_serializing_if = "Option::is_none")]
+    pub plan: Option<PlanSpec>,
+}
+
+/// A model per role.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a model for `planner`, `worker` or `synthesizer`")]
+pub struct Roles {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planner: Option<ModelName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<ModelName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synthesizer: Option<ModelName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Planner,
+    Worker,
+    Synthesizer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Merge {
+    /// A model writes one answer from the results.
+    Synthesize,
+    /// The results by subtask id, as JSON, with no model call.
+    Collect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PlanFallback {
+    /// Group the files into at most `max_subtasks` subtasks, each with the whole task.
+    Files,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "keys such as `instruction`, `run` or `rows`")]
+pub struct Each {
+    /// What a model does with each file or row. Default: the task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instruction: Option<String>,
+    /// A shell command to run in place of a model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    /// A .csv, .tsv or .jsonl file. Each row is an input, and fills in {column}.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<String>,
+    /// Inputs per subtask, or `auto` to group them by size. Default: 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Batch>,
+    /// Files that every subtask also sees, such as a style guide.
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub reads: Vec<String>,
+    /// A JSON Schema for each input's output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Value>,
+    /// A command, or a name from `checks`, that must pass on each output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
+}
+
+/// A plan as a person or the planner writes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a plan: `subtasks`, and optionally `conventions`")]
+pub struct PlanSpec {
+    /// Decisions that every subtask follows.
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub conventions: Vec<String>,
+    pub subtasks: Vec<SubtaskSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a subtask: `id`, and `instruction` or `run`")]
+pub struct SubtaskSpec {
+    pub id: String,
+    /// What a model does. It sees the conventions, these files and its dependencies' results.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instruction: Option<String>,
+    /// A shell command. Its dependencies' results come as JSON on standard input, and its standard output is the result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    /// The files that this subtask answers for.
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub files: Vec<String>,
+    /// Files that it only consults.
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub reads: Vec<String>,
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub depends_on: Vec<String>,
+    /// Tells the model what finished means.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub done_when: Option<String>,
+    /// A name from `checks`, or a command of more than one word, that must pass on the output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
+    /// A JSON Schema for the output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Value>,
+    /// Whether the run fails without this subtask, whatever `tolerate` allows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub required: bool,
+    /// The time for one attempt. Default: the job's.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub timeout: Option<Duration>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Budget,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Job {
+    pub fn max_subtasks(&self) -> usize {
+        self.max_subtasks.unwrap_or(12) as usize
+    }
+
+    pub fn merge(&self) -> Merge {
+        self.merge.unwrap_or(if self.each.is_some() { Merge::Collect } else { Merge::Synthesize })
+    }
+
+    /// How many of `subtasks` may fail or be skipped.
+    pub fn tolerated(&self, subtasks: usize) -> usize {
+        // In binary, 0.29 × 100 falls just short of 29.
+        (self.tolerate.unwrap_or(0.1) * subtasks as f64 + 1e-7) as usize
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.attempts.unwrap_or(3)
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(600))
+    }
+
+    pub fn max_output_tokens(&self) -> u64 {
+        self.max_output_tokens.unwrap_or(8000)
+    }
+
+    pub fn encoding(&self) -> &'static encoding_rs::Encoding {
+        encoding(self.encoding.as_deref())
+    }
+
+    /// The command that a `check` stands for.
+    pub fn check_command<'a>(&'a self, check: &'a str) -> &'a str {
+        self.checks.get(check).map_or(check, String::as_str)
+    }
+
+    pub fn needs_planner(&self) -> bool {
+        self.each.is_none() && self.plan.is_none()
+    }
+
+    /// The roles that this job calls a model for.
+    pub fn roles(&self) -> Vec<Role> {
+        let worker = self.needs_planner()
+            || self.each.as_ref().is_some_and(|each| each.run.is_none())
+            || self.subtasks().any(|subtask| subtask.run.is_none());
+        let roles = [
+            (Role::Planner, self.needs_planner()),
+            (Role::Worker, worker),
+            (Role::Synthesizer, self.merge() == Merge::Synthesize),
+        ];
+        roles.into_iter().filter_map(|(role, needed)| needed.then_some(role)).collect()
+    }
+
+    /// The model that the job names for `role`, and the key that names it.
+    pub fn model_for(&self, role: Role) -> (Option<&ModelName>, &'static str) {
+        let (named, key) = match role {
+            Role::Planner => (&self.models.planner, "models.planner"),
+            Role::Worker => (&self.models.worker, "models.worker"),
+            Role::Synthesizer => (&self.models.synthesizer, "models.synthesizer"),
+        };
+        if named.is_some() { (named.as_ref(), key) } else { (self.model.as_ref(), "model") }
+    }
+
+    /// Whether a worker needs leave to run commands for this job.
+    pub fn has_commands(&self) -> bool {
+        self.check.is_some()
+            || self.needs_planner() && !self.checks.is_empty()
+            || self.each.as_ref().is_some_and(|each| each.run.is_some() || each.check.is_some())
+            || self.subtasks().any(|subtask| subtask.run.is_some() || subtask.check.is_some())
+    }
+
+    /// The subtasks of the job's own plan.
+    pub fn subtasks(&self) -> impl Iterator<Item = &SubtaskSpec> {
+        self.plan.iter().flat_map(|plan| &plan.subtasks)
+    }
+
+    /// Every file pattern in the job, with its key.
+    pub fn patterns_mut(&mut self) -> Vec<(String, &mut String)> {
+        let mut lists = vec![("files".to_owned(), &mut self.files), ("assets".to_owned(), &mut self.assets)];
+        let mut patterns = vec![];
+        if let Some(each) = &mut self.each {
+            lists.push(("each.reads".into(), &mut each.reads));
+            patterns.extend(each.rows.as_mut().map(|rows| ("each.rows".to_owned(), rows)));
+        }
+        for (index, subtask) in self.plan.iter_mut().flat_map(|plan| &mut plan.subtasks).enumerate() {
+            lists.push((format!("plan.subtasks[{index}].files"), &mut subtask.files));
+            lists.push((format!("plan.subtasks[{index}].reads"), &mut subtask.reads));
+        }
+        for (key, list) in lists {
+            patterns.extend(list.iter_mut().enumerate().map(|(index, pattern)| (format!("{key}[{index}]"), pattern)));
+        }
+        patterns
+    }
+}
+
+/// The encoding that a checked job's `encoding` names.
+pub fn encoding(label: Option<&str>) -> &'static encoding_rs::Encoding {
+    label.and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes())).unwrap_or(encoding_rs::UTF_8)
+}

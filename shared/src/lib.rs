@@ -1,0 +1,26 @@
+//! What the coordinator, the worker and the CLI agree on: job, plan and wire types, settings,
+//! and the NATS layout.
+//!
+//! This crate is internal to muster. Its Rust items are not an interface, and change freely.
+
+pub mod api;
+pub mod blob;
+pub mod bus;
+pub mod codec;
+pub mod document;
+pub mod fault;
+pub mod ids;
+pub mod job;
+pub mod limits;
+pub mod money;
+pub mod outcome;
+pub mod pattern;
+pub mod plan;
+pub mod report;
+pub mod retry;
+pub mod service;
+pub mod settings;
+pub mod setup;
+pub mod template;
+pub mod text;
+pub mod wire;

@@ -1,0 +1,36 @@
+//! The limits on what a job may bring. Input past one is refused before any work starts.
+
+const MIB: u64 = 1 << 20;
+
+/// The size of a job or settings file.
+pub const DOCUMENT_BYTES: u64 = 32 * MIB;
+/// How deep a job, with its schemas, may nest.
+pub const NESTING: usize = 64;
+/// The subtasks of one plan, and the files or rows of one job.
+pub const SUBTASKS: usize = 250_000;
+/// The dependencies and file assignments of one plan, added up.
+pub const LINKS: usize = 5_000_000;
+/// One input file, or one result.
+pub const VALUE_BYTES: u64 = 256 * MIB;
+/// All the files of one job.
+pub const MATERIAL_BYTES: u64 = 512 * MIB;
+/// One HTTP request: the material, with room for its JSON encoding.
+pub const REQUEST_BYTES: u64 = 2 * MATERIAL_BYTES;
+
+/// Writes a size the way the manual states limits.
+pub fn size(bytes: u64) -> String {
+    format!("{} MiB", bytes.div_ceil(MIB))
+}
+
+/// Says which limit a file of `bytes` passes, when it brings the job's material to `total`.
+pub fn past_material(name: &str, bytes: u64, total: u64) -> Option<String> {
+    if bytes > VALUE_BYTES {
+        return Some(format!(
+            "`{name}` is {}, and the limit for a file is {}; split it",
+            size(bytes),
+            size(VALUE_BYTES)
+        ));
+    }
+    (total > MATERIAL_BYTES)
+        .then(|| format!("the files pass the limit of {} for one job; split the job", size(MATERIAL_BYTES)))
+}

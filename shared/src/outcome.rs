@@ -1,0 +1,133 @@
+//! How attempts end: with a result, or with a cause.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{blob::Blob, text};
+
+/// Why an attempt, a subtask or a run did not succeed: a fixed word for programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// A 5xx, a dropped stream or an unreachable provider.
+    ProviderError,
+    RateLimit,
+    Timeout,
+    /// The provider refused the request itself, and would again.
+    BadRequest,
+    ContextOverflow,
+    Truncated,
+    Refused,
+    BadOutput,
+    /// The model answered `ok: false`.
+    Blocked,
+    CheckFailed,
+    CommandFailed,
+    InvalidPlan,
+    WorkerLost,
+    WorkerError,
+    BadKey,
+    UnknownModel,
+    OutOfCredit,
+    /// The worker lacks a provider or a power that its pool announced.
+    Unavailable,
+    CostCeiling,
+    DependencyFailed,
+    RequiredFailed,
+    TooManyFailures,
+    SubtasksFailed,
+    Aborted,
+    Cancelled,
+    Interrupted,
+    /// The run was asked to stop once it had a plan.
+    Planned,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub cause: Cause,
+    /// A sentence for people.
+    pub reason: String,
+}
+
+impl Failure {
+    /// Keeps the reason short, since the coordinator holds one per attempt. The logs have the rest.
+    pub fn new(cause: Cause, reason: impl AsRef<str>) -> Self {
+        Self { cause, reason: text::line(&text::clip(reason.as_ref(), 900), 1000) }
+    }
+}
+
+/// A subtask's `output`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    pub blob: Blob,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Form {
+    Text,
+    /// JSON exactly as it was written, so that no number loses a digit.
+    Json,
+    /// A JSON object with an answer under each input's name.
+    PerInput,
+}
+
+impl Form {
+    /// An output of this form, as a JSON value.
+    pub fn to_json(self, bytes: &[u8]) -> anyhow::Result<Box<RawValue>> {
+        Ok(match self {
+            Self::Text => to_raw_value(str::from_utf8(bytes)?)?,
+            Self::Json | Self::PerInput => serde_json::from_slice(bytes)?,
+        })
+    }
+}
+
+/// Outputs as one JSON object by subtask id. A batch's answers go under their inputs' names,
+/// so that the size of a batch does not change the shape of the result.
+pub fn collect<'a>(outputs: impl IntoIterator<Item = (&'a str, Form, &'a [u8])>) -> anyhow::Result<Box<RawValue>> {
+    let mut all: IndexMap<String, Box<RawValue>> = IndexMap::new();
+    for (id, form, bytes) in outputs {
+        match form {
+            Form::PerInput => all.extend(serde_json::from_slice::<IndexMap<_, _>>(bytes)?),
+            Form::Text | Form::Json => all.extend([(id.to_owned(), form.to_json(bytes)?)]),
+        }
+    }
+    Ok(to_raw_value(&all)?)
+}
+
+/// What a successful attempt returns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Product {
+    pub output: Output,
+    #[serde(default)]
+    pub summary: String,
+    #[serde(default)]
+    pub notes: String,
+    /// Disagreements that a merge found between the results it was given.
+    #[serde(default)]
+    pub conflicts: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Succeeded(Product),
+    /// `feedback` is what the next attempt is shown.
+    Failed {
+        failure: Failure,
+        feedback: Option<Blob>,
+    },
+    /// The attempt stopped through no fault of its own, and uses none of `attempts`.
+    Suspended {},
+}

@@ -1,0 +1,180 @@
+//! The checks that every plan passes before a worker is paid for it, whoever wrote it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Action, Origin, Plan, Step, Subtask, in_order};
+use crate::{
+    fault::{Faults, suggest},
+    job::{Job, PlanSpec, Role, SubtaskSpec},
+    limits,
+    pattern::Catalogue,
+    setup::{BYTES_PER_TOKEN, Setup},
+    text,
+};
+
+/// Checks all that needs no files, and returns each subtask's dependencies by position.
+pub fn structure(spec: &PlanSpec, job: &Job, origin: Origin) -> Result<Vec<Vec<u32>>, Faults> {
+    let (count, by_user) = (spec.subtasks.len(), origin == Origin::Job);
+    if count == 0 {
+        return Err(Faults::one("subtasks", "there are none; give at least one"));
+    } else if by_user && count > limits::SUBTASKS {
+        return Err(Faults::one(
+            "subtasks",
+            format!("there are {count}, and the limit is {}; split the job", limits::SUBTASKS),
+        ));
+    }
+    let mut faults = Faults::default();
+    if !by_user && count > job.max_subtasks() {
+        faults.add("subtasks", format!("there are {count}, and max_subtasks is {}; combine some", job.max_subtasks()));
+    }
+    let mut positions: HashMap<&str, u32> = HashMap::new();
+    for (subtask, index) in spec.subtasks.iter().zip(0..) {
+        job.check_subtask(&mut faults, &format!("subtasks[{index}]"), subtask, by_user);
+        let first = *positions.entry(&subtask.id).or_insert(index);
+        if first != index {
+            faults.add(
+                format!("subtasks[{index}].id"),
+                format!("`{}` is a duplicate of the id of subtasks[{first}]; rename one", subtask.id),
+            );
+        }
+    }
+    let mut graph = vec![];
+    for (index, subtask) in spec.subtasks.iter().enumerate() {
+        let mut known = BTreeSet::new();
+        for (nth, id) in subtask.depends_on.iter().enumerate() {
+            if let Some(&position) = positions.get(id.as_str()) {
+                known.insert(position);
+            } else if !faults.is_full() {
+                let remedy = suggest(
+                    id,
+                    spec.subtasks.iter().map(|other| other.id.as_str()),
+                    "add that subtask, or remove the dependency",
+                );
+                let message = format!("`{}` depends on `{id}`, which is an unknown id; {remedy}", subtask.id);
+                faults.add(format!("subtasks[{index}].depends_on[{nth}]"), message);
+            }
+        }
+        graph.push(known.into_iter().collect());
+    }
+    if let Some(cycle) = find_cycle(&graph) {
+        let ids: Vec<&str> = cycle.iter().map(|&index| spec.subtasks[index].id.as_str()).collect();
+        let message = format!("the dependencies form a cycle, {}; remove one of them", ids.join(" -> "));
+        faults.add(format!("subtasks[{}].depends_on", cycle[0]), message);
+    }
+    faults.into_result().map(|()| graph)
+}
+
+/// One cycle, with its first subtask repeated at the end.
+fn find_cycle(graph: &[Vec<u32>]) -> Option<Vec<usize>> {
+    let mut stuck = vec![true; graph.len()];
+    in_order(graph.len(), |index| &graph[index]).into_iter().for_each(|index| stuck[index] = false);
+    // Every stuck subtask has a stuck dependency, so following them must come round.
+    let (mut path, mut seen) = (vec![], HashMap::new());
+    let mut at = stuck.iter().position(|&stuck| stuck)?;
+    loop {
+        path.push(at);
+        if let Some(first) = seen.insert(at, path.len() - 1) {
+            return Some(path.split_off(first));
+        }
+        at = graph[at].iter().map(|&index| index as usize).find(|&index| stuck[index])?;
+    }
+}
+
+/// Checks a plan against the run's files and models, and gives its stored form.
+pub fn resolve(spec: &PlanSpec, setup: &Setup, origin: Origin) -> Result<Plan, Faults> {
+    let (graph, mut faults) = match structure(spec, &setup.job, origin) {
+        Ok(graph) => (graph, Faults::default()),
+        // Going on lets a planner hear of every fault in one round.
+        Err(faults) => (vec![vec![]; spec.subtasks.len()], faults),
+    };
+    let catalogue = Catalogue::new(setup.files.iter().map(|file| file.name.as_str()));
+    let mut plan = Plan { origin, conventions: spec.conventions.clone(), steps: vec![], subtasks: vec![] };
+    let mut assigned = vec![false; setup.files.len()];
+    let mut links = 0;
+    for ((subtask, depends_on), index) in spec.subtasks.iter().zip(graph).zip(0..) {
+        let key = format!("subtasks[{index}]");
+        let mut select = |field: &str, patterns: &[String]| {
+            let mut selected = BTreeSet::new();
+            for (nth, pattern) in patterns.iter().enumerate() {
+                let mut found = catalogue.select(pattern);
+                found.retain(|&file| origin == Origin::Job || setup.file(file).input);
+                if found.is_empty() && !faults.is_full() {
+                    let remedy = suggest(pattern, catalogue.names(), "use the name of one of the job's files");
+                    faults.add(format!("{key}.{field}[{nth}]"), format!("`{pattern}` matches no file; {remedy}"));
+                }
+                selected.extend(found);
+            }
+            selected
+        };
+        let (files, reads) = (select("files", &subtask.files), select("reads", &subtask.reads));
+        let reads: Vec<u32> = reads.difference(&files).copied().collect();
+        files.iter().chain(&reads).for_each(|&file| assigned[file as usize] = true);
+        links += files.len() + reads.len() + depends_on.len();
+        if links > limits::LINKS {
+            return Err(Faults::one(
+                "subtasks",
+                format!("they name over {} files and dependencies in all; split the job", limits::LINKS),
+            ));
+        }
+        plan.steps.push(step(subtask));
+        plan.subtasks.push(Subtask {
+            id: subtask.id.clone(),
+            step: index,
+            depends_on,
+            files: files.into_iter().collect(),
+            reads,
+            part: None,
+        });
+        check_fit(&mut faults, &key, &plan, setup);
+    }
+    let missed = setup.files.iter().zip(&assigned).filter(|(file, assigned)| file.input && !**assigned);
+    let missed: Vec<&str> = missed.map(|(file, _)| file.name.as_str()).collect();
+    if !missed.is_empty() {
+        let message = format!(
+            "no subtask is assigned {}; put every input file in some subtask's `files`",
+            text::some_of(missed, 20)
+        );
+        faults.add("subtasks", message);
+    }
+    faults.into_result().map(|()| plan)
+}
+
+fn step(spec: &SubtaskSpec) -> Step {
+    let action = match &spec.run {
+        Some(command) => Action::Run(command.clone()),
+        None => Action::Instruction(spec.instruction.clone().unwrap_or_default()),
+    };
+    Step {
+        done_when: spec.done_when.clone(),
+        check: spec.check.clone(),
+        schema: spec.schema.clone(),
+        required: spec.required,
+        timeout: spec.timeout,
+        budget: spec.budget,
+        ..Step::new(action)
+    }
+}
+
+/// Checks that the model can read all of the plan's last subtask in one call.
+fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup) {
+    let (Some(subtask), Some(model)) = (plan.subtasks.last(), setup.models.get(&Role::Worker)) else { return };
+    if matches!(plan.step(subtask).action, Action::Run(_)) {
+        return;
+    }
+    for &file in subtask.files.iter().chain(&subtask.reads) {
+        if let Err(message) = setup.require_text(file) {
+            faults.add(key, message);
+        }
+    }
+    // A person's own plan is not refused on a guess at the context.
+    let judged = model.context.is_some() || plan.origin != Origin::Job;
+    let bytes = setup.prompt_bytes(plan, subtask);
+    if judged && bytes > model.room() {
+        let (needs, has) = (bytes / BYTES_PER_TOKEN, model.room() / BYTES_PER_TOKEN);
+        let message = format!(
+            "`{}` needs about {needs} tokens with its files, which exceeds the {has} that the context of {} has room for; give it fewer files",
+            subtask.id, model.name
+        );
+        faults.add(key, message);
+    }
+}

@@ -1,0 +1,133 @@
+//! A checked plan, as a run stores it. Subtasks and files are referred to by position.
+
+pub mod check;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{blob::Blob, money::Budget};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub origin: Origin,
+    pub conventions: Vec<String>,
+    /// Kept apart from the subtasks, so that 100,000 rows share one instruction and one schema.
+    pub steps: Vec<Step>,
+    pub subtasks: Vec<Subtask>,
+}
+
+/// Who split the job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Planner,
+    /// The job's `plan`.
+    Job,
+    Each,
+    /// `plan_fallback`, after the planner failed.
+    Fallback,
+}
+
+/// What to do, and how to tell that it is done.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub action: Action,
+    pub done_when: Option<String>,
+    /// A name from the job's `checks`, or a command.
+    pub check: Option<String>,
+    pub schema: Option<Value>,
+    pub required: bool,
+    pub timeout: Option<Duration>,
+    pub budget: Budget,
+    /// The model answers for each of the subtask's files or rows, and the output holds those answers by name.
+    pub per_input: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Instruction(String),
+    Run(String),
+}
+
+impl Action {
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Instruction(text) | Self::Run(text) => text,
+        }
+    }
+}
+
+impl Step {
+    pub fn new(action: Action) -> Self {
+        Self {
+            action,
+            done_when: None,
+            check: None,
+            schema: None,
+            required: false,
+            timeout: None,
+            budget: Budget::default(),
+            per_input: false,
+        }
+    }
+
+    /// About how many bytes this step adds to a prompt.
+    pub fn prompt_bytes(&self) -> u64 {
+        let schema = self.schema.as_ref().map_or(0, |schema| schema.to_string().len());
+        (self.action.text().len() + self.done_when.as_ref().map_or(0, String::len) + schema) as u64
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Subtask {
+    pub id: String,
+    pub step: u32,
+    pub depends_on: Vec<u32>,
+    pub files: Vec<u32>,
+    pub reads: Vec<u32>,
+    /// Set when the subtask's one file is too big for the model, and this is its share.
+    pub part: Option<Part>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// From 1.
+    pub number: u32,
+    pub of: u32,
+    /// UTF-8, whatever the file's encoding.
+    pub text: Blob,
+}
+
+impl Plan {
+    pub fn step(&self, subtask: &Subtask) -> &Step {
+        &self.steps[subtask.step as usize]
+    }
+
+    pub fn conventions_bytes(&self) -> u64 {
+        self.conventions.iter().map(|convention| convention.len() as u64 + 3).sum()
+    }
+}
+
+/// Orders subtasks so that each follows its dependencies. Those on or behind a cycle are left out.
+pub fn in_order<'a>(count: usize, depends_on: impl Fn(usize) -> &'a [u32]) -> Vec<usize> {
+    let mut dependents = vec![vec![]; count];
+    let mut unmet: Vec<usize> = (0..count).map(|index| depends_on(index).len()).collect();
+    for index in 0..count {
+        depends_on(index).iter().for_each(|&dependency| dependents[dependency as usize].push(index));
+    }
+    let mut order: Vec<usize> = (0..count).filter(|&index| unmet[index] == 0).collect();
+    let mut next = 0;
+    while let Some(&done) = order.get(next) {
+        next += 1;
+        for &dependent in &dependents[done] {
+            unmet[dependent] -= 1;
+            if unmet[dependent] == 0 {
+                order.push(dependent);
+            }
+        }
+    }
+    order
+}

@@ -1,0 +1,178 @@
+//! The report: what a run did with every subtask and input. Programs rely on these field names.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{ids::RunId, outcome::Cause, plan::Origin, wire::Passage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    Running,
+    Paused,
+    Succeeded,
+    Partial,
+    Failed,
+    Cancelled,
+}
+
+/// Ordered from best to worst: an input that several subtasks share takes the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Succeeded,
+    Waiting,
+    Running,
+    Cancelled,
+    Skipped,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Planning,
+    Working,
+    Merging,
+}
+
+macro_rules! displayed_as_serialized {
+    ($($word:ty),*) => {$(
+        impl fmt::Display for $word {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+
+displayed_as_serialized!(RunStatus, Status, Stage);
+
+/// The plan's own subtasks, by status.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    pub total: usize,
+    pub waiting: usize,
+    pub running: usize,
+    pub succeeded: usize,
+    pub failed: usize,
+    pub skipped: usize,
+    pub cancelled: usize,
+}
+
+impl Counts {
+    pub fn of(&mut self, status: Status) -> &mut usize {
+        match status {
+            Status::Waiting => &mut self.waiting,
+            Status::Running => &mut self.running,
+            Status::Succeeded => &mut self.succeeded,
+            Status::Failed => &mut self.failed,
+            Status::Skipped => &mut self.skipped,
+            Status::Cancelled => &mut self.cancelled,
+        }
+    }
+
+    pub fn finished(&self) -> usize {
+        self.total - self.waiting - self.running
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// All input, cached or not.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// `None` when a price is unknown.
+    pub usd: Option<f64>,
+    pub cache_read_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub calls: u64,
+    /// Calls that the provider may have charged for without saying how much. The figures above leave them out.
+    pub unmetered_calls: u64,
+}
+
+/// Where a run stands. Small, and of the same size for any run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub run: RunId,
+    pub status: RunStatus,
+    pub cause: Option<Cause>,
+    pub reason: Option<String>,
+    /// The start of the task.
+    pub task: String,
+    pub stage: Stage,
+    pub planned_by: Option<Origin>,
+    pub counts: Counts,
+    pub usage: Usage,
+    pub started_at: String,
+    pub ended_at: Option<String>,
+}
+
+/// The whole report. Lists that were not asked for are left out.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub progress: Progress,
+    #[serde(flatten)]
+    pub findings: Findings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Vec<InputReport>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subtasks: Option<Vec<SubtaskReport>>,
+}
+
+/// What a run has produced as a whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Findings {
+    pub result: Option<Box<RawValue>>,
+    /// The git branch that holds the work. A job without a repository has none.
+    pub branch: Option<String>,
+    /// Disagreements between results, as the synthesis reported them.
+    pub conflicts: Vec<String>,
+    pub conventions: Vec<String>,
+    /// What a reader should know about how the run went.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InputReport {
+    pub name: String,
+    pub status: Status,
+    /// The subtask that decided the status.
+    pub subtask: Option<String>,
+    pub cause: Option<Cause>,
+    pub reason: Option<String>,
+    /// A row's own values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row: Option<Box<RawValue>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SubtaskReport {
+    pub id: String,
+    pub status: Status,
+    pub files: Vec<String>,
+    pub depends_on: Vec<String>,
+    pub attempts: u32,
+    pub output: Option<Box<RawValue>>,
+    /// Whether `output` holds an answer for each of `files`, by name.
+    pub per_input: bool,
+    pub summary: Option<String>,
+    pub notes: Option<String>,
+    pub cause: Option<Cause>,
+    pub reason: Option<String>,
+}
+
+/// One attempt, for `muster logs`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AttemptLog {
+    pub worker: Option<String>,
+    pub started_at: String,
+    /// `running`, `succeeded`, `failed`, `lost`, `suspended` or `cancelled`.
+    pub status: String,
+    pub cause: Option<Cause>,
+    pub reason: Option<String>,
+    pub transcript: Vec<Passage>,
+}

@@ -1,0 +1,145 @@
+//! The settings file. Doc comments here become the descriptions in `muster schema settings`.
+
+use std::{collections::BTreeMap, path::Path};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    document::{Document, Rejected},
+    fault::Faults,
+    ids::ModelName,
+    money::Rates,
+};
+
+/// What an operator grants. Workers read `providers` and `commands`; the coordinator reads `model` and `models`.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "settings: keys such as `providers` and `models`")]
+pub struct Settings {
+    /// The model for jobs that name none.
+    pub model: Option<ModelName>,
+    /// Model servers, by the name that comes before the slash. `anthropic` and `openai` exist already.
+    pub providers: BTreeMap<String, ProviderSettings>,
+    /// Context sizes, prices and limits, by provider/name.
+    pub models: BTreeMap<ModelName, ModelSettings>,
+    pub commands: CommandSettings,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a provider: `api` and `base_url`")]
+pub struct ProviderSettings {
+    /// The protocol. Default for a provider of your own: chat.
+    pub api: Option<Api>,
+    /// Such as http://127.0.0.1:8080/v1.
+    pub base_url: Option<String>,
+    /// The environment variable that holds the key. Without it, a provider of your own is sent no key.
+    pub api_key_env: Option<String>,
+    /// What a chat server calls the output cap. Default: max_completion_tokens for `openai`, max_tokens for others.
+    pub output_cap: Option<OutputCap>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    /// Anthropic Messages.
+    Messages,
+    /// OpenAI Responses.
+    Responses,
+    /// Chat Completions, which most compatible servers speak.
+    Chat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OutputCap {
+    MaxTokens,
+    MaxCompletionTokens,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "keys such as `context` and `usd_per_million`")]
+pub struct ModelSettings {
+    /// The context window in tokens. Default: the bundled figure, or else room for 120,000 tokens of input.
+    pub context: Option<u64>,
+    /// Default: the bundled price, or else unknown.
+    pub usd_per_million: Option<Rates>,
+    /// Across the whole fleet. Default: no limit.
+    pub requests_per_minute: Option<u64>,
+    /// Across the whole fleet. Default: no limit.
+    pub tokens_per_minute: Option<u64>,
+    /// Calls at once, across the whole fleet. Default: no limit.
+    pub concurrency: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RateLimits {
+    pub requests_per_minute: Option<u64>,
+    pub tokens_per_minute: Option<u64>,
+    pub concurrency: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct CommandSettings {
+    /// Environment variables that commands and checks inherit, beyond the usual ones such as PATH and HOME.
+    pub env: Vec<String>,
+}
+
+impl Settings {
+    /// Reads the file, or gives the defaults where there is none.
+    pub fn load(path: Option<&Path>) -> Result<Self, Rejected> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let document = Document::read(path)?;
+        let settings = document.parse::<Option<Self>>()?.unwrap_or_default();
+        settings.validate().map_err(|faults| document.reject(faults))?;
+        Ok(settings)
+    }
+
+    fn validate(&self) -> Result<(), Faults> {
+        let mut faults = Faults::default();
+        for (name, provider) in &self.providers {
+            match &provider.base_url {
+                None if !["anthropic", "openai"].contains(&name.as_str()) => {
+                    faults.add(
+                        format!("providers.{name}"),
+                        "has no `base_url`; add one, such as http://127.0.0.1:8080/v1",
+                    );
+                }
+                Some(url) if !is_http_url(url) => {
+                    faults.add(format!("providers.{name}.base_url"), "is not a URL; start it with http:// or https://");
+                }
+                _ => {}
+            }
+        }
+        check_models(&mut faults, &self.models);
+        faults.into_result()
+    }
+}
+
+pub fn is_http_url(url: &str) -> bool {
+    reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+pub fn check_models(faults: &mut Faults, models: &BTreeMap<ModelName, ModelSettings>) {
+    for (name, model) in models {
+        let counts = [
+            ("context", model.context, 256),
+            ("requests_per_minute", model.requests_per_minute, 1),
+            ("tokens_per_minute", model.tokens_per_minute, 1),
+            ("concurrency", model.concurrency, 1),
+        ];
+        for (key, value, least) in counts {
+            if value.is_some_and(|value| value < least) {
+                faults.add(
+                    format!("models.{name}.{key}"),
+                    format!("is out of range; use {least} or more, or remove the key"),
+                );
+            }
+        }
+        let rates =
+            model.usd_per_million.iter().flat_map(|r| [Some(r.input), Some(r.output), r.cache_read, r.cache_write]);
+        if rates.flatten().any(|rate| !(rate.is_finite() && rate >= 0.0)) {
+            faults.add(format!("models.{name}.usd_per_million"), "is out of range; use prices of 0 or more");
+        }
+    }
+}

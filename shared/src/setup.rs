@@ -1,0 +1,102 @@
+//! What a run is given when it starts, and keeps unchanged: the job, its files, and the models it resolved.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    blob::Blob,
+    ids::ModelName,
+    job::{Job, Role},
+    money::Price,
+    plan::{Plan, Subtask},
+    settings::RateLimits,
+};
+
+/// Cautious for prose and code, which run nearer 4, so that what is judged to fit a context does.
+pub const BYTES_PER_TOKEN: u64 = 3;
+/// The input assumed to fit a model whose context is unknown.
+const ASSUMED_INPUT_TOKENS: u64 = 120_000;
+/// muster's own wording around an instruction.
+const FRAME_TOKENS: u64 = 400;
+/// The tags around one file or result in a prompt.
+pub const LABEL_BYTES: u64 = 64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub job: Job,
+    pub files: Vec<File>,
+    /// The positions of the job's `assets`.
+    pub assets: Vec<u32>,
+    pub models: BTreeMap<Role, Model>,
+}
+
+/// A file or a row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
+    pub name: String,
+    /// A file's bytes as they were on disk; a row as a JSON object.
+    pub content: Blob,
+    /// Its size as UTF-8, if it is text.
+    pub text_bytes: Option<u64>,
+    pub executable: bool,
+    pub row: bool,
+    /// Whether the report accounts for it. Assets and files that are only consulted are not inputs.
+    pub input: bool,
+}
+
+impl File {
+    pub fn prompt_bytes(&self) -> u64 {
+        self.text_bytes.unwrap_or(0) + self.name.len() as u64 + LABEL_BYTES
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    pub name: ModelName,
+    pub context: Option<u64>,
+    pub price: Option<Price>,
+    /// The job's cap, lowered to leave at least half of the context for input.
+    pub max_output_tokens: u64,
+    pub limits: RateLimits,
+}
+
+impl Model {
+    /// The bytes of instruction, files and results that one call can take.
+    pub fn room(&self) -> u64 {
+        let input = self.context.map_or(ASSUMED_INPUT_TOKENS, |context| context.saturating_sub(self.max_output_tokens));
+        (input - FRAME_TOKENS.min(input / 2)).saturating_mul(BYTES_PER_TOKEN)
+    }
+}
+
+impl Setup {
+    pub fn file(&self, index: u32) -> &File {
+        &self.files[index as usize]
+    }
+
+    /// The inputs, with their positions.
+    pub fn inputs(&self) -> impl Iterator<Item = (u32, &File)> {
+        (0..).zip(&self.files).filter(|(_, file)| file.input)
+    }
+
+    /// About how many bytes a subtask's prompt holds before its dependencies' results.
+    pub fn prompt_bytes(&self, plan: &Plan, subtask: &Subtask) -> u64 {
+        let size = |files: &[u32]| files.iter().map(|&file| self.file(file).prompt_bytes()).sum::<u64>();
+        let files = subtask.part.as_ref().map_or_else(|| size(&subtask.files), |part| part.text.size() + LABEL_BYTES);
+        plan.conventions_bytes() + plan.step(subtask).prompt_bytes() + files + size(&subtask.reads)
+    }
+
+    /// Says why a model cannot read this file, if it cannot.
+    pub fn require_text(&self, index: u32) -> Result<(), String> {
+        let file = self.file(index);
+        file.text_bytes.map(drop).ok_or_else(|| not_text(&file.name, &self.job))
+    }
+}
+
+/// The message for a file that the job's encoding does not read.
+pub fn not_text(name: &str, job: &Job) -> String {
+    format!(
+        "`{name}` is not {} text; if it is text, name its encoding with the job key `encoding` (such as `encoding: windows-1252`), and if not, leave it out",
+        job.encoding().name()
+    )
+}

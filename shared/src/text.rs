@@ -1,0 +1,57 @@
+//! Turning bytes into text, and long text into short.
+
+use std::borrow::Cow;
+
+use encoding_rs::Encoding;
+
+#[derive(Debug, thiserror::Error)]
+#[error("is not {0} text")]
+pub struct NotText(&'static str);
+
+/// Reads `bytes` as their byte-order mark says, or else as `encoding`. Nothing is guessed or replaced.
+pub fn decode<'a>(bytes: &'a [u8], encoding: &'static Encoding) -> Result<Cow<'a, str>, NotText> {
+    match encoding.decode(bytes) {
+        // No text holds a NUL, but binary files and unmarked UTF-16 do, and can pass for UTF-8.
+        (text, _, false) if !text.contains('\0') => Ok(text),
+        (_, used, _) => Err(NotText(used.name())),
+    }
+}
+
+/// Keeps both ends of `text`, in about `most` bytes, and says how much is left out between them.
+pub fn clip(text: &str, most: usize) -> Cow<'_, str> {
+    if text.len() <= most {
+        return text.into();
+    }
+    let head = floor_boundary(text, most / 2);
+    let tail = floor_boundary(text, text.len() - most / 2);
+    format!("{} [… {} bytes left out …] {}", &text[..head], tail - head, &text[tail..]).into()
+}
+
+/// The start of `text` as one line of about `most` bytes, with nothing that a terminal would obey.
+pub fn line(text: &str, most: usize) -> String {
+    let text = text.trim();
+    let end = floor_boundary(text, most);
+    let words: Vec<&str> =
+        text[..end].split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty()).collect();
+    words.join(" ") + if end < text.len() { "…" } else { "" }
+}
+
+/// The last character boundary at or before `index`.
+pub fn floor_boundary(text: &str, index: usize) -> usize {
+    (0..=index.min(text.len())).rev().find(|&at| text.is_char_boundary(at)).unwrap_or(0)
+}
+
+/// "1 file", "2 files".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few of `names`, and how many more there are.
+pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>, most: usize) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<String> = names.by_ref().take(most).map(|name| format!("`{name}`")).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,195 @@
+//! What users, workers and the coordinator say to each other over NATS.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    blob::Blob,
+    ids::{AttemptId, Pool, RunId},
+    money::{Budget, Tokens},
+    outcome::{Outcome, Output},
+    plan::{Part, Step},
+    setup::{File, Model},
+};
+
+/// Workers and the coordinator work together only when they agree on this.
+pub const VERSION: u32 = 1;
+/// How often a worker tells the coordinator what it holds.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// A journal entry that the coordinator has yet to decide on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    Submitted(Submitted),
+    Requested(Request),
+    Claimed(Claim),
+    Reported(Report),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Submitted {
+    /// An encoded `Setup`.
+    pub setup: Blob,
+    /// An encoded `Plan`: the job's own, or the fallback for a planner that fails.
+    pub plan: Option<Blob>,
+    pub pool: Pool,
+    /// Pause as soon as there is a plan.
+    pub plan_only: bool,
+}
+
+/// What a user asks of a run that has started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Pause the run, because its only worker has gone for good. With `pool`, only if it is still in that one.
+    Abandon {
+        pool: Option<Pool>,
+    },
+    Cancel {},
+    Resume(Restart),
+    Retry(Restart),
+}
+
+/// What may change when a run goes on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Restart {
+    pub pool: Option<Pool>,
+    /// New totals for the whole run.
+    pub budget: Budget,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub attempt: AttemptId,
+    pub worker: String,
+    /// Tells this delivery from another of the same attempt to the same worker.
+    pub nonce: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub attempt: AttemptId,
+    pub outcome: Outcome,
+    /// Every call of the attempt, since a settlement sent on its own may have been lost.
+    pub calls: Vec<Settlement>,
+    /// An encoded `Vec<Passage>`.
+    pub transcript: Option<Blob>,
+}
+
+/// One piece of what an attempt sent or received.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Passage {
+    pub title: String,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settlement {
+    pub call: u32,
+    /// `None` when the provider may have charged for the call but did not say how much.
+    pub tokens: Option<Tokens>,
+}
+
+/// An entry of the work queue.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub run: RunId,
+    pub attempt: AttemptId,
+    /// An encoded `Assignment`.
+    pub assignment: Blob,
+}
+
+/// All that an attempt may see.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub subtask: String,
+    /// Which try this is, from 1.
+    pub number: u32,
+    pub purpose: Purpose,
+    /// Its `check` is a command here, never a name.
+    pub step: Step,
+    pub conventions: Vec<String>,
+    pub files: Vec<File>,
+    pub part: Option<Part>,
+    pub reads: Vec<File>,
+    pub assets: Vec<File>,
+    pub results: Vec<Source>,
+    pub encoding: Option<String>,
+    pub model: Option<Model>,
+    pub timeout: Duration,
+    /// What went wrong in an earlier attempt.
+    pub feedback: Option<Blob>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// Split the job that this encoded `Setup` holds.
+    Plan { setup: Blob },
+    /// Do a subtask of the plan.
+    Work {},
+    /// Shorten a share of the results that are too much for one later call.
+    Condense {},
+    /// Write the final answer. Both texts are cut to fit the model.
+    Synthesize { plan: String, missing: String },
+    /// Run the job's `check` on the collected results.
+    Check {},
+}
+
+/// A result that an attempt is given.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub subtask: String,
+    pub output: Output,
+    /// The share of its bytes to read, where the whole is too much.
+    pub range: Option<(u64, u64)>,
+}
+
+/// A question for the leading coordinator. None is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ask {
+    /// Answered with the `Holding` that the worker should stop.
+    Heartbeat { worker: Worker, holding: Holding },
+    /// Answered with a `Verdict`, once there is one. Asking again is harmless.
+    Permit { call: Call, bounds: Tokens },
+    /// Not answered. `retry_after` is set when the provider refused the call for its rate.
+    Settle { call: Call, tokens: Option<Tokens>, retry_after: Option<Duration> },
+    /// Answered with a `Vec<Worker>`.
+    Workers {},
+}
+
+pub type Holding = BTreeMap<RunId, Vec<AttemptId>>;
+
+/// Names one model call.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Call {
+    pub run: RunId,
+    pub attempt: AttemptId,
+    pub number: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Granted,
+    /// Make no call, and hand the attempt back.
+    Stop,
+}
+
+/// What a worker announces about itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Worker {
+    pub name: String,
+    pub pool: Pool,
+    pub slots: usize,
+    /// Set once it takes no new attempts.
+    pub draining: bool,
+    /// The providers whose models it can call.
+    pub providers: Vec<String>,
+    pub commands: bool,
+    pub wire: u32,
+}
