@@ -1,0 +1,225 @@
+//! Routes that report on runs. They show only what is recorded.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use anyhow::Result;
+use axum::{
+    Json,
+    extract::{Path, Query, State},
+    http::StatusCode,
+};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use muster_shared::{
+    api::Page,
+    bus::Bus,
+    fault::suggest,
+    ids::{ModelName, RunId, timestamp},
+    job::Merge,
+    outcome::{self, Outcome, Output},
+    report::{AttemptLog, Findings, InputReport, Progress, Report, RunStatus, SubtaskReport},
+    wire::{Ask, Worker},
+};
+use serde::Deserialize;
+use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
+
+use super::{Api, Refusal, Shared};
+use crate::{
+    replay::{self, Replay},
+    run::{Ending, Run},
+};
+
+/// A page stops growing once its outputs pass this, though it always holds one whole.
+const PAGE_BYTES: u64 = 32 << 20;
+const READS_IN_FLIGHT: usize = 16;
+
+/// The runs read lately, so that paging through one replays it once.
+#[derive(Default)]
+pub struct Replays(Mutex<VecDeque<(RunId, Arc<Mutex<Replay>>)>>);
+
+impl Api {
+    pub(super) async fn read(&self, run: &RunId) -> Result<OwnedMappedMutexGuard<Replay, Run>, Refusal> {
+        let replay = {
+            let mut recent = self.replays.0.lock().await;
+            let known = recent.iter().position(|(id, _)| id == run).and_then(|at| recent.remove(at));
+            let replay = known.map(|(_, replay)| replay).unwrap_or_default();
+            recent.push_front((run.clone(), replay.clone()));
+            recent.truncate(8);
+            replay
+        };
+        let mut replay = replay.lock_owned().await;
+        replay.catch_up(&self.bus, run).await?;
+        OwnedMutexGuard::try_map(replay, |replay| replay.run.as_mut()).map_err(|_| Refusal::no_run(run))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Paging {
+    #[serde(default)]
+    offset: usize,
+    limit: Option<usize>,
+}
+
+impl Paging {
+    fn limit(&self) -> usize {
+        self.limit.unwrap_or(1000).clamp(1, 10_000)
+    }
+
+    fn page<T>(&self, items: Vec<T>, total: usize) -> Json<Page<T>> {
+        Json(Page { next: Some(self.offset.saturating_add(items.len())).filter(|next| *next < total), items })
+    }
+}
+
+pub async fn list(State(api): Shared, Query(paging): Query<Paging>) -> Result<Json<Page<Progress>>, Refusal> {
+    let reads = stream::iter(api.bus.runs().await?).map(|run| {
+        let bus = &api.bus;
+        async move { replay::latest(bus, &run).await }
+    });
+    let latest: Vec<_> = reads.buffer_unordered(READS_IN_FLIGHT).try_collect().await?;
+    let mut runs: Vec<Progress> = latest.into_iter().flatten().map(|latest| latest.progress).collect();
+    runs.sort_by(|a, b| (&b.started_at, &b.run).cmp(&(&a.started_at, &a.run)));
+    let total = runs.len();
+    Ok(paging.page(runs.into_iter().skip(paging.offset).take(paging.limit()).collect(), total))
+}
+
+pub async fn progress(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Progress>, Refusal> {
+    Ok(Json(replay::latest(&api.bus, &run).await?.ok_or_else(|| Refusal::no_run(&run))?.progress))
+}
+
+pub async fn report(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Report>, Refusal> {
+    let run = api.read(&run).await?;
+    Ok(Json(Report { progress: run.progress(), findings: find(&api.bus, &run).await?, inputs: None, subtasks: None }))
+}
+
+async fn find(bus: &Bus, run: &Run) -> Result<Findings> {
+    let subtasks = run.plan().map_or(&[][..], |plan| &plan.subtasks);
+    let result = if let Some(synthesis) = run.synthesis() {
+        Some(synthesis.output.form.to_json(&bus.get(run.id(), &synthesis.output.blob).await?)?)
+    } else if run.setup().job.merge() == Merge::Collect
+        && run.progress().status != RunStatus::Running
+        && !subtasks.is_empty()
+    {
+        let done = subtasks.iter().enumerate().filter_map(|(index, subtask)| {
+            Some((subtask.id.as_str(), run.own(index).product.as_ref()?.output.clone()))
+        });
+        let (ids, outputs): (Vec<&str>, Vec<Output>) = done.unzip();
+        let contents = fetch(bus, run.id(), outputs.clone()).await?;
+        Some(outcome::collect(
+            ids.into_iter().zip(&outputs).zip(&contents).map(|((id, output), bytes)| (id, output.form, &bytes[..])),
+        )?)
+    } else {
+        None
+    };
+    Ok(Findings {
+        result,
+        branch: None,
+        conflicts: run.synthesis().map(|synthesis| synthesis.conflicts.clone()).unwrap_or_default(),
+        conventions: run.plan().map(|plan| plan.conventions.clone()).unwrap_or_default(),
+        warnings: run.warnings(),
+    })
+}
+
+async fn fetch(bus: &Bus, run: &RunId, outputs: Vec<Output>) -> Result<Vec<Bytes>> {
+    stream::iter(outputs)
+        .map(|output| async move { bus.get(run, &output.blob).await })
+        .buffered(READS_IN_FLIGHT)
+        .try_collect()
+        .await
+}
+
+pub async fn subtasks(
+    State(api): Shared,
+    Path(run): Path<RunId>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<SubtaskReport>>, Refusal> {
+    let run = api.read(&run).await?;
+    let total = run.progress().counts.total;
+    let (mut items, mut outputs, mut bytes) = (vec![], vec![], 0);
+    for index in (paging.offset..total).take(paging.limit()) {
+        if let Some(product) = &run.own(index).product {
+            outputs.push((items.len(), product.output.clone()));
+            bytes += product.output.blob.size();
+        }
+        items.extend(run.subtask_report(index));
+        if bytes > PAGE_BYTES {
+            break;
+        }
+    }
+    let contents = fetch(&api.bus, run.id(), outputs.iter().map(|(_, output)| output.clone()).collect()).await?;
+    for ((item, output), bytes) in outputs.into_iter().zip(contents) {
+        items[item].output = Some(output.form.to_json(&bytes)?);
+    }
+    Ok(paging.page(items, total))
+}
+
+pub async fn inputs(
+    State(api): Shared,
+    Path(run): Path<RunId>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<InputReport>>, Refusal> {
+    let run = api.read(&run).await?;
+    let mut items = vec![];
+    for (position, mut input) in run.input_reports().skip(paging.offset).take(paging.limit()).collect::<Vec<_>>() {
+        let file = run.setup().file(position);
+        if file.row {
+            input.row = Some(outcome::Form::Json.to_json(&api.bus.get(run.id(), &file.content).await?)?);
+        }
+        items.push(input);
+    }
+    Ok(paging.page(items, run.setup().inputs().count()))
+}
+
+/// A query, because an id may hold slashes.
+#[derive(Deserialize)]
+pub struct Which {
+    subtask: String,
+}
+
+pub async fn logs(
+    State(api): Shared,
+    Path(run): Path<RunId>,
+    Query(Which { subtask }): Query<Which>,
+) -> Result<Json<Vec<AttemptLog>>, Refusal> {
+    let run = api.read(&run).await?;
+    let Some(node) = run.find(&subtask) else {
+        let ids = run.plan().map_or(&[][..], |plan| &plan.subtasks).iter().map(|subtask| subtask.id.as_str());
+        let remedy = suggest(&subtask, ids, "`muster status` lists those it has");
+        return Err(Refusal::new(
+            StatusCode::NOT_FOUND,
+            format!("the run {} has no subtask `{subtask}`; {remedy}", run.id()),
+        ));
+    };
+    let mut logs = vec![];
+    for &id in &node.attempts {
+        let Some(attempt) = run.attempt(id) else { continue };
+        let report = api.bus.report_of(run.id(), id).await?;
+        let transcript = match report.as_ref().and_then(|report| report.transcript.clone()) {
+            Some(blob) => api.bus.get_record(run.id(), &blob).await?,
+            None => vec![],
+        };
+        let failure = match (&attempt.ending, report.map(|report| report.outcome)) {
+            (Some(Ending::Failed { failure }), _) => Some(failure.clone()),
+            (_, Some(Outcome::Failed { failure, .. })) => Some(failure),
+            _ => None,
+        };
+        let (cause, reason) = failure.map(|failure| (failure.cause, failure.reason)).unzip();
+        let status = attempt.ending.as_ref().map_or("running", Ending::word).into();
+        logs.push(AttemptLog {
+            worker: attempt.worker.clone(),
+            started_at: timestamp(attempt.started_at),
+            status,
+            cause,
+            reason,
+            transcript,
+        });
+    }
+    Ok(Json(logs))
+}
+
+pub async fn models(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Vec<ModelName>>, Refusal> {
+    Ok(Json(api.read(&run).await?.setup().models.values().map(|model| model.name.clone()).collect()))
+}
+
+pub async fn workers(State(api): Shared) -> Result<Json<Vec<Worker>>, Refusal> {
+    Ok(Json(api.bus.ask(&Ask::Workers {}).await?))
+}

@@ -1,0 +1,226 @@
+//! The plan of an `each` job: a subtask per input, per batch of inputs, or per part of a file too big for the model.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use muster_shared::{
+    blob::Blob,
+    fault::{Faults, nearest, suggest},
+    job::{Batch, Each, Role},
+    limits,
+    plan::{Action, Origin, Part, Plan, Step, Subtask},
+    setup::{BYTES_PER_TOKEN, File, LABEL_BYTES, Model, Setup},
+    template, text,
+};
+
+use super::Objects;
+
+/// The positions of the plan's two steps.
+const SINGLE: u32 = 0;
+const BATCHED: u32 = 1;
+
+/// How much goes into one subtask.
+struct Capacity {
+    inputs: u64,
+    /// What a batch is filled to.
+    target: u64,
+    /// What one input may take before it must be split.
+    room: u64,
+}
+
+pub fn plan(
+    each: &Each,
+    setup: &Setup,
+    reads: Vec<u32>,
+    contents: &[Bytes],
+    objects: &mut Objects,
+) -> Result<Plan, Faults> {
+    let (key, action) = match (&each.run, &each.instruction) {
+        (Some(command), _) => ("each.run", Action::Run(command.clone())),
+        (None, Some(instruction)) => ("each.instruction", Action::Instruction(instruction.clone())),
+        (None, None) => ("task", Action::Instruction(setup.job.task.clone())),
+    };
+    let model = setup.models.get(&Role::Worker);
+    check_columns(key, &action, setup)?;
+    let single = Step { schema: each.schema.clone(), check: each.check.clone(), ..Step::new(action) };
+    let batched = Step { per_input: model.is_some(), ..single.clone() };
+    let capacity = capacity(each.batch.unwrap_or(Batch::Of(1)), model, &single, setup, &reads)?;
+    let mut subtasks: Vec<Subtask> = vec![];
+    let mut used = u64::MAX;
+    for (position, file) in setup.inputs() {
+        let bytes = if model.is_some() { file.prompt_bytes() } else { file.content.size() };
+        let alone = Subtask { id: file.name.clone(), step: SINGLE, files: vec![position], ..Subtask::default() };
+        match subtasks.last_mut() {
+            _ if bytes > capacity.room => {
+                let parts = split(file, contents.get(position as usize), setup, capacity.room, objects)?;
+                subtasks.extend(parts.into_iter().map(|part| Subtask {
+                    id: format!("{}#{}", file.name, part.number),
+                    part: Some(part),
+                    ..alone.clone()
+                }));
+                used = u64::MAX;
+            }
+            Some(batch)
+                if (batch.files.len() as u64) < capacity.inputs
+                    && used.saturating_add(bytes) <= capacity.target
+                    && used < u64::MAX =>
+            {
+                batch.files.push(position);
+                (batch.step, used) = (BATCHED, used + bytes);
+            }
+            _ => {
+                subtasks.push(alone);
+                used = bytes;
+            }
+        }
+    }
+    if subtasks.len() > limits::SUBTASKS || subtasks.len() * reads.len() > limits::LINKS {
+        return Err(Faults::one(
+            "each",
+            format!(
+                "this makes {} subtasks, which with their `reads` pass the limits; use `batch`, or split the job",
+                subtasks.len()
+            ),
+        ));
+    }
+    name(&mut subtasks, setup);
+    for subtask in &mut subtasks {
+        subtask.reads = reads.iter().copied().filter(|file| !subtask.files.contains(file)).collect();
+    }
+    Ok(Plan { origin: Origin::Each, conventions: vec![], steps: vec![single, batched], subtasks })
+}
+
+fn capacity(
+    batch: Batch,
+    model: Option<&Model>,
+    step: &Step,
+    setup: &Setup,
+    reads: &[u32],
+) -> Result<Capacity, Faults> {
+    let Some(model) = model else {
+        let (inputs, target) = if let Batch::Of(inputs) = batch { (inputs, u64::MAX) } else { (50, 1 << 20) };
+        return Ok(Capacity { inputs, target, room: u64::MAX });
+    };
+    let mut faults = Faults::default();
+    for (key, position) in setup
+        .inputs()
+        .map(|(position, _)| ("files", position))
+        .chain(reads.iter().map(|&position| ("each.reads", position)))
+    {
+        if let Err(message) = setup.require_text(position) {
+            faults.add(key, message);
+        }
+    }
+    let shared = step.prompt_bytes() + reads.iter().map(|&file| setup.file(file).prompt_bytes()).sum::<u64>();
+    let room = model.room().saturating_sub(shared);
+    if room < 2 * LABEL_BYTES {
+        faults.add("each", format!("its instruction, schema and `reads` leave no room for an input in the context of {}; shorten them, or use a larger model", model.name));
+    }
+    faults.into_result()?;
+    Ok(match batch {
+        Batch::Of(inputs) => Capacity { inputs, target: room, room },
+        // The answers share one output cap, and an answer can be as long as its input.
+        Batch::Auto => Capacity {
+            inputs: (model.max_output_tokens / 400).clamp(1, 20),
+            target: room.min(model.max_output_tokens * BYTES_PER_TOKEN / 2),
+            room,
+        },
+    })
+}
+
+fn split(
+    file: &File,
+    bytes: Option<&Bytes>,
+    setup: &Setup,
+    room: u64,
+    objects: &mut Objects,
+) -> Result<Vec<Part>, Faults> {
+    let Some(Ok(text)) = bytes.map(|bytes| text::decode(bytes, setup.job.encoding())) else {
+        return Err(Faults::one(
+            "each.rows",
+            format!("the row `{}` exceeds the model's context; shorten it, or use a larger model", file.name),
+        ));
+    };
+    let pieces = cut(&text, room.saturating_sub(file.name.len() as u64 + LABEL_BYTES).max(LABEL_BYTES) as usize);
+    let of = pieces.len() as u32;
+    Ok(pieces
+        .into_iter()
+        .zip(1..)
+        .map(|(piece, number)| Part { number, of, text: objects.add(Bytes::copy_from_slice(piece.as_bytes())) })
+        .collect())
+}
+
+/// Pieces of at most `most` bytes that add up to `text`, ending at a line or a word where they can.
+fn cut(mut text: &str, most: usize) -> Vec<&str> {
+    let mut pieces = vec![];
+    while text.len() > most {
+        let window = &text[..text::floor_boundary(text, most)];
+        let late = |mark: char| window.rfind(mark).filter(|&at| at >= most / 2).map(|at| at + 1);
+        let (piece, rest) = text.split_at(late('\n').or_else(|| late(' ')).unwrap_or(window.len()));
+        pieces.push(piece);
+        text = rest;
+    }
+    pieces.push(text);
+    pieces
+}
+
+/// Names the batches, and keeps made-up ids clear of any file's name.
+fn name(subtasks: &mut [Subtask], setup: &Setup) {
+    let taken: BTreeSet<&str> = setup.inputs().map(|(_, file)| file.name.as_str()).collect();
+    for (batch, number) in subtasks.iter_mut().filter(|subtask| subtask.step == BATCHED).zip(1..) {
+        batch.id = format!("batch-{number}");
+    }
+    for subtask in subtasks.iter_mut().filter(|subtask| subtask.step == BATCHED || subtask.part.is_some()) {
+        while taken.contains(subtask.id.as_str()) {
+            subtask.id.push('_');
+        }
+    }
+}
+
+/// Catches a `{column}` that some row lacks, before every row is paid for with the gap left in.
+fn check_columns(key: &str, action: &Action, setup: &Setup) -> Result<(), Faults> {
+    let rows = setup.files.iter().filter_map(|file| match &file.content {
+        Blob::Inline(json) if file.row => Some((&file.name, template::row(json).ok()?)),
+        _ => None,
+    });
+    let columns: BTreeSet<String> = rows.clone().flat_map(|(_, row)| row.into_keys()).collect();
+    let known = || columns.iter().map(String::as_str);
+    let mut faults = Faults::default();
+    for name in template::names(action.text()).filter(|_| !columns.is_empty()).collect::<BTreeSet<_>>() {
+        // Braces mean much else in a command, and hold JSON or code in an instruction.
+        let meant = match action {
+            Action::Run(command) => {
+                name != "files" && !command.contains(&format!("${{{name}}}")) && nearest(name, known()).is_some()
+            }
+            Action::Instruction(_) => {
+                name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || " _-".contains(c))
+            }
+        };
+        if columns.contains(name) {
+            if let Some((row, _)) = rows.clone().find(|(_, row)| !row.contains_key(name)) {
+                faults.add(key, format!("the row `{row}` has no `{name}`; add it there, or set it to null"));
+            }
+        } else if meant {
+            let remedy =
+                format!("use one of {}, or double the braces to keep them as text", text::some_of(known(), 30));
+            faults.add(key, format!("`{{{name}}}` is not a column; {}", suggest(name, known(), &remedy)));
+        }
+    }
+    faults.into_result()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_parts_of_a_file_add_up_to_it(text in "[a \né界😀]{0,400}", most in 8usize..100) {
+            let pieces = super::cut(&text, most);
+            prop_assert!(pieces.iter().all(|piece| piece.len() <= most));
+            prop_assert_eq!(pieces.concat(), text);
+        }
+    }
+}

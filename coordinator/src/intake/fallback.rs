@@ -1,0 +1,42 @@
+//! The plan for `plan_fallback: files`, made at the start and used only if the planner fails.
+
+use std::cmp::Reverse;
+
+use muster_shared::{
+    job::Role,
+    plan::{Action, Origin, Plan, Step, Subtask},
+    setup::Setup,
+};
+
+/// Spreads the files evenly over at most `max_subtasks` subtasks. `None` if the job does not ask for it, or they do not fit.
+pub fn plan(setup: &Setup) -> Option<Plan> {
+    setup.job.plan_fallback?;
+    let mut inputs: Vec<(u32, u64)> = setup.inputs().map(|(position, file)| (position, file.prompt_bytes())).collect();
+    inputs.sort_by_key(|&(_, bytes)| Reverse(bytes));
+    let mut groups: Vec<(u64, Vec<u32>)> = vec![(0, vec![]); inputs.len().min(setup.job.max_subtasks())];
+    for (position, bytes) in inputs {
+        let (size, files) = groups.iter_mut().min_by_key(|(size, _)| *size)?;
+        *size += bytes;
+        files.push(position);
+    }
+    let mut groups: Vec<Vec<u32>> = groups.into_iter().map(|(_, files)| files).collect();
+    groups.iter_mut().for_each(|files| files.sort_unstable());
+    groups.sort();
+    let instruction = format!(
+        "{}\n\nDo this for the files given here. Others are doing the remaining files.",
+        setup.job.task.trim_end()
+    );
+    let subtasks = groups.into_iter().zip(1..).map(|(files, number)| Subtask {
+        id: format!("files-{number}"),
+        files,
+        ..Subtask::default()
+    });
+    let plan = Plan {
+        origin: Origin::Fallback,
+        conventions: vec![],
+        steps: vec![Step::new(Action::Instruction(instruction))],
+        subtasks: subtasks.collect(),
+    };
+    let room = setup.models.get(&Role::Worker)?.room();
+    plan.subtasks.iter().all(|subtask| setup.prompt_bytes(&plan, subtask) <= room).then_some(plan)
+}

@@ -1,0 +1,156 @@
+//! Reading a table as rows. Each comes out as a JSON object, the same however a spreadsheet saved it.
+
+use csv::StringRecord;
+use muster_shared::{limits, template};
+
+/// Marks the end of a table. A quote left open swallows it, which the parser itself would let pass.
+const END: &str = "\0";
+
+/// A message here goes after the file's name.
+pub fn read(name: &str, text: &str) -> Result<Vec<String>, String> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let rows = match name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase().as_str() {
+        "jsonl" | "ndjson" => json_lines(&text)?,
+        "csv" => table(&text, b",;\t")?,
+        "tsv" | "tab" | "txt" => table(&text, b"\t")?,
+        _ => return Err("is not a kind of table that muster reads; save it as .csv, .tsv or .jsonl".into()),
+    };
+    match rows.len() {
+        0 => Err("has no rows; add some".into()),
+        count if count > limits::SUBTASKS => {
+            Err(format!("has more than the limit of {} rows; split it", limits::SUBTASKS))
+        }
+        _ => Ok(rows),
+    }
+}
+
+fn json_lines(text: &str) -> Result<Vec<String>, String> {
+    let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty()).take(limits::SUBTASKS + 1);
+    let rows = lines.map(|(line, number): (&str, u64)| match template::row(line.as_bytes()) {
+        Ok(_) => Ok(line.to_owned()),
+        Err(error) => Err(format!(
+            "has no JSON object on line {number} (column {}); write one whole object per line",
+            error.column()
+        )),
+    });
+    rows.collect()
+}
+
+/// Spreadsheets separate "CSV" by commas, semicolons or tabs, by locale. The header shows which.
+fn table(text: &str, separators: &[u8]) -> Result<Vec<String>, String> {
+    if let Some((&[separator], _)) =
+        text.strip_prefix("sep=").and_then(|rest| rest.split_once('\n')).map(|(hint, rest)| (hint.as_bytes(), rest))
+    {
+        // The hint's line stays as a blank one, so that line numbers hold.
+        return rows(&text["sep=,".len()..], separator);
+    }
+    let header = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+    let unquoted: String = header.split('"').step_by(2).collect();
+    let used: Vec<u8> =
+        separators.iter().copied().filter(|separator| unquoted.as_bytes().contains(separator)).collect();
+    match used[..] {
+        [] => rows(text, separators[0]),
+        [separator] => rows(text, separator),
+        _ => {
+            let is_even = |separator: &u8| {
+                records(text, *separator)
+                    .is_ok_and(|records| records.iter().all(|record| record.len() == records[0].len()))
+            };
+            match used.into_iter().filter(is_even).collect::<Vec<u8>>()[..] {
+                [separator] => rows(text, separator),
+                _ => Err("has more than one of comma, semicolon and tab in its header, so its separator is ambiguous; add a first line such as `sep=;`".into()),
+            }
+        }
+    }
+}
+
+/// The records that are not blank.
+fn records(text: &str, separator: u8) -> Result<Vec<StringRecord>, String> {
+    let ended = format!("{text}\n{END}");
+    let mut reader =
+        csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(ended.as_bytes());
+    let filled =
+        reader.records().filter(|record| !record.as_ref().is_ok_and(|record| record.as_slice().trim().is_empty()));
+    let mut records: Vec<StringRecord> = filled
+        .take(limits::SUBTASKS + 3)
+        .collect::<Result<_, _>>()
+        .map_err(|error| format!("cannot be read: {error}"))?;
+    match records.pop() {
+        Some(last) if last.as_slice() != END && last.as_slice().ends_with(END) => {
+            Err(format!("has a quote that is never closed, from line {}; close it", line(&last)))
+        }
+        _ => Ok(records),
+    }
+}
+
+fn line(record: &StringRecord) -> u64 {
+    record.position().map_or(0, csv::Position::line)
+}
+
+fn rows(text: &str, separator: u8) -> Result<Vec<String>, String> {
+    let records = records(text, separator)?;
+    let Some((header, body)) = records.split_first() else { return Ok(vec![]) };
+    let is_filled =
+        |record: &StringRecord, column: usize| record.get(column).is_some_and(|cell| !cell.trim().is_empty());
+    if let Some(long) = body.iter().find(|record| (header.len()..record.len()).any(|column| is_filled(record, column)))
+    {
+        return Err(format!(
+            "has {} values on line {}, and {} in its header; put quotes around a value that holds the separator",
+            long.len(),
+            line(long),
+            header.len()
+        ));
+    }
+    // Spreadsheets pad a table with empty columns, and drop a row's empty last cells.
+    let columns = (0..header.len()).filter(|&column| records.iter().any(|record| is_filled(record, column)));
+    let name = |column: usize| {
+        if is_filled(header, column) { header[column].trim().to_owned() } else { format!("column_{}", column + 1) }
+    };
+    let columns: Vec<(usize, String)> = columns.map(|column| (column, name(column))).collect();
+    let mut names = std::collections::BTreeSet::new();
+    if let Some((_, twice)) = columns.iter().find(|(_, name)| !names.insert(name)) {
+        return Err(format!("has two columns named `{twice}`; rename one"));
+    }
+    let row = |record: &StringRecord| {
+        columns.iter().map(|(column, name)| (name.clone(), record.get(*column).unwrap_or_default().into())).collect()
+    };
+    Ok(body.iter().map(|record| serde_json::Value::Object(row(record)).to_string()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::read;
+
+    #[test]
+    fn a_table_reads_the_same_however_it_was_saved() {
+        let clean = [r#"{"name":"Zoë","note":"a, b\nc"}"#, r#"{"name":"007","note":""}"#];
+        for (name, text) in [
+            ("t.csv", "name,note\nZoë,\"a, b\nc\"\n007,\n"),
+            ("t.CSV", "name,note\r\nZoë,\"a, b\r\nc\"\r\n007,"),
+            ("t.csv", "name,note\rZoë,\"a, b\rc\"\r007\r"),
+            ("t.csv", "name;note\nZoë;\"a, b\nc\"\n007;\n;\n;\n"),
+            ("t.csv", "sep=|\nname|note\nZoë|\"a, b\nc\"\n007|\n"),
+            ("t.csv", "\n name , note ,,\n\nZoë,\"a, b\nc\",,\n,,,\n\"007\",\"\",,\n"),
+            ("t.tsv", "name\tnote\nZoë\t\"a, b\nc\"\n007\t\n"),
+            ("t.jsonl", &format!("{}\r\n\r\n{}", clean[0], clean[1])),
+        ] {
+            assert_eq!(read(name, text).unwrap(), clean, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_table_that_could_be_misread_is_refused_with_the_cause() {
+        for (name, text, cause) in [
+            ("t.csv", "a,b\n1,\"open\n2,x\n", "never closed, from line 2"),
+            ("t.csv", "a,b\n1,2\n1,2,3\n", "3 values on line 3"),
+            ("t.csv", "a,a\n1,2\n", "two columns named `a`"),
+            ("t.csv", "a,b;c\n1,2;3\n", "ambiguous"),
+            ("t.csv", "a,b\n", "no rows"),
+            ("t.jsonl", "{\"a\":1}\n[1]\n", "line 2"),
+            ("t.xlsx", "PK", "save it as .csv"),
+        ] {
+            let message = read(name, text).unwrap_err();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

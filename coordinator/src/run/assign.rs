@@ -1,0 +1,124 @@
+//! What an attempt is allowed to see: the conventions, its own instruction and files, and its
+//! direct dependencies' results.
+
+use muster_shared::{
+    ids::AttemptId,
+    plan::{Action, Origin, Step},
+    setup::{File, Model},
+    text,
+    wire::{Assignment, Purpose, Source},
+};
+
+use super::{Kind, NodeId, Run};
+
+impl Run {
+    /// The assignment for an attempt that no worker is known to have claimed.
+    pub fn assignment(&self, attempt: AttemptId) -> Option<Assignment> {
+        let id = self.attempt(attempt).filter(|attempt| attempt.ending.is_none() && attempt.worker.is_none())?.node;
+        let (node, setup, job) = (&self.graph[id], self.setup(), &self.setup().job);
+        let files =
+            |positions: &[u32]| -> Vec<File> { positions.iter().map(|&file| setup.file(file).clone()).collect() };
+        let (purpose, mut step) = self.purpose(id)?;
+        step.check = step.check.map(|check| job.check_command(&check).to_owned());
+        let mut assignment = Assignment {
+            subtask: self.name(id),
+            number: node.tries.failed + 1,
+            purpose,
+            conventions: vec![],
+            files: vec![],
+            part: None,
+            reads: vec![],
+            assets: vec![],
+            results: node
+                .feeds
+                .iter()
+                .filter_map(|feed| {
+                    Some(Source {
+                        subtask: self.name(feed.node),
+                        output: self.graph[feed.node].product.as_ref()?.output.clone(),
+                        range: feed.bytes,
+                    })
+                })
+                .collect(),
+            encoding: job.encoding.clone(),
+            model: self.model(id).cloned(),
+            timeout: step.timeout.unwrap_or(job.timeout()),
+            feedback: node.tries.feedback.clone(),
+            step,
+        };
+        let runs_a_command = assignment.step.check.is_some() || matches!(assignment.step.action, Action::Run(_));
+        if runs_a_command {
+            assignment.assets = files(&setup.assets);
+        }
+        if let Some((subtask, _)) = self.subtask(id) {
+            assignment.conventions = self.plan()?.conventions.clone();
+            (assignment.files, assignment.reads, assignment.part) =
+                (files(&subtask.files), files(&subtask.reads), subtask.part.clone());
+        } else if runs_a_command {
+            // The job's check sees the inputs, though the synthesis that it checks does not.
+            assignment.files = setup.inputs().map(|(_, file)| file).filter(|file| !file.row).cloned().collect();
+        }
+        Some(assignment)
+    }
+
+    fn purpose(&self, node: NodeId) -> Option<(Purpose, Step)> {
+        let job = &self.setup().job;
+        let asking = |text: &str| Step::new(Action::Instruction(text.to_owned()));
+        Some(match self.graph[node].kind {
+            Kind::Plan => (Purpose::Plan { setup: self.start.setup.blob.clone() }, asking(&job.task)),
+            Kind::Subtask(_) => (Purpose::Work {}, self.subtask(node)?.1.clone()),
+            Kind::Condense => (Purpose::Condense {}, asking(self.aim(self.graph[node].parent?))),
+            Kind::Synthesis => {
+                let (plan, missing) = self.briefing(self.model(node)?);
+                (Purpose::Synthesize { plan, missing }, Step { check: job.check.clone(), ..asking(&job.task) })
+            }
+            Kind::Check => {
+                (Purpose::Check {}, Step::new(Action::Run(job.check_command(job.check.as_ref()?).to_owned())))
+            }
+        })
+    }
+
+    /// The plan and the list of what is missing, for the synthesis. Together they take at most a third of its room.
+    pub(super) fn briefing(&self, model: &Model) -> (String, String) {
+        let Some(plan) = self.plan() else { return Default::default() };
+        let room = (model.room() / 6) as usize;
+        let mut lines: Vec<String> =
+            plan.conventions.iter().map(|convention| format!("Convention: {convention}")).collect();
+        if let (Origin::Each | Origin::Fallback, Some(step)) = (plan.origin, plan.steps.first()) {
+            lines.push(format!(
+                "Each of {} did this with its own inputs: {}",
+                text::count(plan.subtasks.len(), "subtask"),
+                step.action.text()
+            ));
+        } else {
+            let most = (room / plan.subtasks.len()).max(160);
+            lines.extend(
+                plan.subtasks
+                    .iter()
+                    .map(|subtask| format!("- {}: {}", subtask.id, text::line(plan.step(subtask).action.text(), most))),
+            );
+        }
+        let missing: Vec<NodeId> = self.graph.own().filter(|&node| self.graph[node].is_missing()).collect();
+        let most = (room / missing.len().max(1)).max(160);
+        let missing = missing.iter().filter_map(|&node| {
+            let files = &self.subtask(node)?.0.files;
+            let names = text::some_of(files.iter().map(|&file| self.setup().file(file).name.as_str()), 20);
+            let inputs = if files.is_empty() { String::new() } else { format!(" (inputs: {names})") };
+            Some(format!("- {}{inputs}", text::line(&self.fate(node), most)))
+        });
+        (fitting(lines, room), fitting(missing.collect(), room))
+    }
+}
+
+/// As many of `lines` as fit in `room` bytes, and a count of the rest.
+fn fitting(lines: Vec<String>, room: usize) -> String {
+    let mut text = String::new();
+    for (index, line) in lines.iter().enumerate() {
+        if index > 0 && text.len() + line.len() > room {
+            return text + &format!("(and {} more)\n", lines.len() - index);
+        }
+        text += &text::clip(line, room);
+        text.push('\n');
+    }
+    text
+}

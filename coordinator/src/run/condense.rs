@@ -1,0 +1,104 @@
+//! A fan-in too large for its model is reduced as a tree. Every byte of every result reaches some call.
+
+use muster_shared::{
+    outcome::{Cause, Failure},
+    setup::{BYTES_PER_TOKEN, LABEL_BYTES, Model},
+};
+
+use super::{Kind, NodeId, Run, decision::Share, graph::Feed};
+
+/// Keeps the amendment within one journal record.
+const MOST_SHARES: usize = 10_000;
+/// Less room than this is not worth condensing into.
+const LEAST_ROOM: u64 = 512;
+
+impl Run {
+    /// How to divide `node`'s feeds among condensing calls, or `None` if they fit as they are.
+    pub(super) fn shares(&self, node: NodeId) -> Result<Option<Vec<Share>>, Failure> {
+        let feeds = &self.graph[node].feeds;
+        let Some(model) = self.model(node).filter(|_| !feeds.is_empty() && self.graph[node].kind != Kind::Condense)
+        else {
+            return Ok(None);
+        };
+        let total: u64 = feeds.iter().map(|feed| self.feed_bytes(feed)).sum();
+        let free = model.room().saturating_sub(self.own_bytes(node, model));
+        // With no known context, files that fill the assumed one show that it is larger.
+        if total <= free || free == 0 && model.context.is_none() {
+            return Ok(None);
+        }
+        let room = model.room().saturating_sub(self.aim(node).len() as u64);
+        let overflow = |why: &str| {
+            let reason = format!(
+                "its dependencies' results, about {} tokens, exceed the context of {}, and {why}; use a larger model or smaller results",
+                total / BYTES_PER_TOKEN,
+                model.name
+            );
+            Err(Failure::new(Cause::ContextOverflow, reason))
+        };
+        if free < LEAST_ROOM || room < LEAST_ROOM {
+            return overflow("its own instruction and files leave no room for them");
+        }
+        let first = &self.graph[feeds[0].node];
+        if first.parent == Some(node) {
+            let before: u64 =
+                feeds.iter().flat_map(|feed| &self.graph[feed.node].feeds).map(|feed| self.feed_bytes(feed)).sum();
+            if total > before / 10 * 9 {
+                return overflow("condensing does not shorten them");
+            }
+        }
+        match divide(feeds.iter().map(|feed| (self.output_bytes(feed), self.feed_bytes(feed))), room) {
+            shares if shares.len() > MOST_SHARES => {
+                overflow(&format!("condensing them would take over {MOST_SHARES} calls"))
+            }
+            shares => Ok(Some(shares)),
+        }
+    }
+
+    /// What the results are wanted for, which a condensing call must be told.
+    pub(super) fn aim(&self, node: NodeId) -> &str {
+        self.subtask(node).map_or(&self.setup().job.task, |(_, step)| step.action.text())
+    }
+
+    /// The bytes of `node`'s prompt before its feeds.
+    pub(super) fn own_bytes(&self, node: NodeId, model: &Model) -> u64 {
+        match self.plan().zip(self.subtask(node)) {
+            Some((plan, (subtask, _))) => self.setup().prompt_bytes(plan, subtask),
+            None => {
+                let (plan, missing) = self.briefing(model);
+                (self.aim(node).len() + plan.len() + missing.len()) as u64
+            }
+        }
+    }
+
+    fn output_bytes(&self, feed: &Feed) -> u64 {
+        let whole = self.graph[feed.node].product.as_ref().map_or(0, |product| product.output.blob.size());
+        feed.bytes.map_or(whole, |(start, end)| end - start)
+    }
+
+    fn feed_bytes(&self, feed: &Feed) -> u64 {
+        self.output_bytes(feed) + self.name(feed.node).len() as u64 + LABEL_BYTES
+    }
+}
+
+/// Packs feeds, each given as its size without and with its label, into shares of at most `room` bytes.
+fn divide(feeds: impl Iterator<Item = (u64, u64)>, room: u64) -> Vec<Share> {
+    let (mut shares, mut used): (Vec<Share>, u64) = (vec![], room);
+    for (index, (size, labelled)) in feeds.enumerate() {
+        match shares.last_mut() {
+            _ if labelled > room => {
+                let step = room.saturating_sub(labelled - size).max(room / 2);
+                let starts = (0..size.max(1)).step_by(step as usize).take(MOST_SHARES + 1);
+                shares.extend(
+                    starts.map(|start| Share { feeds: index..index + 1, bytes: Some((start, size.min(start + step))) }),
+                );
+                used = room;
+            }
+            Some(share) if used + labelled <= room => (share.feeds.end, used) = (index + 1, used + labelled),
+            _ => {
+                shares.push(Share { feeds: index..index + 1, bytes: None });
+                used = labelled;
+            }
+        }
+    }
+    shares
+}

@@ -1,0 +1,174 @@
+//! What the coordinator records. These types are the storage format: add to them, and never
+//! change what one means.
+
+use std::sync::Arc;
+
+use muster_shared::{
+    blob::Blob,
+    ids::{AttemptId, Millis, Pool},
+    money::{Amount, Budget, Tokens},
+    outcome::{Failure, Product},
+    plan::Plan,
+    report::{Progress, RunStatus},
+    setup::Setup,
+};
+use serde::{Deserialize, Serialize};
+
+use super::NodeId;
+
+/// One write to a run's decision subject. Each is a valid place to stop.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub writer: String,
+    /// Rises with each change of leader.
+    pub epoch: u64,
+    /// The journal sequence of the last input that these decisions answer.
+    pub consumed: u64,
+    pub decisions: Vec<Decision>,
+    /// Where the run then stood, so that lists and watchers need no replay.
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Started(Start),
+    Amended(Amendment),
+    Dispatched {
+        attempt: AttemptId,
+        node: NodeId,
+        revision: u32,
+        at: Millis,
+    },
+    Claimed {
+        attempt: AttemptId,
+        worker: String,
+    },
+    /// `most` is held against the budget until the call settles.
+    Permitted {
+        attempt: AttemptId,
+        call: u32,
+        most: Amount,
+    },
+    Settled {
+        attempt: AttemptId,
+        call: u32,
+        tokens: Option<Tokens>,
+        usd: f64,
+    },
+    Accepted {
+        attempt: AttemptId,
+        product: Product,
+        at: Millis,
+    },
+    /// The attempt ended with no result. Its subtask may go again from `retry_at`.
+    Closed {
+        attempt: AttemptId,
+        ending: Ending,
+        feedback: Option<Blob>,
+        at: Millis,
+        retry_at: Millis,
+    },
+    /// The subtask failed for good, and all that depends on it is skipped.
+    GaveUp {
+        node: NodeId,
+        failure: Failure,
+    },
+    Waiting {
+        reason: Option<String>,
+    },
+    /// Unclaimed attempts are taken back. With `abandoned`, claimed ones are too.
+    Paused {
+        failure: Failure,
+        abandoned: bool,
+    },
+    /// Cancelled subtasks get a new revision. With `retry`, so do failed and skipped ones.
+    Resumed {
+        pool: Pool,
+        budget: Budget,
+        retry: bool,
+    },
+    /// Live attempts are cancelled, and what had not started never will.
+    Ended {
+        status: RunStatus,
+        failure: Option<Failure>,
+        at: Millis,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub setup: Loaded<Setup>,
+    /// The job's own plan, or the fallback for a planner that fails.
+    pub prepared: Option<Loaded<Plan>>,
+    pub pool: Pool,
+    pub plan_only: bool,
+    pub at: Millis,
+}
+
+/// A growth of the run's graph. Nodes are numbered in the order that amendments add them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Amendment {
+    Planning {},
+    /// The subtasks of the plan that the run started with.
+    Prepared {},
+    /// The subtasks of the planner's plan.
+    Planned {
+        plan: Loaded<Plan>,
+    },
+    /// A node per share, whose results `node` is given in place of those they shorten.
+    Condensing {
+        node: NodeId,
+        shares: Vec<Share>,
+    },
+    Synthesis {},
+    Check {},
+}
+
+/// A run of a node's feeds, or a range of the bytes of one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub feeds: std::ops::Range<usize>,
+    pub bytes: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Succeeded {},
+    Failed {
+        failure: Failure,
+    },
+    /// Its worker stopped sending heartbeats.
+    Lost {},
+    Suspended {},
+    Cancelled {},
+}
+
+impl Ending {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Succeeded {} => "succeeded",
+            Self::Failed { .. } => "failed",
+            Self::Lost {} => "lost",
+            Self::Suspended {} => "suspended",
+            Self::Cancelled {} => "cancelled",
+        }
+    }
+}
+
+/// A value that is recorded by reference. The driver fetches it before the state machine sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Loaded<T> {
+    pub blob: Blob,
+    #[serde(skip)]
+    pub value: Option<Arc<T>>,
+}
+
+impl<T> Loaded<T> {
+    pub fn get(&self) -> &Arc<T> {
+        self.value.as_ref().expect("the driver fetches a value before applying its decision")
+    }
+}

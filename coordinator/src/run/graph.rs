@@ -1,0 +1,224 @@
+//! The run's work as a graph, and which of it is ready. A node is ready the moment its own
+//! dependencies have succeeded: there are no waves.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeSet,
+    ops::{Index, Range},
+};
+
+use muster_shared::{
+    blob::Blob,
+    ids::{AttemptId, Millis},
+    outcome::{Failure, Product},
+    plan::{Plan, in_order},
+    report::{Counts, Status},
+};
+
+pub type NodeId = u32;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Plan,
+    /// One of the plan's own, by its position there.
+    Subtask(u32),
+    Condense,
+    Synthesis,
+    Check,
+}
+
+/// A result that a node is given, or a range of its bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Feed {
+    pub node: NodeId,
+    pub bytes: Option<(u64, u64)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Node {
+    pub kind: Kind,
+    /// The node that this one was added to serve.
+    pub parent: Option<NodeId>,
+    pub revision: u32,
+    pub status: Status,
+    pub feeds: Vec<Feed>,
+    pub attempts: Vec<AttemptId>,
+    /// This revision's accepted result.
+    pub product: Option<Product>,
+    /// Why it did not succeed, or why its last attempt did not.
+    pub failure: Option<Failure>,
+    pub(super) tries: Tries,
+    dependents: Vec<NodeId>,
+    unmet: usize,
+    /// The length of the longest chain that waits on it.
+    height: u32,
+    not_before: Millis,
+}
+
+/// What this revision's attempts have come to.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Tries {
+    pub failed: u32,
+    pub lost: u32,
+    pub feedback: Option<Blob>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Graph {
+    nodes: Vec<Node>,
+    own: Range<NodeId>,
+    counts: Counts,
+    /// Longest chain first, since the run cannot end before that chain does.
+    ready: BTreeSet<(Reverse<u32>, NodeId)>,
+    /// Ready but for a backoff.
+    delayed: BTreeSet<(Millis, NodeId)>,
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, node: NodeId) -> &Node {
+        &self.nodes[node as usize]
+    }
+}
+
+impl Graph {
+    pub fn all(&self) -> Range<NodeId> {
+        0..self.nodes.len() as NodeId
+    }
+
+    /// The nodes of the plan's own subtasks, in the plan's order.
+    pub fn own(&self) -> Range<NodeId> {
+        self.own.clone()
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// The node that should go next. One whose backoff has passed has waited longest.
+    pub fn next(&self, now: Millis) -> Option<NodeId> {
+        let due = self.delayed.first().filter(|(at, _)| *at <= now).map(|(_, node)| *node);
+        due.or(self.ready.first().map(|(_, node)| *node))
+    }
+
+    /// When the next backoff after `now` ends.
+    pub fn wake_at(&self, now: Millis) -> Option<Millis> {
+        self.delayed.range((now + 1, 0)..).next().map(|(at, _)| *at)
+    }
+
+    /// Changes a node, and keeps the counts and the ready sets true to it.
+    pub fn update(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
+        let node = &mut self.nodes[id as usize];
+        self.ready.remove(&(Reverse(node.height), id));
+        self.delayed.remove(&(node.not_before, id));
+        let before = node.status;
+        change(node);
+        if self.own.contains(&id) {
+            *self.counts.of(before) -= 1;
+            *self.counts.of(node.status) += 1;
+        }
+        match (node.status, node.unmet, node.not_before) {
+            (Status::Waiting, 0, 0) => self.ready.insert((Reverse(node.height), id)),
+            (Status::Waiting, 0, at) => self.delayed.insert((at, id)),
+            _ => false,
+        };
+    }
+
+    /// Adds a node whose feeds have all succeeded.
+    pub fn add(&mut self, kind: Kind, parent: Option<NodeId>, feeds: Vec<Feed>) -> NodeId {
+        let id = self.all().end;
+        let height = parent.map_or(0, |parent| self[parent].height + 1);
+        self.nodes.push(Node { parent, height, dependents: parent.into_iter().collect(), ..Node::new(kind, feeds) });
+        self.update(id, |_| {});
+        id
+    }
+
+    pub fn add_plan(&mut self, plan: &Plan) {
+        let (first, count) = (self.all().end, plan.subtasks.len());
+        self.own = first..first + count as NodeId;
+        self.counts = Counts { total: count, waiting: count, ..Counts::default() };
+        for (subtask, index) in plan.subtasks.iter().zip(0..) {
+            let feeds = subtask.depends_on.iter().map(|dependency| Feed { node: first + dependency, bytes: None });
+            self.nodes
+                .push(Node { unmet: subtask.depends_on.len(), ..Node::new(Kind::Subtask(index), feeds.collect()) });
+        }
+        for index in in_order(count, |index| &plan.subtasks[index].depends_on).into_iter().rev() {
+            let id = first + index as NodeId;
+            let above = self[id].height + 1;
+            for dependency in &plan.subtasks[index].depends_on {
+                let dependency = &mut self.nodes[(first + dependency) as usize];
+                dependency.dependents.push(id);
+                dependency.height = dependency.height.max(above);
+            }
+            self.update(id, |_| {});
+        }
+    }
+
+    /// Makes `id` wait for `children`, and take their results in place of its feeds.
+    pub fn refeed(&mut self, id: NodeId, children: &[NodeId]) {
+        self.update(id, |node| {
+            node.feeds = children.iter().map(|&node| Feed { node, bytes: None }).collect();
+            node.unmet = children.len();
+        });
+    }
+
+    pub fn wait(&mut self, id: NodeId, not_before: Millis) {
+        self.update(id, |node| (node.status, node.not_before) = (Status::Waiting, not_before));
+    }
+
+    pub fn succeed(&mut self, id: NodeId, product: Product) {
+        self.update(id, |node| (node.status, node.product, node.failure) = (Status::Succeeded, Some(product), None));
+        for dependent in self[id].dependents.clone() {
+            self.update(dependent, |node| node.unmet -= 1);
+        }
+    }
+
+    pub fn stop(&mut self, id: NodeId, status: Status, failure: &Failure) {
+        self.update(id, |node| (node.status, node.failure) = (status, Some(failure.clone())));
+    }
+
+    /// Skips all that waits on `id`, however indirectly, and its children that have not started.
+    pub fn skip_around(&mut self, id: NodeId, failure: &Failure) {
+        let children = self[id].feeds.iter().map(|feed| feed.node).filter(|&feed| self[feed].parent == Some(id));
+        let mut next: Vec<NodeId> = children.chain(self[id].dependents.iter().copied()).collect();
+        while let Some(node) = next.pop() {
+            if self[node].status == Status::Waiting {
+                self.stop(node, Status::Skipped, failure);
+                next.extend(&self[node].dependents);
+            }
+        }
+    }
+
+    pub fn reopen(&mut self, id: NodeId) {
+        self.update(id, |node| {
+            node.revision += 1;
+            (node.status, node.failure, node.tries, node.not_before) = (Status::Waiting, None, Tries::default(), 0);
+        });
+    }
+}
+
+impl Node {
+    fn new(kind: Kind, feeds: Vec<Feed>) -> Self {
+        Self {
+            kind,
+            parent: None,
+            revision: 0,
+            status: Status::Waiting,
+            feeds,
+            attempts: vec![],
+            product: None,
+            failure: None,
+            tries: Tries::default(),
+            dependents: vec![],
+            unmet: 0,
+            height: 0,
+            not_before: 0,
+        }
+    }
+
+    /// Whether it has ended without a result.
+    pub fn is_missing(&self) -> bool {
+        matches!(self.status, Status::Failed | Status::Skipped | Status::Cancelled)
+    }
+}

@@ -1,0 +1,152 @@
+//! The run as its report tells it. Outputs are left to the API, which fetches them.
+
+use muster_shared::{
+    ids::timestamp,
+    job::Role,
+    outcome::Product,
+    plan::Origin,
+    report::{InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
+    text,
+};
+
+use super::{Ending, Kind, Node, NodeId, Run, State};
+
+impl Run {
+    pub fn progress(&self) -> Progress {
+        let (status, failure, ended_at) = match &self.state {
+            State::Paused(failure) if self.live.is_empty() => (RunStatus::Paused, Some(failure), None),
+            State::Running | State::Paused(_) => (RunStatus::Running, None, None),
+            State::Ended { status, failure, at } => (*status, failure.as_ref(), Some(timestamp(*at))),
+        };
+        let (ledger, setup) = (&self.ledger, self.setup());
+        let priced = setup.models.values().all(|model| model.price.is_some());
+        Progress {
+            run: self.id.clone(),
+            status,
+            cause: failure.map(|failure| failure.cause),
+            reason: failure.map(|failure| failure.reason.clone()).or(self.waiting.clone()),
+            task: text::line(&setup.job.task, 120),
+            stage: match (&self.plan, self.merge) {
+                (None, _) => Stage::Planning,
+                (_, None) => Stage::Working,
+                _ => Stage::Merging,
+            },
+            planned_by: self.plan().map(|plan| plan.origin),
+            counts: self.graph.counts(),
+            usage: Usage {
+                input_tokens: ledger.tokens.input,
+                output_tokens: ledger.tokens.output,
+                // Rounding drops the noise of adding binary fractions, and nothing that was charged.
+                usd: priced.then(|| (ledger.usd * 1e10).round() / 1e10),
+                cache_read_tokens: ledger.tokens.cache_read,
+                cache_write_tokens: ledger.tokens.cache_write,
+                calls: ledger.calls(),
+                unmetered_calls: ledger.unmetered,
+            },
+            started_at: timestamp(self.start.at),
+            ended_at,
+        }
+    }
+
+    /// The providers that a worker must offer this run, and whether it must run commands.
+    pub fn needs(&self) -> (Vec<&str>, bool) {
+        let models = self.setup().models.iter().filter(|(role, _)| !self.start.plan_only || **role == Role::Planner);
+        (
+            models.map(|(_, model)| model.name.provider()).collect(),
+            !self.start.plan_only && self.setup().job.has_commands(),
+        )
+    }
+
+    /// The node of the plan's subtask at `index`.
+    pub fn own(&self, index: usize) -> &Node {
+        &self.graph[self.graph.own().start + index as NodeId]
+    }
+
+    /// The node that `muster logs` means by `name`. The plan's own subtasks come before `@plan` and the like.
+    pub fn find(&self, name: &str) -> Option<&Node> {
+        let named = |name: &str| self.graph.own().chain(self.graph.all().rev()).find(|&node| self.name(node) == name);
+        named(name).or_else(|| named(&format!("@{name}"))).map(|node| &self.graph[node])
+    }
+
+    pub fn synthesis(&self) -> Option<&Product> {
+        self.merge.map(|merge| &self.graph[merge]).filter(|node| node.kind == Kind::Synthesis)?.product.as_ref()
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = vec![];
+        if let Some(plan) = self.plan().filter(|plan| plan.origin == Origin::Fallback) {
+            let groups = text::count(plan.subtasks.len(), "subtask");
+            warnings.push(format!(
+                "The planner gave no valid plan, so `plan_fallback` grouped the files into {groups}. {}",
+                self.fate(0)
+            ));
+        }
+        for node in self.graph.own().chain(self.merge) {
+            if self.graph[node].feeds.first().is_some_and(|feed| self.graph[feed.node].kind == Kind::Condense) {
+                warnings.push(format!(
+                    "The results for `{}` exceeded its model's context, so it saw them condensed.",
+                    self.name(node)
+                ));
+            }
+        }
+        warnings
+    }
+
+    /// The report of the plan's subtask at `index`, without its output.
+    pub fn subtask_report(&self, index: usize) -> Option<SubtaskReport> {
+        let plan = self.plan()?;
+        let (subtask, node) = (plan.subtasks.get(index)?, self.own(index));
+        let tried = |&&attempt: &&u32| self.attempts[attempt as usize].ending != Some(Ending::Suspended {});
+        let filled = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        Some(SubtaskReport {
+            id: subtask.id.clone(),
+            status: node.status,
+            files: subtask.files.iter().map(|&file| self.setup().file(file).name.clone()).collect(),
+            depends_on: subtask.depends_on.iter().map(|&other| plan.subtasks[other as usize].id.clone()).collect(),
+            attempts: node.attempts.iter().filter(tried).count() as u32,
+            output: None,
+            per_input: plan.step(subtask).per_input,
+            summary: node.product.as_ref().and_then(|product| filled(&product.summary)),
+            notes: node.product.as_ref().and_then(|product| filled(&product.notes)),
+            cause: node.failure.as_ref().map(|failure| failure.cause),
+            reason: node.failure.as_ref().map(|failure| failure.reason.clone()),
+        })
+    }
+
+    /// Each input's position and fate: that of the worst of the subtasks that answer for it, or else of those that read it.
+    pub fn input_reports(&self) -> impl Iterator<Item = (u32, InputReport)> {
+        let subtasks = self.plan().map_or(&[][..], |plan| &plan.subtasks);
+        let mut deciders: Vec<Option<(bool, Status, std::cmp::Reverse<usize>)>> = vec![None; self.setup().files.len()];
+        for (index, subtask) in subtasks.iter().enumerate() {
+            for (answers_for, files) in [(true, &subtask.files), (false, &subtask.reads)] {
+                for &file in files {
+                    let decider = &mut deciders[file as usize];
+                    *decider = (*decider).max(Some((answers_for, self.own(index).status, std::cmp::Reverse(index))));
+                }
+            }
+        }
+        self.setup().inputs().map(move |(position, file)| {
+            let index = deciders[position as usize].map(|(_, _, index)| index.0);
+            let (status, failure) = match (index, &self.state) {
+                (Some(index), _) => (self.own(index).status, self.own(index).failure.as_ref()),
+                (None, State::Ended { status: RunStatus::Cancelled, failure, .. }) => {
+                    (Status::Cancelled, failure.as_ref())
+                }
+                (None, State::Ended { failure, .. }) => (Status::Skipped, failure.as_ref()),
+                (None, _) => (Status::Waiting, None),
+            };
+            let (cause, reason) = failure.map(|failure| (failure.cause, failure.reason.clone())).unzip();
+            (
+                position,
+                InputReport {
+                    name: file.name.clone(),
+                    status,
+                    subtask: index.map(|index| subtasks[index].id.clone()),
+                    cause,
+                    reason,
+                    row: None,
+                },
+            )
+        })
+    }
+}
