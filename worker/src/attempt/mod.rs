@@ -1,0 +1,201 @@
+//! One attempt, from its assignment to its report.
+
+mod answer;
+mod asking;
+mod planning;
+mod prompt;
+mod shell;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use muster_shared::{
+    blob::{self, Blob},
+    bus::Bus,
+    codec,
+    ids::Writer,
+    job,
+    outcome::{Cause, Failure, Form, Outcome, Output, Product},
+    plan::Action,
+    setup::File,
+    text,
+    wire::{Assignment, Passage, Purpose, Report, Settlement, Ticket},
+};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::Worker;
+
+pub struct Attempt<'a> {
+    pub worker: &'a Worker,
+    pub ticket: &'a Ticket,
+    pub assignment: &'a Assignment,
+    pub cancel: &'a CancellationToken,
+    pub calls: Vec<Settlement>,
+    transcript: Vec<Passage>,
+    /// What remains of the timeout. Only model calls and commands use it up.
+    time_left: Duration,
+}
+
+/// Why an attempt stopped short of a result.
+pub enum Halt {
+    /// `feedback` is for the next attempt's prompt.
+    Failed {
+        failure: Failure,
+        feedback: Option<String>,
+    },
+    Suspended,
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self::Failed { failure, feedback: None }
+    }
+}
+
+impl From<anyhow::Error> for Halt {
+    fn from(error: anyhow::Error) -> Self {
+        Failure::new(Cause::WorkerError, format!("{error:#}")).into()
+    }
+}
+
+/// A result, before it is stored.
+pub struct Made {
+    output: Bytes,
+    form: Form,
+    summary: String,
+    notes: String,
+    conflicts: Vec<String>,
+}
+
+impl Made {
+    fn plain(output: Bytes, form: Form) -> Self {
+        Self { output, form, summary: String::new(), notes: String::new(), conflicts: vec![] }
+    }
+}
+
+/// An attempt that has ended, and has yet to be reported.
+pub struct Done {
+    result: Result<Made, Halt>,
+    calls: Vec<Settlement>,
+    transcript: Vec<Passage>,
+}
+
+pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -> Done {
+    let assignment: Assignment = match worker.bus.get_record(&ticket.run, &ticket.assignment).await {
+        Ok(assignment) => assignment,
+        Err(error) => return Done { result: Err(error.into()), calls: vec![], transcript: vec![] },
+    };
+    let mut attempt = Attempt {
+        worker,
+        ticket,
+        assignment: &assignment,
+        cancel,
+        calls: vec![],
+        transcript: vec![],
+        time_left: assignment.timeout,
+    };
+    let result = attempt.work().await;
+    if let Err(Halt::Failed { failure, .. }) = &result {
+        tracing::info!(subtask = ?assignment.subtask, cause = %failure.cause, "the attempt failed");
+    }
+    Done { result, calls: attempt.calls, transcript: attempt.transcript }
+}
+
+impl Attempt<'_> {
+    async fn work(&mut self) -> Result<Made, Halt> {
+        let Assignment { step, purpose, .. } = self.assignment;
+        if (step.check.is_some() || matches!(step.action, Action::Run(_))) && !self.worker.options.allow_commands {
+            return Err(Failure::new(
+                Cause::Unavailable,
+                format!(
+                    "the worker {} may not run commands; start every worker of its pool with --allow-commands",
+                    self.worker.name
+                ),
+            )
+            .into());
+        }
+        match (purpose, &step.action) {
+            (Purpose::Plan { setup }, _) => self.plan(setup).await,
+            (_, Action::Run(command)) => self.run_command(command).await,
+            (_, Action::Instruction(instruction)) => self.ask(instruction).await,
+        }
+    }
+
+    /// Runs `work` until the attempt is cancelled or out of time.
+    pub async fn timed<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Halt> {
+        let started = Instant::now();
+        let result =
+            self.cancel.run_until_cancelled(tokio::time::timeout(self.time_left, work)).await.ok_or(Halt::Suspended)?;
+        self.time_left = self.time_left.saturating_sub(started.elapsed());
+        let limit = humantime::format_duration(self.assignment.timeout);
+        result.map_err(|_| {
+            Failure::new(
+                Cause::Timeout,
+                format!("the attempt timed out after {limit}; raise `timeout` if it needs longer"),
+            )
+            .into()
+        })
+    }
+
+    /// Adds to what `muster logs` shows.
+    pub fn log(&mut self, title: &str, text: &str) {
+        if !text.is_empty() {
+            self.transcript.push(Passage { title: title.into(), text: text::clip(text, 1 << 20).into_owned() });
+        }
+    }
+
+    async fn fetch(&self, blobs: impl IntoIterator<Item = &Blob>) -> Result<Vec<Bytes>> {
+        let reads: Vec<_> = blobs.into_iter().map(|blob| self.worker.bus.get(&self.ticket.run, blob)).collect();
+        stream::iter(reads).buffered(16).try_collect().await
+    }
+
+    /// The files as text.
+    async fn read(&self, files: &[File]) -> Result<Vec<String>> {
+        let contents = self.fetch(files.iter().map(|file| &file.content).collect::<Vec<_>>()).await?;
+        let decode = |(file, bytes): (&File, Bytes)| {
+            let encoding = job::encoding(self.assignment.encoding.as_deref().filter(|_| !file.row));
+            Ok(text::decode(&bytes, encoding).with_context(|| file.name.clone())?.into_owned())
+        };
+        files.iter().zip(contents).map(decode).collect()
+    }
+
+    /// What went wrong in an earlier attempt.
+    async fn feedback(&self) -> Result<Option<String>> {
+        Ok(self.fetch(&self.assignment.feedback).await?.pop().map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+}
+
+impl Done {
+    /// Stores the large values, and gives the report that refers to them. Safe to repeat.
+    pub async fn store(&self, bus: &Bus, ticket: &Ticket) -> Result<Report> {
+        let writer = Writer::attempt(ticket.attempt);
+        let put = |bytes: Bytes, inline_limit: usize| bus.put(&ticket.run, &writer, bytes, inline_limit);
+        let outcome = match &self.result {
+            // The coordinator holds all but the output in memory. The transcript has them whole.
+            Ok(made) => Outcome::Succeeded(Product {
+                output: Output { blob: put(made.output.clone(), blob::HELD).await?, form: made.form },
+                summary: text::clip(&made.summary, 800).into_owned(),
+                notes: text::clip(&made.notes, 2000).into_owned(),
+                conflicts: made
+                    .conflicts
+                    .iter()
+                    .take(100)
+                    .map(|conflict| text::clip(conflict, 2000).into_owned())
+                    .collect(),
+            }),
+            Err(Halt::Failed { failure, feedback: Some(feedback) }) => Outcome::Failed {
+                failure: failure.clone(),
+                feedback: Some(put(feedback.clone().into(), blob::HELD).await?),
+            },
+            Err(Halt::Failed { failure, feedback: None }) => {
+                Outcome::Failed { failure: failure.clone(), feedback: None }
+            }
+            Err(Halt::Suspended) => Outcome::Suspended {},
+        };
+        let transcript = Some(put(codec::encode(&self.transcript), blob::PASSING).await?);
+        Ok(Report { attempt: ticket.attempt, outcome, calls: self.calls.clone(), transcript })
+    }
+}

@@ -1,0 +1,61 @@
+//! The life of one ticket: claim, work, report, ack. A delivery is not a lock; the claim is.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use muster_shared::{
+    bus::Delivery,
+    retry::Backoff,
+    wire::{Claim, Ticket},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::{Worker, attempt};
+
+impl Worker {
+    /// `cancel` makes the attempt stop and hand itself back.
+    pub(crate) async fn take(self: Arc<Self>, delivery: Delivery, cancel: CancellationToken) {
+        match delivery.ticket() {
+            Ok(ticket) => {
+                let span = tracing::info_span!("attempt", run = %ticket.run, attempt = ticket.attempt);
+                tokio::select! {
+                    () = self.serve(&ticket, cancel).instrument(span) => delivery.finish().await,
+                    never = delivery.hold() => match never {},
+                }
+            }
+            // Unacked, it goes to another worker, which may be of the version that wrote it.
+            Err(error) => tracing::error!("cannot read a ticket: {error:#}"),
+        }
+    }
+
+    async fn serve(&self, ticket: &Ticket, cancel: CancellationToken) {
+        let claim = Claim { attempt: ticket.attempt, worker: self.name.clone(), nonce: rand::random() };
+        if insist(&cancel, "claim", || self.bus.claim(&ticket.run, claim.clone())).await != Some(true) {
+            return;
+        }
+        let _held = self.hold(ticket, cancel.clone());
+        let done = attempt::run(self, ticket, &cancel).await;
+        // The work is paid for, so it waits out any outage rather than be done again.
+        insist(&cancel, "report", || async {
+            self.bus.report(&ticket.run, done.store(&self.bus, ticket).await?).await
+        })
+        .await;
+    }
+}
+
+/// Tries until it works. After `cancel`, the next failure is the last.
+async fn insist<T, F: Future<Output = Result<T>>>(
+    cancel: &CancellationToken,
+    what: &str,
+    mut write: impl FnMut() -> F,
+) -> Option<T> {
+    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+    loop {
+        match write().await {
+            Ok(written) => return Some(written),
+            Err(error) => tracing::warn!("cannot write the {what}: {error:#}"),
+        }
+        cancel.run_until_cancelled(backoff.wait()).await?;
+    }
+}

@@ -1,0 +1,74 @@
+//! The worker: it pulls attempts, calls models, runs commands and reports. It keeps nothing between attempts.
+//!
+//! This crate is internal to muster. Its Rust items are not an interface, and change freely.
+
+mod attempt;
+mod delivery;
+mod gate;
+mod heartbeat;
+mod metrics;
+mod model;
+pub mod process;
+mod pull;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use muster_shared::{bus::Bus, ids::Pool, service, settings::Settings};
+use prometheus::Registry;
+use tokio_util::sync::CancellationToken;
+
+pub use self::model::{Providers, Unavailable};
+use self::{heartbeat::Held, metrics::Metrics};
+
+pub struct Options {
+    pub pool: Pool,
+    /// How many attempts it works on at once.
+    pub slots: usize,
+    pub allow_commands: bool,
+    /// How long attempts may go on after a stop, before they are handed back.
+    pub grace: Duration,
+    pub settings: Settings,
+}
+
+pub struct Worker {
+    name: String,
+    bus: Bus,
+    options: Options,
+    providers: Providers,
+    held: Held,
+    metrics: Metrics,
+}
+
+impl Worker {
+    pub fn new(bus: Bus, options: Options) -> Self {
+        service::allow_many_files();
+        let providers = Providers::new(&options.settings);
+        Self {
+            name: service::process_name(),
+            bus,
+            providers,
+            held: Held::default(),
+            metrics: Metrics::new(options.slots),
+            options,
+        }
+    }
+
+    pub fn registry(&self) -> Registry {
+        self.metrics.registry.clone()
+    }
+
+    /// Works until `stop`, then finishes or hands back what it holds.
+    pub async fn run(self, stop: CancellationToken) -> Result<()> {
+        let worker = Arc::new(self);
+        let (pool, slots) = (&worker.options.pool, worker.options.slots);
+        tracing::info!(name = worker.name, %pool, slots, providers = ?worker.providers.names(), "working");
+        tokio::select! {
+            result = pull::work(&worker, &stop) => result?,
+            never = worker.keep_beating(&stop) => match never {},
+        }
+        // Lets the coordinator forget this worker now. It would soon in any case.
+        let _ = tokio::time::timeout(Duration::from_millis(500), worker.beat(true)).await;
+        Ok(())
+    }
+}

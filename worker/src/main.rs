@@ -1,0 +1,76 @@
+//! `muster-worker`.
+
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use clap::{Parser, builder::BoolishValueParser};
+use muster_shared::{bus::Bus, ids::Pool, service, settings::Settings};
+use muster_worker::{Options, Worker};
+
+/// Does muster's subtasks, and serves /metrics, /healthz and /readyz.
+#[derive(Parser)]
+#[command(version)]
+struct Args {
+    /// The NATS servers, separated by commas
+    #[arg(
+        long,
+        env = "MUSTER_NATS",
+        value_name = "URL",
+        default_value = "nats://127.0.0.1:4222",
+        hide_env_values = true
+    )]
+    nats: String,
+    /// Where to serve metrics and probes. Port 0 is any free one
+    #[arg(long, env = "MUSTER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    /// How many attempts to work on at once
+    #[arg(long, env = "MUSTER_SLOTS", value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    slots: u16,
+    /// The pool to join
+    #[arg(long, env = "MUSTER_POOL", value_name = "NAME", default_value = "default")]
+    pool: Pool,
+    /// Run jobs' commands and checks, as this user
+    #[arg(long, env = "MUSTER_ALLOW_COMMANDS", value_parser = BoolishValueParser::new())]
+    allow_commands: bool,
+    /// How long attempts may go on after SIGTERM, before they are handed back
+    #[arg(long, env = "MUSTER_GRACE", value_name = "TIME", default_value = "20s", value_parser = humantime::parse_duration)]
+    grace: Duration,
+    /// The settings file
+    #[arg(long, env = "MUSTER_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    service::init_logs("info,async_nats=warn");
+    let (code, error) = match Settings::load(args.config.as_deref()) {
+        Err(error) => (2, error.into()),
+        Ok(settings) => match work(args, settings).await {
+            Ok(()) => return ExitCode::SUCCESS,
+            Err(error) => (1, error),
+        },
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::from(code)
+}
+
+async fn work(args: Args, settings: Settings) -> Result<()> {
+    let bus = Bus::connect(&args.nats).await?;
+    let stop = service::on_signal()?;
+    let options = Options {
+        pool: args.pool,
+        slots: args.slots.into(),
+        allow_commands: args.allow_commands,
+        grace: args.grace,
+        settings,
+    };
+    let worker = Worker::new(bus.clone(), options);
+    let stopping = stop.clone();
+    let probes = service::probes(worker.registry(), move || bus.is_connected() && !stopping.is_cancelled());
+    let probes = axum::serve(service::listen(args.listen).await?, probes);
+    tokio::select! {
+        served = probes => Ok(served?),
+        worked = worker.run(stop) => worked,
+    }
+}

@@ -1,0 +1,138 @@
+//! The model servers that this worker's settings and environment let it call.
+
+use std::{collections::BTreeMap, sync::OnceLock};
+
+use muster_shared::{
+    fault::suggest,
+    ids::ModelName,
+    outcome::{Cause, Failure},
+    service::{self, variable},
+    settings::{Api, OutputCap, ProviderSettings, Settings, is_http_url},
+};
+
+use super::messages;
+
+/// Why a provider cannot be called, with the remedy.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(String);
+
+pub struct Providers(BTreeMap<String, Result<Provider, Unavailable>>);
+
+pub struct Provider {
+    pub(super) name: String,
+    pub(super) api: Api,
+    pub(super) output_cap: OutputCap,
+    url: String,
+    key_variable: Option<String>,
+    key: Option<String>,
+    /// Built on first use, since loading root certificates takes time.
+    client: OnceLock<reqwest::Result<reqwest::Client>>,
+}
+
+impl Providers {
+    pub fn new(settings: &Settings) -> Self {
+        let mut all: BTreeMap<String, ProviderSettings> =
+            [("anthropic".into(), Default::default()), ("openai".into(), Default::default())].into();
+        all.extend(settings.providers.clone());
+        Self(all.into_iter().map(|(name, settings)| (name.clone(), Provider::new(name, settings))).collect())
+    }
+
+    /// Those that can be called.
+    pub fn names(&self) -> Vec<String> {
+        self.0.values().flatten().map(|provider| provider.name.clone()).collect()
+    }
+
+    /// Each provider, with its address or with what it lacks.
+    pub fn describe(&self) -> impl Iterator<Item = (&str, Result<String, &Unavailable>)> {
+        self.0.iter().map(|(name, provider)| (name.as_str(), provider.as_ref().map(Provider::place)))
+    }
+
+    pub fn get(&self, model: &ModelName) -> Result<&Provider, Unavailable> {
+        let name = model.provider();
+        let unknown = || {
+            let remedy = suggest(
+                name,
+                self.0.keys().map(String::as_str),
+                "add it under `providers` in the settings file, and pass that with --config",
+            );
+            Unavailable(format!("`{name}` is not a known provider; {remedy}"))
+        };
+        self.0.get(name).ok_or_else(unknown)?.as_ref().map_err(Clone::clone)
+    }
+}
+
+impl Provider {
+    fn new(name: String, settings: ProviderSettings) -> Result<Self, Unavailable> {
+        let vendor = match name.as_str() {
+            "anthropic" => Some(("ANTHROPIC", "https://api.anthropic.com")),
+            "openai" => Some(("OPENAI", "https://api.openai.com/v1")),
+            _ => None,
+        };
+        let moved = settings.base_url.or_else(|| variable(&format!("{}_BASE_URL", vendor?.0)));
+        let api = settings.api.unwrap_or(match (name.as_str(), &moved) {
+            ("anthropic", _) => Api::Messages,
+            ("openai", None) => Api::Responses,
+            _ => Api::Chat,
+        });
+        let base = moved.as_deref().or(vendor.map(|(_, url)| url)).unwrap_or_default().trim_end_matches('/');
+        if !is_http_url(base) {
+            return Err(Unavailable(format!(
+                "{}_BASE_URL is not a URL; start it with http:// or https://",
+                name.to_uppercase()
+            )));
+        }
+        let url = match api {
+            Api::Messages => format!("{}/v1/messages", base.trim_end_matches("/v1")),
+            Api::Responses => format!("{base}/responses"),
+            Api::Chat => format!("{base}/chat/completions"),
+        };
+        let key_variable = settings.api_key_env.or(vendor.map(|(prefix, _)| format!("{prefix}_API_KEY")));
+        let missing =
+            |key: &String| Unavailable(format!("the provider `{name}` needs an API key, and {key} is not set; set it"));
+        let key = key_variable.as_ref().map(|key| variable(key).ok_or_else(|| missing(key))).transpose()?;
+        let output_cap = settings.output_cap.unwrap_or(if name == "openai" {
+            OutputCap::MaxCompletionTokens
+        } else {
+            OutputCap::MaxTokens
+        });
+        Ok(Self { name, api, output_cap, url, key_variable, key, client: OnceLock::new() })
+    }
+
+    pub(super) fn request(&self) -> Result<reqwest::RequestBuilder, Failure> {
+        // A redirect would take the prompt somewhere that the operator did not name.
+        let client = self
+            .client
+            .get_or_init(|| service::http_client(&self.url).redirect(reqwest::redirect::Policy::none()).build());
+        let client = client.as_ref().map_err(|error| {
+            Failure::new(
+                Cause::Unavailable,
+                format!("cannot set up HTTPS ({error}); install the system's root certificates"),
+            )
+        })?;
+        let mut request = client.post(&self.url);
+        if self.api == Api::Messages {
+            request = request.header("anthropic-version", messages::VERSION);
+        }
+        Ok(self.key.iter().fold(request, reqwest::RequestBuilder::bearer_auth))
+    }
+
+    /// The address, without any password in it.
+    pub(super) fn place(&self) -> String {
+        reqwest::Url::parse(&self.url)
+            .map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path()))
+            .unwrap_or_default()
+    }
+
+    pub(super) fn key_remedy(&self) -> String {
+        self.key_variable.as_ref().map_or_else(
+            || "name the key's variable with `api_key_env` in the settings".into(),
+            |name| format!("check {name}"),
+        )
+    }
+
+    pub(super) fn redact(&self, text: &str) -> String {
+        // A stand-in such as "none" is no secret, and would blot out ordinary words.
+        self.key.as_ref().filter(|key| key.len() >= 8).map_or_else(|| text.to_owned(), |key| text.replace(key, "[key]"))
+    }
+}

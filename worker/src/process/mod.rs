@@ -1,0 +1,13 @@
+//! Child processes. None inherits a key or a token, and none outlives its owner.
+
+mod folder;
+mod group;
+mod running;
+mod script;
+
+pub use self::group::{GRACE, Group};
+pub(crate) use self::{
+    folder::Folder,
+    running::{Finished, Running},
+    script::Script,
+};

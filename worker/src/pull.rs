@@ -1,0 +1,70 @@
+//! The pull loop. A worker asks only for as many tickets as it has slots free.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use futures::StreamExt;
+use muster_shared::{bus::Queue, retry::Backoff};
+use tokio::{task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Worker, process};
+
+/// Time to end a command and write a report.
+const HAND_BACK: Duration = process::GRACE.saturating_add(Duration::from_secs(2));
+
+pub async fn work(worker: &Arc<Worker>, stop: &CancellationToken) -> Result<()> {
+    let mut attempts = JoinSet::new();
+    let recall = CancellationToken::new();
+    stop.run_until_cancelled(pull(worker, &mut attempts, &recall)).await.transpose()?;
+    if timeout(worker.options.grace, finish(&mut attempts)).await.is_err() {
+        recall.cancel();
+        if timeout(HAND_BACK, finish(&mut attempts)).await.is_err() {
+            tracing::warn!(
+                attempts = attempts.len(),
+                "leaving without reporting; the coordinator will find these attempts lost"
+            );
+        }
+    }
+    Ok(())
+}
+
+async fn finish(attempts: &mut JoinSet<()>) {
+    while attempts.join_next().await.is_some() {}
+}
+
+async fn pull(worker: &Arc<Worker>, attempts: &mut JoinSet<()>, recall: &CancellationToken) -> Result<()> {
+    let mut queue = worker.bus.queue(&worker.options.pool).await?;
+    let mut backoff = None;
+    loop {
+        match pull_once(worker, &queue, attempts, recall).await {
+            Ok(()) => backoff = None,
+            Err(error) => {
+                tracing::info!("cannot pull just now: {error:#}");
+                backoff
+                    .get_or_insert_with(|| Backoff::new(Duration::from_millis(100), Duration::from_secs(3)))
+                    .wait()
+                    .await;
+                // The queue may have been deleted, and nothing else would make it again.
+                queue = worker.bus.queue(&worker.options.pool).await.unwrap_or(queue);
+            }
+        }
+    }
+}
+
+async fn pull_once(
+    worker: &Arc<Worker>,
+    queue: &Queue,
+    attempts: &mut JoinSet<()>,
+    recall: &CancellationToken,
+) -> Result<()> {
+    if attempts.len() >= worker.options.slots {
+        attempts.join_next().await;
+    }
+    while attempts.try_join_next().is_some() {}
+    let mut deliveries = pin!(queue.pull(worker.options.slots - attempts.len()).await?);
+    while let Some(delivery) = deliveries.next().await {
+        attempts.spawn(worker.clone().take(delivery?, recall.child_token()));
+    }
+    Ok(())
+}
