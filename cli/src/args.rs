@@ -1,0 +1,186 @@
+//! The command line. Doc comments here are the help text.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use muster_shared::{
+    ids::{ModelName, Pool, RunId},
+    money::Budget,
+};
+
+const EXIT_CODES: &str = "Exit codes of run, watch, resume and retry:
+  0 succeeded   1 failed or cancelled   2 bad input, nothing started
+  3 partial     4 paused                5 server unreachable   130 interrupted";
+
+/// Split a big job into subtasks, run them in parallel, and join the results.
+#[derive(Parser)]
+#[command(name = "muster", version, after_help = EXIT_CODES)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten, next_help_heading = "Options for every command")]
+    pub global: Global,
+}
+
+#[derive(clap::Args)]
+pub struct Global {
+    /// A fleet's coordinator, such as http://127.0.0.1:7400. Without it, muster runs on this machine
+    #[arg(long, global = true, env = "MUSTER_SERVER", value_name = "URL")]
+    pub server: Option<String>,
+    /// The settings file. Default: settings.yaml in MUSTER_HOME, if it exists
+    #[arg(long, global = true, env = "MUSTER_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The nats-server program for local mode. Default: beside muster, on PATH, or in MUSTER_HOME
+    #[arg(long, global = true, env = "MUSTER_NATS_SERVER", value_name = "PATH")]
+    pub nats_server: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a job and print its result
+    #[command(after_help = EXIT_CODES)]
+    Run {
+        #[command(flatten)]
+        job: JobArgs,
+        #[command(flatten)]
+        follow: Follow,
+    },
+    /// Print a job's plan and estimated cost, as a job file that `run` accepts
+    Plan(JobArgs),
+    /// Start a job on a fleet, print the run's id and return
+    Submit(JobArgs),
+    /// List runs, newest first
+    List {
+        /// Print their reports, without inputs and subtasks
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show where a run stands
+    Status(Shown),
+    /// Wait for a run to end or pause, and print its result
+    Watch(Shown),
+    /// Print or save a run's results
+    Result(ResultArgs),
+    /// Show each attempt's prompt, answer and check output
+    Logs {
+        run: RunId,
+        /// A subtask's id, or `plan`, `synthesis` or `check`
+        #[arg(allow_hyphen_values = true)]
+        subtask: String,
+        /// Print the attempts as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stop a run, and keep what it has finished
+    Cancel { run: RunId },
+    /// Go on with a paused or cancelled run
+    Resume(Again),
+    /// Run again only what failed or was skipped
+    Retry(Again),
+    /// Check that this machine, or a fleet, is ready
+    Doctor {
+        /// Download the official nats-server into MUSTER_HOME if none is found
+        #[arg(long)]
+        install_nats: bool,
+    },
+    /// Print the JSON Schema of a job or settings file
+    Schema {
+        #[arg(default_value = "job")]
+        of: Document,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(clap::Args)]
+pub struct JobArgs {
+    /// A job file (.yaml, .yml or .json), or the task itself in quotes
+    #[arg(value_name = "JOB")]
+    pub job: String,
+    /// The material, in place of the job's `files`
+    #[arg(long, value_name = "GLOB", num_args = 1..)]
+    pub files: Vec<String>,
+    /// The model as provider/name, in place of the job's `model`
+    #[arg(long, value_name = "M")]
+    pub model: Option<ModelName>,
+    #[command(flatten)]
+    pub budget: BudgetArgs,
+    /// The fleet's pool of workers to use [default: default]
+    #[arg(long, value_name = "NAME")]
+    pub pool: Option<Pool>,
+}
+
+#[derive(clap::Args)]
+pub struct BudgetArgs {
+    /// The most that the whole run may spend, in US dollars
+    #[arg(long, value_name = "X")]
+    budget_usd: Option<f64>,
+    /// The most tokens that the whole run may use
+    #[arg(long, value_name = "N")]
+    budget_tokens: Option<u64>,
+}
+
+impl BudgetArgs {
+    pub fn budget(&self) -> Budget {
+        Budget { usd: self.budget_usd, tokens: self.budget_tokens }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Follow {
+    /// How many subtasks to work on at once, in local mode
+    #[arg(long, env = "MUSTER_SLOTS", value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    pub slots: u16,
+    /// Print the whole report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Shown {
+    pub run: RunId,
+    /// Print the whole report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Again {
+    pub run: RunId,
+    #[command(flatten)]
+    pub budget: BudgetArgs,
+    #[command(flatten)]
+    pub follow: Follow,
+}
+
+#[derive(clap::Args)]
+pub struct ResultArgs {
+    #[command(flatten)]
+    pub shown: Shown,
+    #[arg(long, value_name = "F", conflicts_with = "json")]
+    pub format: Option<Format>,
+    /// Write a file per input into this folder
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Let --out replace files that hold something else
+    #[arg(long, requires = "out")]
+    pub force: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// The result alone (the default)
+    Text,
+    /// The whole report
+    Json,
+    /// A JSON line per input
+    Jsonl,
+    /// A row per input
+    Csv,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Document {
+    Job,
+    Settings,
+}

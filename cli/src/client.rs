@@ -1,0 +1,117 @@
+//! The coordinator's HTTP API.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use muster_shared::{
+    api::{Page, Problem},
+    ids::RunId,
+    report::{Progress, Report},
+    service,
+    settings::is_http_url,
+};
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::exit::Exit;
+
+pub struct Client {
+    http: reqwest::Client,
+    base: String,
+    token: Option<String>,
+}
+
+impl Client {
+    pub fn new(base: &str, token: Option<String>) -> Result<Self> {
+        if !is_http_url(base) {
+            return Err(
+                Exit::BadInput.error(format!("--server {base:?} is not a URL; write it like http://127.0.0.1:7400"))
+            );
+        }
+        let http =
+            service::http_client(base).timeout(Duration::from_secs(600)).build().context("cannot set up HTTP")?;
+        Ok(Self { http, base: base.trim_end_matches('/').into(), token })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
+        parse(&self.send(self.request(Method::GET, path).query(query)).await?)
+    }
+
+    pub async fn post(&self, path: &str, body: &impl Serialize) -> Result<Progress> {
+        parse(&self.send(self.request(Method::POST, path).json(body)).await?)
+    }
+
+    pub async fn progress(&self, run: &RunId) -> Result<Progress> {
+        parse(
+            &self
+                .send(self.request(Method::GET, &format!("runs/{run}/progress")).timeout(Duration::from_secs(30)))
+                .await?,
+        )
+    }
+
+    /// Every page of a list.
+    pub async fn all<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        let (mut items, mut next) = (vec![], Some(0));
+        while let Some(offset) = next {
+            let page: Page<T> = self.get(path, &[("offset", &offset.to_string()), ("limit", "10000")]).await?;
+            items.extend(page.items);
+            next = page.next;
+        }
+        Ok(items)
+    }
+
+    /// The report without its inputs and subtasks.
+    pub async fn head(&self, run: &RunId) -> Result<Report> {
+        let body = self.send(self.request(Method::GET, &format!("runs/{run}"))).await?;
+        // serde cannot keep raw JSON within flattened fields, so each half is read on its own.
+        Ok(Report { progress: parse(&body)?, findings: parse(&body)?, inputs: None, subtasks: None })
+    }
+
+    pub async fn report(&self, run: &RunId) -> Result<Report> {
+        let head = self.head(run).await?;
+        Ok(Report {
+            inputs: Some(self.all(&format!("runs/{run}/inputs")).await?),
+            subtasks: Some(self.all(&format!("runs/{run}/subtasks")).await?),
+            ..head
+        })
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.token
+            .iter()
+            .fold(self.http.request(method, format!("{}/v1/{path}", self.base)), RequestBuilder::bearer_auth)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>> {
+        let unreachable = |why: String| {
+            Exit::Unreachable.error(format!(
+                "cannot reach the coordinator at {}: {why}; check --server, and that muster-coordinator is running",
+                self.base
+            ))
+        };
+        let answered = async {
+            let response = request.send().await?;
+            reqwest::Result::Ok((response.status(), response.bytes().await?))
+        };
+        let (status, body) =
+            answered.await.map_err(|error| unreachable(anyhow::Error::from(error).root_cause().to_string()))?;
+        if status.is_success() {
+            return Ok(body.into());
+        }
+        Err(match serde_json::from_slice::<Problem>(&body) {
+            Ok(problem) if !problem.faults.0.is_empty() => problem.faults.into(),
+            Ok(problem) if status.is_client_error() => Exit::BadInput.error(problem.error),
+            Ok(problem) => Exit::Unreachable.error(problem.error),
+            Err(_) if status == StatusCode::PAYLOAD_TOO_LARGE => Exit::BadInput
+                .error("the job and its files are more than the server, or a proxy before it, accepts; split the job"),
+            Err(_) => unreachable(format!("it answered {status}")),
+        })
+    }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).map_err(|error| {
+        Exit::Unreachable
+            .error(format!("the server's answer is not what a coordinator gives ({error}); check --server"))
+    })
+}

@@ -1,0 +1,84 @@
+//! `muster doctor`. It calls no model.
+
+use anyhow::{Result, bail};
+use muster_shared::{
+    report::Progress,
+    text,
+    wire::{self, Worker},
+};
+use muster_worker::Providers;
+
+use super::Link;
+use crate::{
+    exit::Exit,
+    local::{self, nats},
+    output,
+};
+
+pub async fn doctor(link: &mut Link, install_nats: bool) -> Result<Exit> {
+    let mut exit = Exit::Succeeded;
+    let mut show = |what: &str, finding: Result<String>| {
+        if let (Err(error), Exit::Succeeded) = (&finding, exit) {
+            exit = Exit::of(error);
+        }
+        let (mark, said) = finding.map_or_else(|error| ("FAIL", format!("{error:#}")), |said| ("ok", said));
+        output::print(&format!("{mark:<5} {what}: {said}")).map(|()| mark == "ok")
+    };
+    if !link.is_local() {
+        show("fleet", fleet(link).await)?;
+        return Ok(exit);
+    }
+    if show("nats-server", nats_server(link, install_nats).await)? {
+        show("local mode", local_mode(link).await)?;
+    }
+    match link.settings() {
+        Err(error) => drop(show("settings", Err(error))?),
+        // A job of commands needs no model, so a provider without its key is no failure.
+        Ok(settings) => {
+            for (name, state) in Providers::new(&settings).describe() {
+                output::print(&state.map_or_else(
+                    |why| format!("off   provider {name}: {why}"),
+                    |place| format!("ok    provider {name}: {place}"),
+                ))?;
+            }
+        }
+    }
+    Ok(exit)
+}
+
+async fn nats_server(link: &Link, install: bool) -> Result<String> {
+    let program = match nats::find(link.global.nats_server.as_deref()).await? {
+        Ok(program) => program,
+        Err(_) if install => nats::install().await?,
+        Err(lack) => bail!("{lack}; {}", nats::REMEDY),
+    };
+    Ok(format!("{} at {}", program.version, program.path.display()))
+}
+
+async fn local_mode(link: &mut Link) -> Result<String> {
+    let runs: Vec<Progress> = link.client().await?.all("runs").await?;
+    Ok(format!("starts, and has {} in {}", text::count(runs.len(), "run"), local::home()?.display()))
+}
+
+async fn fleet(link: &mut Link) -> Result<String> {
+    let workers: Vec<Worker> = link.client().await?.get("workers", &[]).await?;
+    if workers.is_empty() {
+        bail!("the coordinator answers, but has no workers; start muster-worker on the same NATS");
+    }
+    let describe = |worker: &Worker| {
+        let providers = if worker.providers.is_empty() { "none".into() } else { worker.providers.join(" ") };
+        let commands = if worker.commands { "runs commands" } else { "runs no commands" };
+        let version = if worker.wire == wire::VERSION { "" } else { ", of another wire version" };
+        format!(
+            "\n      {}: pool {}, {}, {commands}, providers: {providers}{version}",
+            worker.name,
+            worker.pool,
+            text::count(worker.slots, "slot")
+        )
+    };
+    Ok(format!(
+        "a coordinator leads {}{}",
+        text::count(workers.len(), "worker"),
+        workers.iter().map(describe).collect::<String>()
+    ))
+}

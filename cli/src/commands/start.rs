@@ -1,0 +1,196 @@
+//! Commands that start, steer and follow runs.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use muster_coordinator::DEFAULT_MODEL;
+use muster_shared::{
+    api::{Planned, Submission},
+    fault::Faults,
+    ids::{ModelName, RunId},
+    job::Role,
+    outcome::Cause,
+    report::{Progress, RunStatus},
+    service,
+    settings::Settings,
+    wire::Restart,
+};
+use muster_worker::Providers;
+
+use super::Link;
+use crate::{
+    args::{self, Follow, JobArgs, Shown},
+    client::Client,
+    exit::Exit,
+    job,
+    local::LocalWorker,
+    output::{self, progress, summary},
+};
+
+/// For a job that names no model, where OpenAI's key is set and Anthropic's is not.
+const OPENAI_MODEL: &str = "openai/gpt-6.1-sol";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Again {
+    Resume,
+    Retry,
+}
+
+/// A run that has been set going, with the worker that this command hosts for it.
+struct Going {
+    client: Client,
+    run: RunId,
+    worker: Option<LocalWorker>,
+}
+
+pub async fn run(link: &mut Link, args: &JobArgs, follow: &Follow) -> Result<Exit> {
+    begin(link, args, follow.slots, false).await?.conclude(follow.json).await
+}
+
+pub async fn plan(link: &mut Link, args: &JobArgs) -> Result<Exit> {
+    let mut going = begin(link, args, 1, true).await?;
+    let (progress, exit) = going.follow().await?;
+    if progress.cause != Some(Cause::Planned) {
+        output::note(&summary::ending(&progress));
+        return Ok(exit);
+    }
+    let planned: Planned = going.client.get(&format!("runs/{}/plan", going.run), &[]).await?;
+    output::print(&summary::planned(&planned)?)?;
+    output::note(&format!(
+        "Planning used {}. To run this plan as it is: muster resume {}",
+        summary::spend(&progress.usage),
+        going.run
+    ));
+    Ok(Exit::Succeeded)
+}
+
+pub async fn submit(link: &mut Link, args: &JobArgs) -> Result<Exit> {
+    if link.is_local() {
+        return Err(Exit::BadInput.error("`submit` needs a fleet, since a local run lasts only as long as its command; pass --server, or use `muster run`"));
+    }
+    output::print(&begin(link, args, 0, false).await?.run.to_string())?;
+    Ok(Exit::Succeeded)
+}
+
+pub async fn watch(link: &mut Link, shown: &Shown) -> Result<Exit> {
+    Going { client: link.client().await?, run: shown.run.clone(), worker: None }.conclude(shown.json).await
+}
+
+pub async fn cancel(link: &mut Link, run: &RunId) -> Result<Exit> {
+    let progress = link.client().await?.post(&format!("runs/{run}/cancel"), &()).await?;
+    output::note(&summary::ending(&progress));
+    Ok(Exit::Succeeded)
+}
+
+pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Exit> {
+    let mut going = Going { client: link.client().await?, run: args.run.clone(), worker: None };
+    let run = &args.run;
+    let status = going.client.progress(run).await?.status;
+    match (how, status) {
+        (Again::Retry, RunStatus::Running) => {
+            return Err(Exit::BadInput
+                .error(format!("the run {run} is still running; wait for it with `muster watch`, then retry")));
+        }
+        (_, RunStatus::Running | RunStatus::Succeeded) | (Again::Resume, RunStatus::Partial | RunStatus::Failed) => {}
+        _ if link.is_local() => {
+            let (settings, models) =
+                (link.settings()?, going.client.get::<Vec<ModelName>>(&format!("runs/{run}/models"), &[]).await?);
+            let providers = Providers::new(&settings);
+            models
+                .iter()
+                .try_for_each(|model| providers.get(model).map(drop))
+                .map_err(|why| Exit::BadInput.error(why.to_string()))?;
+            going.worker =
+                Some(LocalWorker::start(link.session().await?, run, args.follow.slots.into(), settings).await?);
+        }
+        _ => {}
+    }
+    let restart =
+        Restart { pool: going.worker.as_ref().map(|worker| worker.pool.clone()), budget: args.budget.budget() };
+    going
+        .client
+        .post(&format!("runs/{run}/{}", if how == Again::Retry { "retry" } else { "resume" }), &restart)
+        .await?;
+    going.conclude(args.follow.json).await
+}
+
+async fn begin(link: &mut Link, args: &JobArgs, slots: u16, plan_only: bool) -> Result<Going> {
+    let (mut submission, source) = job::load(args)?;
+    submission.plan_only = plan_only;
+    let run = submission.run.clone().context("the submission has no id")?;
+    let mut worker = None;
+    if link.is_local() {
+        if args.pool.is_some() {
+            return Err(Exit::BadInput.error("--pool names workers of a fleet; pass --server too, or leave it out"));
+        }
+        let settings = link.settings()?;
+        settle_models(&mut submission, &settings).map_err(|faults| source.place(faults))?;
+        let started = LocalWorker::start(link.session().await?, &run, slots.into(), settings).await?;
+        submission.pool = started.pool.clone();
+        worker = Some(started);
+    }
+    let client = link.client().await?;
+    client.post("runs", &submission).await.map_err(|error| source.explain(error))?;
+    Ok(Going { client, run, worker })
+}
+
+/// Gives a local job a model if it names none, and checks that this command can call each that it needs.
+fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(), Faults> {
+    let (job, providers) = (&mut submission.job, Providers::new(settings));
+    submission.models = settings.models.clone();
+    if job.roles().into_iter().any(|role| job.model_for(role).0.is_none()) {
+        let callable = [DEFAULT_MODEL, OPENAI_MODEL]
+            .into_iter()
+            .filter_map(|name| name.parse().ok())
+            .find(|model| providers.get(model).is_ok());
+        let remedy = "no model is named, and no API key is set; set ANTHROPIC_API_KEY or OPENAI_API_KEY, or pass --model for a provider in your settings";
+        job.model = Some(
+            settings
+                .model
+                .clone()
+                .or(callable)
+                .or_else(|| DEFAULT_MODEL.parse().ok().filter(|_| submission.plan_only && !job.needs_planner()))
+                .ok_or_else(|| Faults::one("", remedy))?,
+        );
+    }
+    let called = job.roles().into_iter().filter(|role| !submission.plan_only || *role == Role::Planner);
+    let (mut faults, mut seen) = (Faults::default(), BTreeSet::new());
+    for (model, key) in called.map(|role| job.model_for(role)) {
+        if let Some(Err(why)) = model.filter(|model| seen.insert(model.provider())).map(|model| providers.get(model)) {
+            faults.add(key, why.to_string());
+        }
+    }
+    faults.into_result()
+}
+
+impl Going {
+    /// Shows progress until the run ends or pauses, or the user interrupts.
+    async fn follow(&mut self) -> Result<(Progress, Exit)> {
+        let ended = service::on_signal()?
+            .run_until_cancelled(progress::follow(&self.client, &self.run, self.worker.is_none()))
+            .await;
+        if let Some(worker) = self.worker.take() {
+            worker.stop().await?;
+        }
+        let interrupted = ended.transpose()?.is_none();
+        let progress = self.client.progress(&self.run).await?;
+        let exit = if interrupted { Exit::Interrupted } else { progress.status.into() };
+        Ok((progress, exit))
+    }
+
+    async fn conclude(mut self, json: bool) -> Result<Exit> {
+        let (progress, exit) = self.follow().await?;
+        let is_clean = progress.status == RunStatus::Succeeded;
+        let report =
+            if json || !is_clean { self.client.report(&self.run).await? } else { self.client.head(&self.run).await? };
+        if json {
+            output::json(&report)?;
+        } else if let (Some(result), RunStatus::Succeeded | RunStatus::Partial) =
+            (&report.findings.result, progress.status)
+        {
+            output::result(result)?;
+        }
+        output::note(&(summary::remarks(&report) + &summary::ending(&progress)));
+        Ok(exit)
+    }
+}

@@ -1,0 +1,123 @@
+//! Finding and reading the files that a job's patterns name.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use ignore::WalkBuilder;
+use muster_shared::{
+    api::Upload,
+    fault::Faults,
+    job::Job,
+    limits,
+    pattern::{Pattern, normalise},
+};
+
+type Found = BTreeMap<String, PathBuf>;
+
+/// Reads every file that `job` names, and rewrites its patterns as relative to `base`, which is what the coordinator matches.
+pub fn gather(job: &mut Job, base: &Path) -> Result<Vec<Upload>, Faults> {
+    let (mut found, mut searched, mut faults) = (Found::new(), BTreeSet::new(), Faults::default());
+    for (key, pattern) in job.patterns_mut() {
+        if pattern.trim().is_empty() {
+            faults.add(key, "is empty; name a file, a folder or a glob");
+            continue;
+        }
+        *pattern = relative(pattern, base);
+        if searched.insert(pattern.clone()) {
+            match search(pattern, base) {
+                Ok(matches) => found.extend(matches),
+                Err(message) => faults.add(key, message),
+            }
+        }
+    }
+    faults.into_result()?;
+    read(found).map_err(|message| Faults::one("files", message))
+}
+
+fn relative(pattern: &str, base: &Path) -> String {
+    let expanded =
+        pattern.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| format!("{}/{rest}", home.display()));
+    let pattern = normalise(expanded.as_deref().unwrap_or(pattern));
+    let base = base.to_string_lossy();
+    // A pattern that climbs out and back in must name its files as one that stays inside does.
+    let absolute = if pattern.starts_with('/') { pattern } else { normalise(&format!("{base}/{pattern}")) };
+    let (to, from): (Vec<&str>, Vec<&str>) =
+        (absolute.split_terminator('/').collect(), base.split_terminator('/').collect());
+    let common = to.iter().zip(&from).take_while(|(a, b)| a == b).count();
+    normalise(&[vec![".."; from.len() - common], to[common..].to_vec()].concat().join("/"))
+}
+
+fn search(pattern: &str, base: &Path) -> Result<Found, String> {
+    let exact = base.join(pattern);
+    if exact.is_file() {
+        return Ok(Found::from([(pattern.to_owned(), exact)]));
+    }
+    let parts: Vec<&str> = pattern.split('/').collect();
+    let fixed =
+        if exact.is_dir() { parts.len() } else { parts.iter().take_while(|part| !Pattern::has_wildcard(part)).count() };
+    let (prefix, wild) = (parts[..fixed].join("/"), &parts[fixed..]);
+    let (root, deep) = (base.join(&prefix), wild.is_empty() || wild.contains(&"**"));
+    let mut walk = WalkBuilder::new(&root);
+    // Only a search that descends freely can wander into node_modules, so only that one heeds .gitignore.
+    walk.standard_filters(false).git_ignore(deep).hidden(!wild.iter().any(|part| part.starts_with('.')));
+    walk.follow_links(true).max_depth((!deep).then_some(wild.len()));
+    let matcher = Pattern::new(pattern);
+    let name = |path: &Path| normalise(&format!("./{prefix}/{}", name_of(path.strip_prefix(&root).unwrap_or(path))));
+    let mut found = Found::new();
+    for entry in root.is_dir().then(|| walk.build()).into_iter().flatten() {
+        match entry {
+            Ok(entry)
+                if entry.file_type().is_some_and(|kind| kind.is_file()) && matcher.matches(&name(entry.path())) =>
+            {
+                found.insert(name(entry.path()), entry.into_path());
+            }
+            // A broken link or a closed folder could hide an input, and none may go unaccounted for.
+            Err(ref error @ ignore::Error::WithPath { ref path, .. })
+                if path.is_dir() || matcher.matches(&name(path)) =>
+            {
+                return Err(format!("cannot search for `{pattern}`: {error}; mend that, or narrow the pattern"));
+            }
+            _ => {}
+        }
+        if found.len() > limits::SUBTASKS {
+            return Err(format!("`{pattern}` matches more than the limit of {} files; narrow it", limits::SUBTASKS));
+        }
+    }
+    if found.is_empty() {
+        let skipping =
+            if deep && root.is_dir() { " (hidden files, and what .gitignore lists, are skipped)" } else { "" };
+        return Err(format!("`{pattern}` matches no file in {}{skipping}; correct the pattern", base.display()));
+    }
+    Ok(found)
+}
+
+/// A path as text. Bytes that are not UTF-8 are written as %XX, so that two such files keep two names.
+fn name_of(path: &Path) -> String {
+    let chunks = path.as_os_str().as_bytes().utf8_chunks();
+    chunks
+        .map(|chunk| chunk.invalid().iter().fold(chunk.valid().to_owned(), |name, byte| format!("{name}%{byte:02X}")))
+        .collect()
+}
+
+fn read(found: Found) -> Result<Vec<Upload>, String> {
+    let unreadable =
+        |name: &str, error: std::io::Error| format!("cannot read `{name}`: {error}; mend that, or leave it out");
+    let (mut total, mut files) = (0, vec![]);
+    // Sizes come first, so that too much is refused before any of it is read.
+    for (name, path) in found {
+        let metadata = path.metadata().map_err(|error| unreadable(&name, error))?;
+        total += metadata.len();
+        if let Some(message) = limits::past_material(&name, metadata.len(), total) {
+            return Err(message);
+        }
+        files.push((name, path, metadata.permissions().mode() & 0o100 != 0));
+    }
+    let upload = |(name, path, executable): (String, PathBuf, bool)| {
+        let bytes = std::fs::read(path).map_err(|error| unreadable(&name, error))?;
+        Ok(Upload::new(name, &bytes, executable))
+    };
+    files.into_iter().map(upload).collect()
+}

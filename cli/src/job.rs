@@ -1,0 +1,87 @@
+//! Making a submission from the command line: the job, its overrides and its files.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use muster_shared::{api::Submission, document::Document, fault::Faults, ids::RunId, job::Job};
+
+use crate::{args::JobArgs, exit::Exit, files};
+
+/// Where a job came from, so that a fault can be shown at its place.
+pub struct Source {
+    document: Option<Document>,
+    /// The keys that flags replaced, each with its flag.
+    flags: Vec<(&'static str, &'static str)>,
+}
+
+pub fn load(args: &JobArgs) -> Result<(Submission, Source)> {
+    let here = std::env::current_dir().context("cannot find the current folder")?;
+    let (mut job, document, base) = read(&args.job, &here)?;
+    let budget = args.budget.budget();
+    let flags = [
+        ("files", "--files", !args.files.is_empty()),
+        ("model", "--model", args.model.is_some()),
+        ("budget.usd", "--budget-usd", budget.usd.is_some()),
+        ("budget.tokens", "--budget-tokens", budget.tokens.is_some()),
+    ];
+    let source = Source {
+        document,
+        flags: flags.into_iter().filter(|(_, _, given)| *given).map(|(key, flag, _)| (key, flag)).collect(),
+    };
+    if !args.files.is_empty() {
+        job.files = args.files.iter().map(|pattern| here.join(pattern).to_string_lossy().into_owned()).collect();
+    }
+    job.model = args.model.clone().or(job.model);
+    job.budget = budget.or(job.budget);
+    let files = job.validate().and_then(|()| files::gather(&mut job, &base)).map_err(|faults| source.place(faults))?;
+    let pool = args.pool.clone().unwrap_or_default();
+    Ok((
+        Submission { run: Some(RunId::generate()), job, files, pool, plan_only: false, models: Default::default() },
+        source,
+    ))
+}
+
+/// The job, its file if it has one, and the folder that its paths start from.
+fn read(argument: &str, here: &Path) -> Result<(Job, Option<Document>, PathBuf)> {
+    let (path, lower) = (Path::new(argument), argument.to_ascii_lowercase());
+    if ![".yaml", ".yml", ".json"].iter().any(|ending| lower.ends_with(ending)) {
+        if path.exists() && argument.contains(['.', '/']) {
+            return Err(Exit::BadInput.error(format!("`{argument}` is a path, not a task; a job file's name ends in .yaml, .yml or .json, and material goes after --files")));
+        }
+        return Ok((Job { task: argument.into(), ..Job::default() }, None, here.to_owned()));
+    }
+    if !path.exists() && argument.contains(' ') {
+        return Err(Exit::BadInput
+            .error(format!("there is no job file `{argument}`; if that is the task itself, end it with a full stop")));
+    }
+    let document = Document::read(path)?;
+    let base = here.join(path).parent().unwrap_or(here).canonicalize()?;
+    Ok((document.parse()?, Some(document), base))
+}
+
+impl Source {
+    pub fn place(&self, faults: Faults) -> anyhow::Error {
+        let (mut in_file, mut lines) = (Faults::default(), vec![]);
+        for fault in faults.0 {
+            let is_under =
+                |key: &str| fault.key.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('['));
+            match self.flags.iter().find(|(key, _)| is_under(key)) {
+                Some((_, flag)) => lines.push(format!("{flag}: {}", fault.message)),
+                None => in_file.0.push(fault),
+            }
+        }
+        if !in_file.0.is_empty() {
+            lines.push(
+                self.document
+                    .as_ref()
+                    .map_or_else(|| in_file.to_string(), |document| document.reject(in_file.clone()).to_string()),
+            );
+        }
+        Exit::BadInput.error(lines.join("\n"))
+    }
+
+    /// Places the faults that the coordinator found. Other errors pass through.
+    pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        error.downcast().map_or_else(|other| other, |faults| self.place(faults))
+    }
+}

@@ -1,0 +1,127 @@
+//! The background process of local mode. It runs in `MUSTER_HOME/local`, and exits with
+//! nats-server as soon as its last client's connection closes.
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use muster_coordinator::{Coordinator, Options, abandon};
+use muster_shared::{
+    bus::Bus,
+    ids::{Pool, random_token},
+    service,
+    settings::Settings,
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::timeout,
+};
+
+use super::{ADDRESS_FILE, Address, nats::Server};
+
+/// How long the command that started the host has to connect.
+const FIRST_CLIENT: Duration = Duration::from_secs(5);
+
+pub async fn host() -> Result<()> {
+    let program = PathBuf::from(std::env::args_os().nth(2).context("no nats-server was named")?);
+    let (token, stop) = (random_token(), service::on_signal()?);
+    let mut server = Server::start(&program, &token).await?;
+    let nats = server.url.clone();
+    let served = tokio::select! {
+        served = serve(nats, token) => served,
+        () = stop.cancelled() => Ok(None),
+        why = server.ended() => Err(why),
+    };
+    let _ = fs::remove_file(ADDRESS_FILE);
+    server.stop().await;
+    if let Some(mut last) = served? {
+        // Tells it that the host is going, and so is worth waiting for.
+        let _ = last.write_all(b"-").await;
+    }
+    Ok(())
+}
+
+/// Returns the last client's connection.
+async fn serve(nats: String, token: String) -> Result<Option<TcpStream>> {
+    let bus = Bus::connect(&nats).await?;
+    let (api, door) = (TcpListener::bind("127.0.0.1:0").await?, TcpListener::bind("127.0.0.1:0").await?);
+    let address = Address {
+        port: door.local_addr()?.port(),
+        api: format!("http://{}", api.local_addr()?),
+        nats,
+        token: token.clone(),
+    };
+    let coordinator =
+        Coordinator::new(bus.clone(), Options { settings: Settings::default(), token: Some(token), local: true });
+    let mut leading = coordinator.leading();
+    let mut coordinating = JoinSet::new();
+    coordinating.spawn(coordinator.serve(api, Default::default()));
+    let hosting = async {
+        leading.wait_for(|leading| *leading).await?;
+        tidy(&bus).await?;
+        // The folder is this user's alone, and renaming makes the file appear whole.
+        fs::write("host.new", serde_json::to_vec(&address)?).and_then(|()| fs::rename("host.new", ADDRESS_FILE))?;
+        count_clients(&door, &bus, &address.token).await
+    };
+    tokio::select! {
+        last = hosting => last,
+        Some(ended) = coordinating.join_next() => bail!("the coordinator stopped: {ended:?}"),
+    }
+}
+
+/// A pool that is left over means that a host was killed, and its runs have no workers.
+async fn tidy(bus: &Bus) -> Result<()> {
+    let pools = bus.pools().await?;
+    if !pools.is_empty() {
+        for run in bus.runs().await? {
+            if let Err(error) = abandon(bus, &run, None).await {
+                tracing::warn!(%run, "cannot pause the run: {error:#}");
+            }
+        }
+    }
+    for pool in pools {
+        bus.remove_pool(&pool).await?;
+    }
+    Ok(())
+}
+
+async fn count_clients(door: &TcpListener, bus: &Bus, token: &str) -> Result<Option<TcpStream>> {
+    let mut clients = JoinSet::new();
+    let Ok(first) = timeout(FIRST_CLIENT, door.accept()).await else { return Ok(None) };
+    clients.spawn(attend(first?.0, bus.clone(), token.to_owned()));
+    loop {
+        tokio::select! {
+            accepted = door.accept() => drop(clients.spawn(attend(accepted?.0, bus.clone(), token.to_owned()))),
+            Some(gone) = clients.join_next() => if clients.is_empty() {
+                return Ok(Some(gone?));
+            },
+        }
+    }
+}
+
+/// Waits for a client to go, then pauses any run that it left going.
+async fn attend(mut connection: TcpStream, bus: Bus, token: String) -> TcpStream {
+    let (reader, mut writer) = connection.split();
+    let mut lines = BufReader::new(reader.take(4096)).lines();
+    let is_ours = matches!(timeout(FIRST_CLIENT, lines.next_line()).await, Ok(Ok(Some(line))) if line == token);
+    if is_ours && writer.write_all(b"+").await.is_ok() {
+        let mut entrusted = vec![];
+        while let Ok(Some(line)) = lines.next_line().await {
+            entrusted.push(line);
+        }
+        for line in entrusted {
+            if let Err(error) = release(&bus, &line).await {
+                tracing::warn!("cannot pause a run whose command has gone: {error:#}");
+            }
+        }
+    }
+    connection
+}
+
+async fn release(bus: &Bus, line: &str) -> Result<()> {
+    let (run, pool) = line.split_once(' ').context("the client named no run and pool")?;
+    let pool: Pool = pool.parse()?;
+    abandon(bus, &run.parse()?, Some(pool.clone())).await?;
+    bus.remove_pool(&pool).await
+}

@@ -1,0 +1,47 @@
+//! The worker that a command hosts for its own run, with its own keys, settings and slots.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use muster_shared::{
+    bus::Bus,
+    ids::{Pool, RunId},
+    settings::Settings,
+};
+use muster_worker::{Options, Worker};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::Session;
+
+pub struct LocalWorker {
+    pub pool: Pool,
+    run: RunId,
+    bus: Bus,
+    stop: CancellationToken,
+    task: JoinHandle<Result<()>>,
+}
+
+impl LocalWorker {
+    pub async fn start(session: &mut Session, run: &RunId, slots: usize, settings: Settings) -> Result<Self> {
+        let (pool, bus, stop) = (Pool::private(), session.bus().await?, CancellationToken::new());
+        // The queue exists before the run does, so a host that finds it knows to look for the run.
+        bus.queue(&pool).await?;
+        session.entrust(run, &pool).await?;
+        let worker = Worker::new(
+            bus.clone(),
+            Options { pool: pool.clone(), slots, allow_commands: true, grace: Duration::ZERO, settings },
+        );
+        Ok(Self { pool, run: run.clone(), bus, task: tokio::spawn(worker.run(stop.clone())), stop })
+    }
+
+    /// Hands back what it holds, and pauses the run if that is still going.
+    pub async fn stop(self) -> Result<()> {
+        self.stop.cancel();
+        self.task.await??;
+        if self.bus.is_connected() {
+            muster_coordinator::abandon(&self.bus, &self.run, Some(self.pool)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,36 @@
+//! `muster`: an HTTP client of the coordinator, and local mode, which hosts one.
+
+mod args;
+mod client;
+mod commands;
+mod exit;
+mod files;
+mod job;
+mod local;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{args::Args, exit::Exit};
+
+fn main() -> ExitCode {
+    // The host is muster's own business, so it is kept out of the help and the completions.
+    let args = std::env::args_os().nth(1).is_none_or(|first| first != local::HOST_ARGUMENT).then(Args::parse);
+    muster_shared::service::init_logs("warn,async_nats=error");
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = match args {
+            Some(args) => runtime.block_on(commands::perform(args)),
+            None => runtime.block_on(local::host()).map(|()| Exit::Succeeded),
+        };
+        // Dropping the tasks ends their child processes. Nothing else is worth waiting for.
+        runtime.shutdown_timeout(std::time::Duration::from_millis(500));
+        outcome
+    });
+    let exit = outcome.unwrap_or_else(|error| {
+        output::note(&format!("error: {error:#}"));
+        Exit::of(&error)
+    });
+    ExitCode::from(exit as u8)
+}

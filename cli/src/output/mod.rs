@@ -1,0 +1,59 @@
+//! What the CLI writes. Results go to standard output and all else to standard error.
+
+pub mod export;
+pub mod progress;
+pub mod records;
+pub mod summary;
+
+use std::{
+    borrow::Cow,
+    io::{self, IsTerminal, Write},
+};
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+/// Writes `text` to standard output, ending in a newline. A pipe gets it exactly.
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    let text = if stdout.is_terminal() { inert(text) } else { text.into() };
+    let newline = if text.ends_with('\n') || text.is_empty() { "" } else { "\n" };
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.write_all(newline.as_bytes()))
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub fn note(text: &str) {
+    // With standard error gone, there is nowhere left to say so.
+    let _ = writeln!(io::stderr(), "{}", inert(text.trim_end()));
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    print(&serde_json::to_string_pretty(value)?)
+}
+
+/// Text as itself, and collected results as JSON with a line for each.
+pub fn result(result: &RawValue) -> Result<()> {
+    match serde_json::from_str::<IndexMap<String, &RawValue>>(result.get()) {
+        Ok(collected) => json(&collected),
+        Err(_) => print(&as_text(result)),
+    }
+}
+
+/// A JSON string's own text, or else the JSON.
+fn as_text(value: &RawValue) -> String {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
+}
+
+/// Text from a model or a file must not be able to steer the terminal.
+fn inert(text: &str) -> Cow<'_, str> {
+    let steers = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
+    if text.contains(steers) { text.replace("\r\n", "\n").replace(steers, "\u{FFFD}").into() } else { text.into() }
+}

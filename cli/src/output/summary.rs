@@ -1,0 +1,188 @@
+//! Runs in words, for people. Programs read the JSON report instead.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use indicatif::HumanCount;
+use muster_shared::{
+    api::Planned,
+    money::dollars,
+    outcome::Cause,
+    report::{AttemptLog, Counts, Progress, Report, RunStatus, Status, SubtaskReport, Usage},
+    text,
+};
+
+/// The subtasks that `status` lists. `--json` has them all.
+const MOST_LISTED: usize = 50;
+
+pub fn counts(counts: &Counts) -> String {
+    let others = [
+        (counts.running, "running"),
+        (counts.failed, "failed"),
+        (counts.skipped, "skipped"),
+        (counts.cancelled, "cancelled"),
+    ];
+    let others = others.into_iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!(", {count} {word}"));
+    format!("{}/{} done{}", counts.succeeded, counts.total, others.collect::<String>())
+}
+
+pub fn spend(usage: &Usage) -> String {
+    if usage.calls == 0 {
+        return "no model calls".into();
+    }
+    let tokens = HumanCount(usage.input_tokens.saturating_add(usage.output_tokens));
+    let unmetered = if usage.unmetered_calls == 0 {
+        String::new()
+    } else {
+        format!(", and {}", text::count(usage.unmetered_calls as usize, "unmetered call"))
+    };
+    format!("{tokens} tokens, {}{unmetered}", usage.usd.map_or("price unknown".into(), dollars))
+}
+
+pub fn time(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+    }
+}
+
+fn took(progress: &Progress) -> Option<Duration> {
+    let moment = |text: &str| humantime::parse_rfc3339(text).ok();
+    moment(progress.ended_at.as_ref()?)?.duration_since(moment(&progress.started_at)?).ok()
+}
+
+/// Where the run stands, why, and what to do next.
+pub fn ending(progress: &Progress) -> String {
+    let run = &progress.run;
+    let mut parts: Vec<String> = (progress.counts.total > 0).then(|| counts(&progress.counts)).into_iter().collect();
+    parts.push(spend(&progress.usage));
+    parts.extend(took(progress).map(time));
+    let mut lines = vec![format!("Run {run} {}: {}", progress.status, parts.join(" · "))];
+    lines.extend(progress.reason.as_ref().map(|reason| format!("Reason: {reason}")));
+    lines.extend(match (progress.status, progress.cause) {
+        (RunStatus::Running, _) => Some(format!("Follow it with: muster watch {run}")),
+        (RunStatus::Paused, Some(Cause::CostCeiling)) => {
+            Some(format!("Go on with: muster resume {run} --budget-usd X (or --budget-tokens N)"))
+        }
+        (RunStatus::Paused | RunStatus::Cancelled, _) => Some(format!("Go on with: muster resume {run}")),
+        (RunStatus::Failed, _) if progress.planned_by.is_none() => {
+            Some(format!("See why with: muster logs {run} plan"))
+        }
+        (RunStatus::Failed | RunStatus::Partial, _) => {
+            Some(format!("See why with: muster logs {run} SUBTASK\nRun what is missing with: muster retry {run}"))
+        }
+        (RunStatus::Succeeded, _) => None,
+    });
+    lines.join("\n")
+}
+
+/// Warnings, conflicts, and what is missing, grouped by cause.
+pub fn remarks(report: &Report) -> String {
+    let mut lines: Vec<String> =
+        report.findings.warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect();
+    lines.extend(report.findings.conflicts.iter().map(|conflict| format!("Conflict: {conflict}\n")));
+    let mut groups: BTreeMap<_, Vec<&SubtaskReport>> = BTreeMap::new();
+    for subtask in
+        report.subtasks.iter().flatten().filter(|subtask| matches!(subtask.status, Status::Failed | Status::Skipped))
+    {
+        groups.entry((std::cmp::Reverse(subtask.status), subtask.cause)).or_default().push(subtask);
+    }
+    for ((status, cause), subtasks) in groups {
+        let ids = text::some_of(subtasks.iter().map(|subtask| subtask.id.as_str()), 8);
+        lines.push(format!(
+            "{} {} ({}): {ids}\n",
+            subtasks.len(),
+            status.0,
+            cause.map(|cause| cause.to_string()).unwrap_or_default()
+        ));
+    }
+    lines.concat()
+}
+
+pub fn status(report: &Report) -> String {
+    let mut subtasks: Vec<&SubtaskReport> = report.subtasks.iter().flatten().collect();
+    let more = subtasks.len().saturating_sub(MOST_LISTED);
+    if more > 0 {
+        subtasks.sort_by_key(|subtask| std::cmp::Reverse(subtask.status));
+    }
+    let row = |subtask: &&SubtaskReport| {
+        let said = subtask.reason.as_ref().or(subtask.summary.as_ref()).map_or("", |text| text);
+        vec![
+            text::line(&subtask.id, 200),
+            subtask.status.to_string(),
+            subtask.attempts.to_string(),
+            text::line(said, 100),
+        ]
+    };
+    let mut text = format!("Task: {}\n\n", report.progress.task);
+    if !subtasks.is_empty() {
+        text += &table(["SUBTASK", "STATUS", "ATTEMPTS", "SUMMARY"], subtasks.iter().take(MOST_LISTED).map(row));
+        text += &if more > 0 { format!("and {more} more; --json lists them all\n\n") } else { "\n".into() };
+    }
+    text + &remarks(report) + &ending(&report.progress)
+}
+
+pub fn runs(runs: &[Progress]) -> String {
+    let row = |run: &Progress| {
+        let cost = run.usage.usd.map_or("unknown".into(), dollars);
+        vec![
+            run.run.to_string(),
+            run.status.to_string(),
+            format!("{}/{}", run.counts.succeeded, run.counts.total),
+            cost,
+            text::line(&run.task, 60),
+        ]
+    };
+    table(["RUN", "STATUS", "DONE", "COST", "TASK"], runs.iter().map(row))
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let rows: Vec<Vec<String>> = [header.map(String::from).to_vec()].into_iter().chain(rows).collect();
+    let widths: Vec<usize> =
+        (0..N).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
+    let line = |row: &Vec<String>| {
+        row.iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect::<String>()
+            .trim_end()
+            .to_owned()
+            + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+pub fn attempts(attempts: &[AttemptLog]) -> String {
+    let mut text = String::new();
+    for (attempt, number) in attempts.iter().zip(1..) {
+        let worker = attempt.worker.as_ref().map(|worker| format!(" on {worker}")).unwrap_or_default();
+        text += &format!("=== attempt {number}: {}, started {}{worker}\n", attempt.status, attempt.started_at);
+        if let Some((cause, reason)) = attempt.cause.zip(attempt.reason.as_ref()) {
+            text += &format!("{cause}: {reason}\n");
+        }
+        for passage in &attempt.transcript {
+            text += &format!("--- {}\n{}\n", passage.title, passage.text.trim_end());
+        }
+    }
+    text
+}
+
+/// The job as YAML, under its estimate as comments.
+pub fn planned(Planned { job, estimate }: &Planned) -> Result<String> {
+    let mut lines = vec![format!(
+        "# {}, {}.",
+        text::count(estimate.subtasks, "subtask"),
+        text::count(estimate.calls, "model call")
+    )];
+    if estimate.calls > 0 {
+        let [low, high] = estimate.tokens.map(HumanCount);
+        let cost =
+            estimate.usd.map_or("price unknown".into(), |[low, high]| format!("{} to {}", dollars(low), dollars(high)));
+        lines.push(format!("# Estimated cost: {low} to {high} tokens, {cost}."));
+        lines.push("# The range runs from short answers to answers of max_output_tokens, with no retries.".into());
+    }
+    if !job.files.is_empty() || job.each.is_some() {
+        lines.push("# Paths are relative to the job, so save this in the same folder.".into());
+    }
+    Ok(format!("{}\n{}", lines.join("\n"), serde_saphyr::to_string(job)?))
+}
