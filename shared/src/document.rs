@@ -58,7 +58,7 @@ impl Document {
         };
         parsed.map_err(|(message, place)| {
             let key = track.path().to_string();
-            let key = key.trim_matches(['.', '?']).to_owned();
+            let key = text::line(key.trim_matches(['.', '?']), 100);
             Rejected(self.describe(&Fault { key, message: explain(&message) }, place))
         })
     }
@@ -124,11 +124,35 @@ fn explain(message: &str) -> String {
             None => format!("unknown key `{word}`; {known}"),
         };
     }
-    match message.strip_prefix("missing field ") {
-        Some(key) => format!("the key {key} is missing; add it"),
-        None => message.into_owned(),
+    if let Some(key) = message.strip_prefix("missing field ") {
+        return format!("the key {key} is missing; add it");
+    }
+    if message.contains("Depth {") || message.contains("recursion limit exceeded") {
+        return format!("the file nests deeper than the limit of {} levels", limits::NESTING);
+    }
+    match WORDINGS.iter().find(|(parsers, _)| message.contains(parsers)) {
+        Some((_, ours)) => (*ours).into(),
+        None => message.replacen("unknown variant", "unknown value", 1),
     }
 }
+
+/// What the parsers say, and what to say in its place.
+const WORDINGS: &[(&str, &str)] = &[
+    ("invalid u32", "this is not a whole number of 0 or more; write one, such as 3"),
+    ("invalid u64", "this is not a whole number of 0 or more; write one, such as 3"),
+    ("invalid floating point", "this is not a number; write one with no unit, such as 0.1"),
+    ("invalid boolean", "write true or false"),
+    ("expected a duration", "this is not a duration; write one with its unit, such as 30s or 10m"),
+    ("reference to unknown value", "YAML reads a leading * as a reference; put the value in quotes"),
+    ("anchor or alias", "YAML reads a leading * as a reference; put the value in quotes"),
+    ("mapping values are not allowed", "YAML reads `: ` as the start of a key; put the text in quotes"),
+    ("tabs disallowed", "YAML does not allow tabs for indentation; use spaces"),
+    ("duplicate mapping key", "this key appears twice; keep one"),
+    ("unexpected end of file", "the file is empty or ends early; complete it"),
+    ("expected mapping start", "keys are expected here; write `key: value` lines"),
+    ("expected sequence start", "a list is expected here; start each item with `- `"),
+    ("expected string scalar", "text is expected here; if it starts with { or [, put it in quotes"),
+];
 
 /// Walks down to a key such as `plan.subtasks[2].id`, and notes the deepest place reached on the way.
 struct Search<'a> {

@@ -58,7 +58,10 @@ pub fn structure(spec: &PlanSpec, job: &Job, origin: Origin) -> Result<Vec<Vec<u
     }
     if let Some(cycle) = find_cycle(&graph) {
         let ids: Vec<&str> = cycle.iter().map(|&index| spec.subtasks[index].id.as_str()).collect();
-        let message = format!("the dependencies form a cycle, {}; remove one of them", ids.join(" -> "));
+        let message = match ids[..] {
+            [id, _] => format!("`{id}` depends on itself, which is a cycle; remove `{id}` from its `depends_on`"),
+            _ => format!("the dependencies form a cycle, {}; remove one of them", ids.join(" -> ")),
+        };
         faults.add(format!("subtasks[{}].depends_on", cycle[0]), message);
     }
     faults.into_result().map(|()| graph)

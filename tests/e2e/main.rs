@@ -1,0 +1,37 @@
+//! muster as its users meet it: the real binaries on a real nats-server, with a scripted model.
+
+mod bad_input;
+mod each;
+mod examples;
+mod execution;
+mod fleet;
+mod local;
+mod models;
+mod output;
+mod planning;
+mod steering;
+
+use serde_json::{Value, json};
+
+/// A job of `subtasks` for the scripted model, whose results are collected. `more` adds keys or replaces them.
+fn job(subtasks: Value, more: Value) -> Value {
+    let mut job =
+        json!({"task": "The whole task", "model": "openai/worker", "merge": "collect", "plan": {"subtasks": subtasks}});
+    job.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    job
+}
+
+/// A subtask whose instruction is its id.
+fn asks(id: &str, depends_on: &[&str]) -> Value {
+    json!({"id": id, "instruction": id, "depends_on": depends_on})
+}
+
+/// `count` independent subtasks, `s0` and on.
+fn many(count: usize) -> Value {
+    (0..count).map(|index| asks(&format!("s{index}"), &[])).collect()
+}
+
+/// One field of every entry of one of the report's lists.
+fn column(report: &Value, list: &str, field: &str) -> Value {
+    report[list].as_array().unwrap().iter().map(|entry| entry[field].clone()).collect()
+}

@@ -1,0 +1,209 @@
+//! A scripted model that speaks Anthropic Messages, OpenAI Responses and Chat Completions.
+
+mod request;
+mod stream;
+
+use std::sync::{Arc, Mutex};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::DefaultBodyLimit,
+    http::{HeaderMap, Response, Uri},
+    routing::post,
+};
+use bytes::Bytes;
+use muster_shared::money::Tokens;
+use serde_json::{Value, json};
+
+use crate::RUNTIME;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Api {
+    Messages,
+    Responses,
+    Chat,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub api: Api,
+    pub model: String,
+    pub system: String,
+    pub user: String,
+    /// The native structured output that was asked for, or null.
+    pub schema: Value,
+    pub max_output_tokens: u64,
+    /// How many calls before this one had the same `subject`.
+    pub earlier: usize,
+}
+
+impl Call {
+    pub fn is_planning(&self) -> bool {
+        self.schema["properties"].get("subtasks").is_some()
+    }
+
+    pub fn is_synthesis(&self) -> bool {
+        self.schema["properties"].get("conflicts").is_some()
+    }
+
+    pub fn is_condensing(&self) -> bool {
+        self.system.starts_with("You shorten")
+    }
+
+    /// `plan`, `synthesis`, `condense`, or else the first line of the instruction.
+    pub fn subject(&self) -> &str {
+        match self.user.split_once("Instruction: ") {
+            _ if self.is_planning() => "plan",
+            _ if self.is_synthesis() => "synthesis",
+            _ if self.is_condensing() => "condense",
+            instruction => instruction.and_then(|(_, rest)| rest.lines().next()).unwrap_or_default(),
+        }
+    }
+
+    /// What the prompt holds between `<tag …>` and `</tag>`, each time.
+    pub fn tagged(&self, tag: &str) -> Vec<&str> {
+        let bodies = self.user.split(&format!("<{tag} ")).collect::<Vec<_>>().into_iter().skip(1);
+        bodies.map(|rest| rest.split_once(">\n").unwrap().1.split_once(&format!("</{tag}>")).unwrap().0).collect()
+    }
+
+    pub fn prompt(&self) -> String {
+        format!("{}\n{}", self.system, self.user)
+    }
+
+    /// An answer that names the call: `RESULT(subject)`.
+    pub fn echo(&self) -> Reply {
+        Reply::output(format!("RESULT({})", self.subject()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Finished,
+    CutOff,
+    Refused,
+    /// The connection breaks after the text, before any last event.
+    Dropped,
+    /// An error event follows the text.
+    Errored,
+}
+
+#[derive(Clone)]
+pub enum Reply {
+    Stream { text: String, end: End, tokens: Option<Tokens> },
+    Http { status: u16, headers: Vec<(&'static str, &'static str)>, body: String },
+}
+
+impl Reply {
+    pub fn text(text: impl ToString) -> Self {
+        Self::Stream { text: text.to_string(), end: End::Finished, tokens: None }
+    }
+
+    pub fn output(output: impl Into<Value>) -> Self {
+        Self::text(json!({"ok": true, "output": output.into(), "summary": "Done.", "notes": ""}))
+    }
+
+    pub fn error(status: u16, code: &str, message: &str) -> Self {
+        Self::Http { status, headers: vec![], body: json!({"error": {"type": code, "message": message}}).to_string() }
+    }
+
+    pub fn ending(mut self, how: End) -> Self {
+        if let Self::Stream { end, .. } = &mut self {
+            *end = how;
+        }
+        self
+    }
+
+    /// Reports these figures, in place of a token per four bytes.
+    pub fn using(mut self, figures: Tokens) -> Self {
+        if let Self::Stream { tokens, .. } = &mut self {
+            *tokens = Some(figures);
+        }
+        self
+    }
+}
+
+pub struct Model {
+    pub url: String,
+    seen: Arc<Mutex<Seen>>,
+}
+
+#[derive(Default)]
+struct Seen {
+    calls: Vec<Call>,
+    metered: u64,
+}
+
+/// Serves `router` on a free loopback port until the tests end, and gives its address.
+pub fn serve(router: Router) -> String {
+    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    RUNTIME.spawn(axum::serve(listener, router.layer(DefaultBodyLimit::disable())).into_future());
+    url
+}
+
+impl Model {
+    /// `script` may block.
+    pub fn new(script: impl Fn(&Call) -> Reply + Send + Sync + 'static) -> Self {
+        let (seen, script) = (Arc::new(Mutex::new(Seen::default())), Arc::new(script));
+        let shared = seen.clone();
+        let answer = move |uri: Uri, headers: HeaderMap, body: Bytes| async move {
+            let respond = move || match request::read(uri.path(), &headers, &serde_json::from_slice(&body).unwrap()) {
+                Err(why) => response(Reply::error(400, "invalid_request_error", &why), None, &shared),
+                Ok(mut call) => {
+                    let mut seen = shared.lock().unwrap();
+                    call.earlier = seen.calls.iter().filter(|other| other.subject() == call.subject()).count();
+                    seen.calls.push(call.clone());
+                    drop(seen);
+                    response(script(&call), Some(&call), &shared)
+                }
+            };
+            tokio::task::spawn_blocking(respond).await.unwrap()
+        };
+        Self { url: serve(Router::new().route("/{*path}", post(answer))), seen }
+    }
+
+    pub fn echoing() -> Self {
+        Self::new(Call::echo)
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.seen.lock().unwrap().calls.clone()
+    }
+
+    pub fn calls_about(&self, subject: &str) -> Vec<Call> {
+        self.seen.lock().unwrap().calls.iter().filter(|call| call.subject() == subject).cloned().collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.seen.lock().unwrap().calls.len()
+    }
+
+    /// The tokens on the provider's own meter.
+    pub fn metered(&self) -> u64 {
+        self.seen.lock().unwrap().metered
+    }
+}
+
+fn response(reply: Reply, call: Option<&Call>, seen: &Mutex<Seen>) -> Response<Body> {
+    match reply {
+        Reply::Http { status, headers, body } => headers
+            .into_iter()
+            .fold(Response::builder().status(status), |response, (name, value)| response.header(name, value))
+            .body(body.into())
+            .unwrap(),
+        Reply::Stream { text, end, tokens } => {
+            let call = call.unwrap();
+            let tokens = tokens.unwrap_or(Tokens {
+                input: call.prompt().len() as u64 / 4,
+                output: text.len() as u64 / 4,
+                ..Tokens::default()
+            });
+            seen.lock().unwrap().metered += tokens.total();
+            Response::builder()
+                .header("content-type", "text/event-stream")
+                .body(stream::body(call.api, &text, end, tokens))
+                .unwrap()
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Reading a request, and refusing what the vendors' own servers are documented to refuse.
+
+use axum::http::HeaderMap;
+use serde_json::Value;
+
+use super::{Api, Call};
+use crate::KEY;
+
+pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, String> {
+    let require = |holds: bool, what: &str| if holds { Ok(()) } else { Err(format!("the request must {what}")) };
+    require(headers.get("authorization").is_some_and(|key| *key == format!("Bearer {KEY}")), "carry the key")?;
+    require(body["stream"] == true, "stream")?;
+    require(["temperature", "top_p", "top_k"].iter().all(|key| body.get(key).is_none()), "leave sampling alone")?;
+    let (api, system, user, cap, format) = match path {
+        "/v1/messages" => {
+            require(headers.contains_key("anthropic-version"), "name a version")?;
+            (
+                Api::Messages,
+                &body["system"],
+                &body["messages"][0]["content"],
+                &body["max_tokens"],
+                &body["output_config"]["format"],
+            )
+        }
+        "/v1/responses" => (
+            Api::Responses,
+            &body["instructions"],
+            &body["input"][0]["content"],
+            &body["max_output_tokens"],
+            &body["text"]["format"],
+        ),
+        "/v1/chat/completions" => {
+            require(body["stream_options"]["include_usage"] == true, "ask for usage")?;
+            let cap = body.get("max_completion_tokens").unwrap_or(&body["max_tokens"]);
+            (
+                Api::Chat,
+                &body["messages"][0]["content"],
+                &body["messages"][1]["content"],
+                cap,
+                &body["response_format"]["json_schema"],
+            )
+        }
+        other => return Err(format!("there is no {other}")),
+    };
+    if api == Api::Messages && !format.is_null() || format["strict"] == true {
+        check_schema(&format["schema"], api)?;
+    }
+    let text = |value: &Value| value.as_str().map(str::to_owned).ok_or("the request lacks a model or a prompt");
+    let max_output_tokens = cap.as_u64().ok_or("the request must cap its output")?;
+    Ok(Call {
+        api,
+        model: text(&body["model"])?,
+        system: text(system)?,
+        user: text(user)?,
+        schema: format["schema"].clone(),
+        max_output_tokens,
+        earlier: 0,
+    })
+}
+
+fn check_schema(schema: &Value, api: Api) -> Result<(), String> {
+    let anthropic = ["minimum", "maximum", "multipleOf", "minLength", "maxLength", "maxItems"]
+        .into_iter()
+        .filter(|_| api == Api::Messages);
+    if let Some(keyword) =
+        ["oneOf", "not", "allOf", "if"].into_iter().chain(anthropic).find(|keyword| schema.get(keyword).is_some())
+    {
+        return Err(format!("the schema may not use {keyword}"));
+    }
+    let properties = schema["properties"].as_object();
+    if schema["type"] == "object" {
+        let all_required = schema["required"].as_array().map(Vec::len) == properties.map(|properties| properties.len());
+        if schema["additionalProperties"] != false || api != Api::Messages && !all_required {
+            return Err("the schema's objects must be closed".into());
+        }
+    }
+    let inner = properties.into_iter().flat_map(|properties| properties.values()).chain(schema.get("items"));
+    inner.chain(schema["anyOf"].as_array().into_iter().flatten()).try_for_each(|inner| check_schema(inner, api))
+}

@@ -1,0 +1,98 @@
+//! One user's folder, home and environment.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Model, Process, Ran, nats_server, process::binary};
+
+/// The key that every sandbox gives the scripted model.
+pub const KEY: &str = "sk-scripted-0123456789";
+
+pub struct Sandbox {
+    root: TempDir,
+    pub variables: BTreeMap<String, OsString>,
+}
+
+impl Default for Sandbox {
+    /// With no model and no key.
+    fn default() -> Self {
+        let root = TempDir::new().unwrap();
+        for folder in ["work", "home", "tmp"] {
+            fs::create_dir(root.path().join(folder)).unwrap();
+        }
+        let paths = [
+            ("PATH", "/usr/bin:/bin".into()),
+            ("HOME", root.path().join("home")),
+            ("TMPDIR", root.path().join("tmp")),
+            ("MUSTER_NATS_SERVER", nats_server()),
+        ];
+        Self { variables: paths.into_iter().map(|(name, path)| (name.into(), path.into())).collect(), root }
+    }
+}
+
+impl Sandbox {
+    /// Where `openai` (Chat Completions) and `anthropic` both lead to `model`.
+    pub fn with(model: &Model) -> Self {
+        let sandbox = Self::default().set("OPENAI_BASE_URL", format!("{}/v1", model.url)).set("OPENAI_API_KEY", KEY);
+        sandbox.set("ANTHROPIC_BASE_URL", &model.url).set("ANTHROPIC_API_KEY", KEY)
+    }
+
+    pub fn set(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.variables.insert(name.into(), value.into());
+        self
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.root.path().join("work").join(name)
+    }
+
+    pub fn write(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> &Self {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+        self
+    }
+
+    pub fn read(&self, name: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Writes the settings file that is read by default.
+    pub fn settings(&self, yaml: &str) -> &Self {
+        self.write("../home/.muster/settings.yaml", yaml)
+    }
+
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.env_clear().envs(&self.variables).current_dir(self.path(""));
+        command
+    }
+
+    /// Starts one of muster's three binaries.
+    pub fn start(&self, program: &str, args: &[&str]) -> Process {
+        Process::start(self.command(binary(program)).args(args))
+    }
+
+    pub fn muster(&self, args: &[&str]) -> Ran {
+        self.start("muster", args).finish()
+    }
+
+    /// Runs a job, checks the exit code and gives the report.
+    #[track_caller]
+    pub fn run(&self, job: impl ToString, code: i32) -> Value {
+        self.write("job.yaml", job.to_string()).muster(&["run", "job.yaml", "--json"]).exits(code).json()
+    }
+
+    /// Runs `muster COMMAND RUN ARGS…` for the run of `report`.
+    pub fn on(&self, command: &str, report: &Value, args: &[&str]) -> Ran {
+        self.muster(&[&[command, report["run"].as_str().unwrap()], args].concat())
+    }
+}
