@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# Installs what the scripts need under .tools, and changes nothing else on the machine.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+tools=$root/.tools
+target=${CARGO_TARGET_DIR:-$root/target}
+mkdir -p "$tools"
+
+say() { printf '\n== %s\n' "$*" >&2; }
+
+# Runs a command with a scratch HOME and no variable but PATH and those given as NAME=VALUE.
+cleared() {
+  mkdir -p "$tools/home"
+  env -i PATH="$PATH" HOME="$tools/home" "$@"
+}
+
+# The same, but with the certificate, proxy and mirror settings that downloads need.
+downloading() {
+  local name kept=()
+  for name in $(compgen -e); do
+    case $name in
+      SSL_CERT_* | *_CA_BUNDLE | PIP_* | HF_HUB_* | HF_ENDPOINT | CONDA_* | MAMBA_* | *_PROXY | *_proxy | MUSTER_NATS_MIRROR)
+        kept+=("$name=${!name}")
+        ;;
+    esac
+  done
+  cleared ${kept[@]+"${kept[@]}"} "$@"
+}
+
+# conda_install NAME PACKAGE...: installs packages from conda-forge, with their programs in .tools/NAME/bin.
+conda_install() {
+  local prefix=$tools/$1 micromamba
+  shift
+  [[ $(cat "$prefix/installed" 2>/dev/null) == "$*" ]] && return
+  say "Installing $*"
+  micromamba=$(command -v micromamba || fetch_micromamba)
+  rm -rf "$prefix"
+  downloading "$micromamba" create -qy -p "$prefix" --override-channels -c conda-forge "$@" >&2
+  echo "$*" >"$prefix/installed"
+}
+
+fetch_micromamba() {
+  local platform
+  case $(uname -sm) in
+    "Linux x86_64") platform=linux-64 ;;
+    "Linux aarch64") platform=linux-aarch64 ;;
+    "Darwin x86_64") platform=osx-64 ;;
+    "Darwin arm64") platform=osx-arm64 ;;
+    *) echo "error: install micromamba, and put it on PATH" >&2 && return 1 ;;
+  esac
+  if [[ ! -x $tools/micromamba ]]; then
+    curl -fsSL -o "$tools/micromamba" \
+      "https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-$platform" || return 1
+    chmod +x "$tools/micromamba"
+  fi
+  echo "$tools/micromamba"
+}
+
+# nats_server MUSTER: prints the path of a nats-server. That is MUSTER_NATS_SERVER if it is set, or else
+# Debian's build of the oldest version that muster supports, or else the one that muster finds or downloads.
+nats_server() {
+  if [[ -n ${MUSTER_NATS_SERVER:-} ]]; then
+    echo "$MUSTER_NATS_SERVER"
+  elif [[ -x $tools/nats/nats-server ]] || "$root/scripts/lib/debian-nats-server" "$tools/nats" >&2; then
+    echo "$tools/nats/nats-server"
+  else
+    downloading "$1" doctor --install-nats | tee /dev/stderr | sed -n 's/^ok  *nats-server: [^ ]* at //p' | grep .
+  fi
+}

@@ -1,0 +1,81 @@
+"""Converts SmolLM2 from bf16 safetensors to a Q8_0 GGUF, with only gguf and numpy.
+
+python to_gguf.py MODEL_DIR OUT.gguf
+"""
+
+import json
+import struct
+import sys
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+Json = dict[str, Any]
+Q8_0 = gguf.GGMLQuantizationType.Q8_0
+
+
+def add_shape(writer: gguf.GGUFWriter, config: Json) -> None:
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+
+
+def add_tokenizer(writer: gguf.GGUFWriter, config: Json, folder: Path) -> None:
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(ids, key=ids.get))
+    writer.add_token_types([gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(ids))])
+    writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(json.loads((folder / "tokenizer_config.json").read_bytes())["chat_template"])
+
+
+def add_tensors(writer: gguf.GGUFWriter, config: Json, folder: Path) -> None:
+    raw = np.memmap(folder / "model.safetensors", np.uint8, "r")
+    start = 8 + struct.unpack("<Q", raw[:8].tobytes())[0]
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    rotary = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    for name, entry in json.loads(raw[8:start].tobytes()).items():
+        if name == "__metadata__":
+            continue
+        if entry["dtype"] != "BF16":
+            sys.exit(f"{name} is {entry['dtype']}, and only BF16 can be converted")
+        begin, end = (start + offset for offset in entry["data_offsets"])
+        tensor = (raw[begin:end].view(np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
+        if heads := rotary.get(name.split(".")[-2]):  # llama.cpp interleaves the rotary halves
+            tensor = tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+        renamed = names.get_name(name, try_suffixes=(".weight",))
+        if tensor.ndim == 1:
+            writer.add_tensor(renamed, np.array(tensor))
+        else:
+            writer.add_tensor(renamed, gguf.quantize(np.asarray(tensor), Q8_0), raw_dtype=Q8_0)
+
+
+def main(folder: Path, out: Path) -> None:
+    config = json.loads((folder / "config.json").read_bytes())
+    writer = gguf.GGUFWriter(out, "llama")
+    add_shape(writer, config)
+    add_tokenizer(writer, config, folder)
+    add_tensors(writer, config, folder)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))
