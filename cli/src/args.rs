@@ -1,6 +1,6 @@
 //! The command line. Doc comments here are the help text.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand, ValueEnum};
 use muster_shared::{
@@ -74,9 +74,17 @@ pub enum Command {
     /// Stop a run, and keep what it has finished
     Cancel { run: RunId },
     /// Go on with a paused or cancelled run
-    Resume(Again),
+    Resume {
+        #[command(flatten)]
+        again: Again,
+        /// Skip the subtasks that are not done, and merge the results that there are
+        #[arg(long)]
+        finish: bool,
+    },
     /// Run again only what failed or was skipped
     Retry(Again),
+    /// Delete ended runs and all that they stored. Running and paused runs are kept
+    Gc(GcArgs),
     /// Check that this machine, or a fleet, is ready
     Doctor {
         /// Download the official nats-server into MUSTER_HOME if none is found
@@ -105,7 +113,7 @@ pub struct JobArgs {
     pub model: Option<ModelName>,
     #[command(flatten)]
     pub budget: BudgetArgs,
-    /// The fleet's pool of workers to use [default: default]
+    /// The fleet's pool of workers to use, in place of the job's `pool`
     #[arg(long, value_name = "NAME")]
     pub pool: Option<Pool>,
 }
@@ -151,6 +159,22 @@ pub struct Again {
     pub budget: BudgetArgs,
     #[command(flatten)]
     pub follow: Follow,
+}
+
+#[derive(clap::Args)]
+pub struct GcArgs {
+    /// Only these runs. Default: every run that has ended
+    #[arg(value_name = "RUN")]
+    pub runs: Vec<RunId>,
+    /// Only runs that ended at least this long ago, such as 7d
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub older_than: Option<Duration>,
+    /// List what would be deleted, and delete nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Print the deleted and the kept runs as JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(clap::Args)]

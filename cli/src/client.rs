@@ -37,7 +37,7 @@ impl Client {
         parse(&self.send(self.request(Method::GET, path).query(query)).await?)
     }
 
-    pub async fn post(&self, path: &str, body: &impl Serialize) -> Result<Progress> {
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         parse(&self.send(self.request(Method::POST, path).json(body)).await?)
     }
 

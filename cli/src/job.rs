@@ -34,11 +34,8 @@ pub fn load(args: &JobArgs) -> Result<(Submission, Source)> {
     job.model = args.model.clone().or(job.model);
     job.budget = budget.or(job.budget);
     let files = job.validate().and_then(|()| files::gather(&mut job, &base)).map_err(|faults| source.place(faults))?;
-    let pool = args.pool.clone().unwrap_or_default();
-    Ok((
-        Submission { run: Some(RunId::generate()), job, files, pool, plan_only: false, models: Default::default() },
-        source,
-    ))
+    let (run, pool) = (Some(RunId::generate()), args.pool.clone());
+    Ok((Submission { run, job, files, pool, plan_only: false, models: Default::default(), breaker: None }, source))
 }
 
 /// The job, its file if it has one, and the folder that its paths start from.

@@ -4,7 +4,6 @@ use anyhow::Result;
 use muster_shared::{
     bus::Bus,
     ids::{Pool, RunId},
-    report::RunStatus,
     wire::Request,
 };
 
@@ -12,11 +11,7 @@ use crate::replay;
 
 /// Returns once the pause is recorded. Reports that the worker wrote before it went come first in the journal, and count.
 pub async fn abandon(bus: &Bus, run: &RunId, pool: Option<Pool>) -> Result<()> {
-    let Some(input) = bus.last_input(run).await? else { return Ok(()) };
-    let at_rest = replay::latest(bus, run)
-        .await?
-        .is_some_and(|latest| latest.progress.status != RunStatus::Running && latest.consumed >= input.sequence);
-    if !at_rest {
+    if !replay::is_at_rest(bus, run).await? {
         replay::answered(bus, run, bus.request(run, Request::Abandon { pool }).await?).await?;
     }
     Ok(())

@@ -5,6 +5,7 @@
 
 mod abandon;
 mod api;
+mod gc;
 mod intake;
 mod leader;
 mod metrics;

@@ -39,9 +39,9 @@ impl Metrics {
             Decision::Ended { status, .. } => self.runs.with_label_values(&[status.to_string()]).inc(),
             Decision::Accepted { .. } => self.attempts.with_label_values(&["succeeded"]).inc(),
             Decision::Closed { ending, .. } => self.attempts.with_label_values(&[ending.word()]).inc(),
-            Decision::Settled { tokens: Some(tokens), .. } => {
-                self.tokens.with_label_values(&["input"]).inc_by(tokens.input);
-                self.tokens.with_label_values(&["output"]).inc_by(tokens.output);
+            Decision::Settled { charge, metered: true, .. } => {
+                self.tokens.with_label_values(&["input"]).inc_by(charge.tokens.input);
+                self.tokens.with_label_values(&["output"]).inc_by(charge.tokens.output);
             }
             _ => {}
         }

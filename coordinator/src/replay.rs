@@ -2,8 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
-use muster_shared::{blob::Blob, bus::Bus, codec, ids::RunId, report::Progress, retry::Backoff};
+use anyhow::{Context, Result, anyhow};
+use muster_shared::{
+    blob::Blob,
+    bus::Bus,
+    codec,
+    ids::RunId,
+    report::{Progress, RunStatus},
+    retry::Backoff,
+};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::run::{Amendment, Decision, Loaded, Record, Run};
@@ -11,7 +18,7 @@ use crate::run::{Amendment, Decision, Loaded, Record, Run};
 /// A run as far as its decisions have been read.
 #[derive(Default)]
 pub struct Replay {
-    /// `None` until the first record.
+    /// `None` until the first record, and once the run is being deleted.
     pub run: Option<Run>,
     /// The sequence of the last record.
     pub written: u64,
@@ -39,11 +46,13 @@ impl Replay {
             }
             for decision in record.decisions {
                 match (&mut self.run, decision) {
+                    // The id of a deleted run can be used again.
+                    (_, Decision::Started(start)) => self.run = Some(Run::new(id.clone(), start)),
                     (Some(run), decision) => run.apply(&decision),
-                    (None, Decision::Started(start)) => self.run = Some(Run::new(id.clone(), start)),
                     (None, _) => anyhow::bail!("the journal of run {id} has lost its start"),
                 }
             }
+            self.run.take_if(|_| record.deleted);
             (self.written, self.consumed, self.epoch) = (entry.sequence, record.consumed, record.epoch);
         }
         Ok(())
@@ -59,24 +68,39 @@ pub async fn load<T: DeserializeOwned>(bus: &Bus, run: &RunId, blob: &Blob) -> R
 pub struct Latest {
     pub consumed: u64,
     pub progress: Progress,
+    #[serde(default)]
+    deleted: bool,
 }
 
+/// `None` for a run that has not started, or has been deleted.
 pub async fn latest(bus: &Bus, run: &RunId) -> Result<Option<Latest>> {
-    bus.last_decided(run).await?.map(|entry| codec::decode(&entry.payload)).transpose()
+    let latest: Option<Latest> = bus.last_decided(run).await?.map(|entry| codec::decode(&entry.payload)).transpose()?;
+    Ok(latest.filter(|latest| !latest.deleted))
 }
 
-/// Where the run stands once its input at `sequence` has been answered. Waits longer than a takeover.
-pub async fn answered(bus: &Bus, run: &RunId, sequence: u64) -> Result<Progress> {
+/// Whether the run has stopped, and every input has been answered.
+pub async fn is_at_rest(bus: &Bus, run: &RunId) -> Result<bool> {
+    let Some(input) = bus.last_input(run).await? else { return Ok(true) };
+    let latest = latest(bus, run).await?;
+    Ok(latest.is_some_and(|latest| latest.progress.status != RunStatus::Running && latest.consumed >= input.sequence))
+}
+
+/// Where the run stands once its input at `sequence` has been answered, or `None` if it is deleted first.
+/// Waits longer than a takeover.
+pub async fn answered(bus: &Bus, run: &RunId, sequence: u64) -> Result<Option<Progress>> {
     let answered = tokio::time::timeout(Duration::from_secs(30), async {
         let mut backoff = Backoff::new(Duration::from_millis(4), Duration::from_millis(200));
         loop {
             backoff.wait().await;
-            if let Some(latest) = latest(bus, run).await?.filter(|latest| latest.consumed >= sequence) {
-                return Ok(latest.progress);
+            match latest(bus, run).await? {
+                Some(latest) if latest.consumed >= sequence => return Ok(Some(latest.progress)),
+                None if bus.last_input(run).await?.is_none() => return Ok(None),
+                _ => {}
             }
         }
     });
-    answered.await.with_context(|| {
-        format!("no coordinator is leading; the request for run {run} is stored, and takes effect when one does")
+    answered.await.map_err(|_| {
+        let stored = format!("the request for run {run} is stored, and takes effect when a coordinator can record it");
+        bus.full().map_or_else(|| anyhow!("no coordinator is leading"), anyhow::Error::from).context(stored)
     })?
 }

@@ -1,12 +1,13 @@
 //! The bodies of the HTTP API, other than the report.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    breaker::BreakerSettings,
     fault::Faults,
     ids::{ModelName, Pool, RunId},
     job::Job,
@@ -22,14 +23,16 @@ pub struct Submission {
     /// Every file that the job's patterns are to match.
     #[serde(default)]
     pub files: Vec<Upload>,
-    #[serde(default)]
-    pub pool: Pool,
+    /// In place of the job's `pool`.
+    pub pool: Option<Pool>,
     /// Pause as soon as there is a plan.
     #[serde(default)]
     pub plan_only: bool,
     /// The `models` settings of a local run. A fleet refuses them: there, they are the operator's.
     #[serde(default)]
     pub models: BTreeMap<ModelName, ModelSettings>,
+    /// The `breaker` settings of a local run.
+    pub breaker: Option<BreakerSettings>,
 }
 
 /// A file, with its contents in either `text` or `base64`.
@@ -81,6 +84,26 @@ pub struct Estimate {
     pub calls: usize,
     pub tokens: [u64; 2],
     pub usd: Option<[f64; 2]>,
+}
+
+/// Which ended runs to delete.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sweep {
+    /// Only these. Empty means all.
+    pub runs: Vec<RunId>,
+    /// Only those that ended at least this long ago.
+    #[serde(with = "humantime_serde")]
+    pub older_than: Option<Duration>,
+    /// Say what would be deleted, and delete nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Swept {
+    pub deleted: Vec<RunId>,
+    /// Those that are running, paused or too young.
+    pub kept: Vec<RunId>,
 }
 
 /// The body of every error response.

@@ -33,7 +33,7 @@ pub struct InvalidName {
 macro_rules! subject_token {
     ($(#[$doc:meta])* $name:ident, $what:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -99,6 +99,10 @@ impl Pool {
     /// A pool for the worker that one `muster` command hosts.
     pub fn private() -> Self {
         Self(format!("local-{}", random_token()))
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.0.strip_prefix("local-").is_some_and(|token| token.len() == 32 && hex::decode(token).is_ok())
     }
 }
 

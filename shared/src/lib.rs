@@ -5,6 +5,7 @@
 
 pub mod api;
 pub mod blob;
+pub mod breaker;
 pub mod bus;
 pub mod codec;
 pub mod document;

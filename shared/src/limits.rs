@@ -10,6 +10,8 @@ pub const NESTING: usize = 64;
 pub const SUBTASKS: usize = 250_000;
 /// The dependencies and file assignments of one plan, added up.
 pub const LINKS: usize = 5_000_000;
+/// The pools that one plan names.
+pub const POOLS: usize = 64;
 /// One input file, or one result.
 pub const VALUE_BYTES: u64 = 256 * MIB;
 /// All the files of one job.

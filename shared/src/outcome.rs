@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::{blob::Blob, text};
+use crate::{blob::Blob, breaker::Signature, text};
 
 /// Why an attempt, a subtask or a run did not succeed: a fixed word for programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ pub enum Cause {
     /// The worker lacks a provider or a power that its pool announced.
     Unavailable,
     CostCeiling,
+    /// A subtask failed its last try after a cooldown, or a run is paused because its model did.
+    CircuitBreaker,
     DependencyFailed,
     RequiredFailed,
     TooManyFailures,
@@ -57,12 +59,24 @@ pub struct Failure {
     pub cause: Cause,
     /// A sentence for people.
     pub reason: String,
+    /// That of the whole error, where `reason` holds only a part of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    signature: Option<Signature>,
 }
 
 impl Failure {
     /// Keeps the reason short, since the coordinator holds one per attempt. The logs have the rest.
     pub fn new(cause: Cause, reason: impl AsRef<str>) -> Self {
-        Self { cause, reason: text::line(&text::clip(reason.as_ref(), 900), 1000) }
+        Self { cause, reason: text::line(&text::clip(reason.as_ref(), 900), 1000), signature: None }
+    }
+
+    /// Has breakers compare `error` in place of the reason.
+    pub fn signed(self, error: &str) -> Self {
+        Self { signature: Some(Signature::of(error)), ..self }
+    }
+
+    pub fn signature(&self) -> Signature {
+        self.signature.unwrap_or_else(|| Signature::of(&self.reason))
     }
 }
 

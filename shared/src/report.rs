@@ -5,7 +5,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{ids::RunId, outcome::Cause, plan::Origin, wire::Passage};
+use crate::{
+    ids::{ModelName, RunId},
+    outcome::Cause,
+    plan::Origin,
+    wire::Passage,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -89,8 +94,11 @@ pub struct Usage {
     pub cache_read_tokens: u64,
     pub cache_write_tokens: u64,
     pub calls: u64,
-    /// Calls that the provider may have charged for without saying how much. The figures above leave them out.
+    /// Calls that the provider may have charged for without saying how much. The figures above count their worst case.
     pub unmetered_calls: u64,
+    /// The part of the figures above that is those calls' worst case.
+    pub unmetered_tokens: u64,
+    pub unmetered_usd: Option<f64>,
 }
 
 /// Where a run stands. Small, and of the same size for any run.
@@ -134,6 +142,19 @@ pub struct Findings {
     pub conventions: Vec<String>,
     /// What a reader should know about how the run went.
     pub warnings: Vec<String>,
+    /// The subtasks that have no result, by cause, with failed ones first.
+    pub failures: Vec<FailureGroup>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailureGroup {
+    pub status: Status,
+    pub cause: Cause,
+    pub count: usize,
+    /// The first hundred.
+    pub subtasks: Vec<String>,
+    /// That of the first.
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -144,6 +165,8 @@ pub struct InputReport {
     pub subtask: Option<String>,
     pub cause: Option<Cause>,
     pub reason: Option<String>,
+    /// Whether the fallback model gave any of its output.
+    pub degraded: bool,
     /// A row's own values.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub row: Option<Box<RawValue>>,
@@ -159,6 +182,8 @@ pub struct SubtaskReport {
     pub output: Option<Box<RawValue>>,
     /// Whether `output` holds an answer for each of `files`, by name.
     pub per_input: bool,
+    /// Whether the fallback model gave the output.
+    pub degraded: bool,
     pub summary: Option<String>,
     pub notes: Option<String>,
     pub cause: Option<Cause>,
@@ -169,6 +194,7 @@ pub struct SubtaskReport {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttemptLog {
     pub worker: Option<String>,
+    pub model: Option<ModelName>,
     pub started_at: String,
     /// `running`, `succeeded`, `failed`, `lost`, `suspended` or `cancelled`.
     pub status: String,

@@ -6,13 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    breaker::BreakerSettings,
     document::{Document, Rejected},
     fault::Faults,
     ids::ModelName,
     money::Rates,
 };
 
-/// What an operator grants. Workers read `providers` and `commands`; the coordinator reads `model` and `models`.
+/// What an operator grants. Workers read `providers` and `commands`; the coordinator reads the rest.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "settings: keys such as `providers` and `models`")]
 pub struct Settings {
@@ -23,6 +24,7 @@ pub struct Settings {
     /// Context sizes, prices and limits, by provider/name.
     pub models: BTreeMap<ModelName, ModelSettings>,
     pub commands: CommandSettings,
+    pub breaker: BreakerSettings,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -112,6 +114,15 @@ impl Settings {
             }
         }
         check_models(&mut faults, &self.models);
+        let BreakerSettings { failures_in_a_row, same_error, cooldown } = self.breaker;
+        for (key, count) in [("failures_in_a_row", failures_in_a_row), ("same_error", same_error)] {
+            if count == 0 {
+                faults.add(format!("breaker.{key}"), "is out of range; use 1 or more");
+            }
+        }
+        if cooldown.as_secs() > 86_400 {
+            faults.add("breaker.cooldown", "is out of range; use a time up to a day, such as 30s");
+        }
         faults.into_result()
     }
 }

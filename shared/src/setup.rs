@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     blob::Blob,
+    breaker::BreakerSettings,
     ids::ModelName,
     job::{Job, Role},
     money::Price,
@@ -29,6 +30,7 @@ pub struct Setup {
     /// The positions of the job's `assets`.
     pub assets: Vec<u32>,
     pub models: BTreeMap<Role, Model>,
+    pub breaker: BreakerSettings,
 }
 
 /// A file or a row.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     blob::Blob,
+    breaker::Signature,
     ids::{AttemptId, Pool, RunId},
     money::{Budget, Tokens},
     outcome::{Outcome, Output},
@@ -59,6 +60,8 @@ pub struct Restart {
     pub pool: Option<Pool>,
     /// New totals for the whole run.
     pub budget: Budget,
+    /// Skip the subtasks that are not done, and merge the results that there are.
+    pub finish: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,8 +92,9 @@ pub struct Passage {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settlement {
     pub call: u32,
-    /// `None` when the provider may have charged for the call but did not say how much.
-    pub tokens: Option<Tokens>,
+    pub tokens: Tokens,
+    /// False when the provider may have charged for the call but did not say how much. `tokens` is then its worst case.
+    pub metered: bool,
 }
 
 /// An entry of the work queue.
@@ -155,11 +159,45 @@ pub enum Ask {
     /// Answered with the `Holding` that the worker should stop.
     Heartbeat { worker: Worker, holding: Holding },
     /// Answered with a `Verdict`, once there is one. Asking again is harmless.
-    Permit { call: Call, bounds: Tokens },
-    /// Not answered. `retry_after` is set when the provider refused the call for its rate.
-    Settle { call: Call, tokens: Option<Tokens>, retry_after: Option<Duration> },
+    Permit { call: Call, bounds: Tokens, worker: String },
+    /// Answered with a `Verdict`. A ticket can outlive its attempt, so a command asks before it starts.
+    Begin { run: RunId, attempt: AttemptId, worker: String },
+    /// Not answered.
+    Settle { call: Call, settlement: Settlement, reception: Reception, allowances: Vec<Allowance> },
     /// Answered with a `Vec<Worker>`.
     Workers {},
+}
+
+/// What a call showed of its provider.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reception {
+    /// It answered, well or badly.
+    Answered {},
+    /// It refused the call for its rate.
+    Throttled { wait: Duration },
+    /// A timeout, a 5xx, no connection or a dropped stream.
+    Faulted { error: Signature },
+    /// The call was called off.
+    Unknown {},
+}
+
+/// A limit that a provider announced in its headers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allowance {
+    pub unit: Unit,
+    pub limit: Option<u64>,
+    pub remaining: u64,
+    pub resets_in: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    Requests,
+    Tokens,
+    InputTokens,
+    OutputTokens,
 }
 
 pub type Holding = BTreeMap<RunId, Vec<AttemptId>>;
@@ -176,7 +214,7 @@ pub struct Call {
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Granted,
-    /// Make no call, and hand the attempt back.
+    /// Start nothing, and hand the attempt back.
     Stop,
 }
 
@@ -192,4 +230,6 @@ pub struct Worker {
     pub providers: Vec<String>,
     pub commands: bool,
     pub wire: u32,
+    /// Why it cannot store the results that it holds.
+    pub trouble: Option<String>,
 }

@@ -20,7 +20,9 @@ impl Worker {
             Ok(ticket) => {
                 let span = tracing::info_span!("attempt", run = %ticket.run, attempt = ticket.attempt);
                 tokio::select! {
-                    () = self.serve(&ticket, cancel).instrument(span) => delivery.finish().await,
+                    served = self.serve(&ticket, cancel).instrument(span) => if served.is_some() {
+                        delivery.finish().await;
+                    },
                     never = delivery.hold() => match never {},
                 }
             }
@@ -29,10 +31,11 @@ impl Worker {
         }
     }
 
-    async fn serve(&self, ticket: &Ticket, cancel: CancellationToken) {
+    /// `None` if it is unknown whether anyone has claimed the attempt, so that its ticket must live on.
+    async fn serve(&self, ticket: &Ticket, cancel: CancellationToken) -> Option<()> {
         let claim = Claim { attempt: ticket.attempt, worker: self.name.clone(), nonce: rand::random() };
-        if insist(&cancel, "claim", || self.bus.claim(&ticket.run, claim.clone())).await != Some(true) {
-            return;
+        if !insist(&cancel, "claim", || self.bus.claim(&ticket.run, claim.clone())).await? {
+            return Some(());
         }
         let _held = self.hold(ticket, cancel.clone());
         let done = attempt::run(self, ticket, &cancel).await;
@@ -41,6 +44,7 @@ impl Worker {
             self.bus.report(&ticket.run, done.store(&self.bus, ticket).await?).await
         })
         .await;
+        Some(())
     }
 }
 

@@ -6,7 +6,7 @@ use muster_shared::{
     money::Tokens,
     outcome::{Cause, Failure},
     retry::Backoff,
-    wire::{Ask, Call, Settlement, Verdict},
+    wire::{Allowance, Ask, Call, Reception, Settlement, Verdict},
 };
 use tokio::time::Instant;
 
@@ -23,10 +23,9 @@ const THROTTLE_PATIENCE: Duration = Duration::from_secs(30 * 60);
 impl Attempt<'_> {
     /// The model's whole answer. One that was cut off or refused is never returned.
     pub(crate) async fn call(&mut self, prompt: &Prompt) -> Result<String, Halt> {
-        let unavailable = |why: String| Halt::from(Failure::new(Cause::Unavailable, why));
-        let model =
-            self.assignment.model.as_ref().ok_or_else(|| unavailable("the assignment names no model".into()))?;
-        let provider = self.worker.providers.get(&model.name).map_err(|why| unavailable(why.to_string()))?;
+        let model = self.model()?;
+        let provider =
+            self.worker.providers.get(&model.name).map_err(|why| Failure::new(Cause::Unavailable, why.to_string()))?;
         let body = provider.body(model, prompt);
         // No tokenizer makes more tokens than bytes.
         let bounds =
@@ -38,56 +37,33 @@ impl Attempt<'_> {
         loop {
             let call =
                 Call { run: self.ticket.run.clone(), attempt: self.ticket.attempt, number: self.calls.len() as u32 };
-            self.permit(&call, bounds).await?;
-            let (mut exchange, started) = (Exchange::default(), Instant::now());
-            let result = self.timed(provider.send(body.clone(), &mut exchange)).await;
-            let failure = result.as_ref().ok().and_then(|sent| sent.as_ref().err());
-            let outcome = failure
-                .map_or(if result.is_ok() { "answered".into() } else { "interrupted".into() }, |failure| {
-                    failure.cause.to_string()
-                });
-            self.worker
-                .metrics
-                .calls
-                .with_label_values(&[model.name.to_string(), outcome])
-                .observe(started.elapsed().as_secs_f64());
-
-            let is_throttled = failure.is_some_and(|failure| failure.cause == Cause::RateLimit);
-            let retry_after = is_throttled.then(|| {
-                exchange
-                    .retry_after
-                    .unwrap_or_else(|| backoff.next_delay())
-                    .clamp(Duration::from_millis(50), THROTTLE_PATIENCE)
-            });
-            self.calls.push(Settlement { call: call.number, tokens: exchange.tokens });
-            self.worker.bus.tell(&Ask::Settle { call, tokens: exchange.tokens, retry_after }).await;
-            if let Some(wait) = retry_after.filter(|_| throttled < THROTTLE_PATIENCE) {
-                // The coordinator holds the whole fleet for this long, but may not have been told.
-                self.cancel.run_until_cancelled(tokio::time::sleep(wait)).await.ok_or(Halt::Suspended)?;
-                throttled += wait;
-                continue;
-            }
-            self.log("answer", &exchange.text);
-            return match result? {
-                Ok(()) => Ok(exchange.text),
-                Err(failure) if failure.cause == Cause::Truncated => {
-                    let feedback = format!(
-                        "Your last answer was cut off at the limit of {} tokens. Give a shorter one.",
-                        model.max_output_tokens
-                    );
-                    Err(Halt::Failed { failure, feedback: Some(feedback) })
+            self.get_leave(&Ask::Permit { call: call.clone(), bounds, worker: self.worker.name.clone() }).await?;
+            let (mut exchange, started, time_left) = (Exchange::default(), Instant::now(), self.time_left);
+            let result = self.timed(provider.send(body.clone(), &mut exchange)).await.and_then(|sent| Ok(sent?));
+            let (outcome, reception) = judge(&result, || exchange.retry_after.unwrap_or_else(|| backoff.next_delay()));
+            let timer = self.worker.metrics.calls.with_label_values(&[model.name.to_string(), outcome]);
+            timer.observe(started.elapsed().as_secs_f64());
+            self.settle(call, bounds, &exchange, reception).await;
+            match (reception, result) {
+                (Reception::Throttled { wait }, _) if throttled < THROTTLE_PATIENCE => {
+                    // The coordinator holds the whole fleet for this long, but may not have been told.
+                    self.cancel.run_until_cancelled(tokio::time::sleep(wait)).await.ok_or(Halt::Suspended)?;
+                    (throttled, self.time_left) = (throttled + wait, time_left);
                 }
-                Err(failure) => Err(failure.into()),
-            };
+                (_, result) => {
+                    self.log("answer", &exchange.text);
+                    return result.map(|()| exchange.text).map_err(|halt| advise(halt, model.max_output_tokens));
+                }
+            }
         }
     }
 
-    /// Waits for leave to call. The wait does not count toward the timeout.
-    async fn permit(&self, call: &Call, bounds: Tokens) -> Result<(), Halt> {
+    /// Waits until the coordinator grants `ask`. The wait does not count toward the timeout.
+    pub(crate) async fn get_leave(&self, ask: &Ask) -> Result<(), Halt> {
         let asking = async {
             let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
             loop {
-                match self.worker.bus.ask(&Ask::Permit { call: call.clone(), bounds }).await {
+                match self.worker.bus.ask(ask).await {
                     Ok(verdict) => return verdict,
                     Err(_) => backoff.wait().await,
                 }
@@ -97,5 +73,48 @@ impl Attempt<'_> {
             Some(Verdict::Granted) => Ok(()),
             Some(Verdict::Stop) | None => Err(Halt::Suspended),
         }
+    }
+
+    async fn settle(&mut self, call: Call, bounds: Tokens, exchange: &Exchange, reception: Reception) {
+        let settlement = Settlement {
+            call: call.number,
+            tokens: exchange.tokens.unwrap_or(bounds),
+            metered: exchange.tokens.is_some(),
+        };
+        self.calls.push(settlement);
+        // The headers came at the start of the answer.
+        let aged = |(allowance, heard): &(Allowance, Instant)| Allowance {
+            resets_in: allowance.resets_in.map(|time| time.saturating_sub(heard.elapsed())),
+            ..*allowance
+        };
+        let settle =
+            Ask::Settle { call, settlement, reception, allowances: exchange.allowances.iter().map(aged).collect() };
+        // The report repeats the settlement, so a full send buffer is not worth waiting on.
+        let _ = tokio::time::timeout(Duration::from_millis(500), self.worker.bus.tell(&settle)).await;
+    }
+}
+
+/// A call's outcome as a word for the metrics, and as what it shows of the provider.
+fn judge(result: &Result<(), Halt>, wait: impl FnOnce() -> Duration) -> (String, Reception) {
+    let failure = match result {
+        Ok(()) => return ("answered".into(), Reception::Answered {}),
+        Err(Halt::Suspended) => return ("interrupted".into(), Reception::Unknown {}),
+        Err(Halt::Failed { failure, .. }) => failure,
+    };
+    let reception = match failure.cause {
+        Cause::RateLimit => Reception::Throttled { wait: wait().clamp(Duration::from_millis(50), THROTTLE_PATIENCE) },
+        Cause::ProviderError | Cause::Timeout => Reception::Faulted { error: failure.signature() },
+        _ => Reception::Answered {},
+    };
+    (failure.cause.to_string(), reception)
+}
+
+fn advise(halt: Halt, cap: u64) -> Halt {
+    match halt {
+        Halt::Failed { failure, .. } if failure.cause == Cause::Truncated => {
+            let feedback = format!("Your last answer was cut off at the limit of {cap} tokens. Give a shorter one.");
+            Halt::Failed { failure, feedback: Some(feedback) }
+        }
+        halt => halt,
     }
 }

@@ -66,6 +66,7 @@ impl Worker {
             providers: self.providers.names(),
             commands: self.options.allow_commands,
             wire: wire::VERSION,
+            trouble: self.bus.full().map(|full| full.to_string()),
         };
         // With no coordinator the work goes on: only a coordinator calls an attempt off.
         let unwanted: Holding = self.bus.ask(&Ask::Heartbeat { worker, holding }).await.unwrap_or_default();

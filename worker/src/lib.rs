@@ -11,23 +11,25 @@ mod model;
 pub mod process;
 mod pull;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Result;
 use muster_shared::{bus::Bus, ids::Pool, service, settings::Settings};
 use prometheus::Registry;
 use tokio_util::sync::CancellationToken;
 
-pub use self::model::{Providers, Unavailable};
 use self::{heartbeat::Held, metrics::Metrics};
+pub use self::{
+    model::{Providers, Unavailable},
+    pull::Drain,
+};
 
 pub struct Options {
     pub pool: Pool,
     /// How many attempts it works on at once.
     pub slots: usize,
     pub allow_commands: bool,
-    /// How long attempts may go on after a stop, before they are handed back.
-    pub grace: Duration,
+    pub drain: Drain,
     pub settings: Settings,
 }
 
@@ -68,7 +70,7 @@ impl Worker {
             never = worker.keep_beating(&stop) => match never {},
         }
         // Lets the coordinator forget this worker now. It would soon in any case.
-        let _ = tokio::time::timeout(Duration::from_millis(500), worker.beat(true)).await;
+        let _ = tokio::time::timeout(pull::FAREWELL, worker.beat(true)).await;
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::Result;
 use clap::{Parser, builder::BoolishValueParser};
 use muster_shared::{bus::Bus, ids::Pool, service, settings::Settings};
-use muster_worker::{Options, Worker};
+use muster_worker::{Drain, Options, Worker};
 
 /// Does muster's subtasks, and serves /metrics, /healthz and /readyz.
 #[derive(Parser)]
@@ -32,8 +32,8 @@ struct Args {
     /// Run jobs' commands and checks, as this user
     #[arg(long, env = "MUSTER_ALLOW_COMMANDS", value_parser = BoolishValueParser::new())]
     allow_commands: bool,
-    /// How long attempts may go on after SIGTERM, before they are handed back
-    #[arg(long, env = "MUSTER_GRACE", value_name = "TIME", default_value = "20s", value_parser = humantime::parse_duration)]
+    /// The time from SIGTERM to exit, in which attempts are finished or handed back
+    #[arg(long, env = "MUSTER_GRACE", value_name = "TIME", default_value = "25s", value_parser = humantime::parse_duration)]
     grace: Duration,
     /// The settings file
     #[arg(long, env = "MUSTER_CONFIG", value_name = "FILE")]
@@ -62,7 +62,7 @@ async fn work(args: Args, settings: Settings) -> Result<()> {
         pool: args.pool,
         slots: args.slots.into(),
         allow_commands: args.allow_commands,
-        grace: args.grace,
+        drain: Drain::within(args.grace),
         settings,
     };
     let worker = Worker::new(bus.clone(), options);

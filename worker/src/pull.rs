@@ -12,14 +12,34 @@ use crate::{Worker, process};
 
 /// Time to end a command and write a report.
 const HAND_BACK: Duration = process::GRACE.saturating_add(Duration::from_secs(2));
+/// Time to tell the coordinator that the worker has gone, and to exit.
+pub const FAREWELL: Duration = Duration::from_millis(300);
+
+/// How a worker spends its time after a stop.
+#[derive(Clone, Copy)]
+pub struct Drain {
+    finishing: Duration,
+    handing_back: Duration,
+}
+
+impl Drain {
+    /// Hands everything back without waiting for it to finish.
+    pub const AT_ONCE: Self = Self { finishing: Duration::ZERO, handing_back: HAND_BACK };
+
+    /// Lets attempts go on for as long as leaves time to hand them back and exit within `grace`.
+    pub fn within(grace: Duration) -> Self {
+        let time = grace.saturating_sub(FAREWELL * 2).max(grace / 2);
+        let handing_back = HAND_BACK.min(time / 2);
+        Self { finishing: time - handing_back, handing_back }
+    }
+}
 
 pub async fn work(worker: &Arc<Worker>, stop: &CancellationToken) -> Result<()> {
-    let mut attempts = JoinSet::new();
-    let recall = CancellationToken::new();
+    let (mut attempts, recall, drain) = (JoinSet::new(), CancellationToken::new(), worker.options.drain);
     stop.run_until_cancelled(pull(worker, &mut attempts, &recall)).await.transpose()?;
-    if timeout(worker.options.grace, finish(&mut attempts)).await.is_err() {
+    if timeout(drain.finishing, finish(&mut attempts)).await.is_err() {
         recall.cancel();
-        if timeout(HAND_BACK, finish(&mut attempts)).await.is_err() {
+        if timeout(drain.handing_back, finish(&mut attempts)).await.is_err() {
             tracing::warn!(
                 attempts = attempts.len(),
                 "leaving without reporting; the coordinator will find these attempts lost"

@@ -1,6 +1,7 @@
 //! The commands, and the coordinator that they talk to.
 
 mod doctor;
+mod gc;
 mod inspect;
 mod start;
 
@@ -23,10 +24,11 @@ pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
         Command::Run { job, follow } => start::run(&mut link, &job, &follow).await,
         Command::Plan(job) => start::plan(&mut link, &job).await,
         Command::Submit(job) => start::submit(&mut link, &job).await,
-        Command::Resume(again) => start::again(&mut link, &again, start::Again::Resume).await,
+        Command::Resume { again, finish } => start::again(&mut link, &again, start::Again::Resume { finish }).await,
         Command::Retry(again) => start::again(&mut link, &again, start::Again::Retry).await,
         Command::Watch(shown) => start::watch(&mut link, &shown).await,
         Command::Cancel { run } => start::cancel(&mut link, &run).await,
+        Command::Gc(args) => gc::gc(&mut link, args).await,
         Command::List { json } => inspect::list(&mut link, json).await,
         Command::Status(shown) => inspect::status(&mut link, &shown).await,
         Command::Result(args) => inspect::result(&mut link, &args).await,

@@ -32,7 +32,7 @@ const OPENAI_MODEL: &str = "openai/gpt-6.1-sol";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Again {
-    Resume,
+    Resume { finish: bool },
     Retry,
 }
 
@@ -91,7 +91,8 @@ pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Ex
             return Err(Exit::BadInput
                 .error(format!("the run {run} is still running; wait for it with `muster watch`, then retry")));
         }
-        (_, RunStatus::Running | RunStatus::Succeeded) | (Again::Resume, RunStatus::Partial | RunStatus::Failed) => {}
+        (_, RunStatus::Running | RunStatus::Succeeded)
+        | (Again::Resume { .. }, RunStatus::Partial | RunStatus::Failed) => {}
         _ if link.is_local() => {
             let (settings, models) =
                 (link.settings()?, going.client.get::<Vec<ModelName>>(&format!("runs/{run}/models"), &[]).await?);
@@ -105,11 +106,14 @@ pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Ex
         }
         _ => {}
     }
-    let restart =
-        Restart { pool: going.worker.as_ref().map(|worker| worker.pool.clone()), budget: args.budget.budget() };
+    let restart = Restart {
+        pool: going.worker.as_ref().map(|worker| worker.pool.clone()),
+        budget: args.budget.budget(),
+        finish: how == Again::Resume { finish: true },
+    };
     going
         .client
-        .post(&format!("runs/{run}/{}", if how == Again::Retry { "retry" } else { "resume" }), &restart)
+        .post::<Progress>(&format!("runs/{run}/{}", if how == Again::Retry { "retry" } else { "resume" }), &restart)
         .await?;
     going.conclude(args.follow.json).await
 }
@@ -126,18 +130,18 @@ async fn begin(link: &mut Link, args: &JobArgs, slots: u16, plan_only: bool) -> 
         let settings = link.settings()?;
         settle_models(&mut submission, &settings).map_err(|faults| source.place(faults))?;
         let started = LocalWorker::start(link.session().await?, &run, slots.into(), settings).await?;
-        submission.pool = started.pool.clone();
+        submission.pool = Some(started.pool.clone());
         worker = Some(started);
     }
     let client = link.client().await?;
-    client.post("runs", &submission).await.map_err(|error| source.explain(error))?;
+    client.post::<Progress>("runs", &submission).await.map_err(|error| source.explain(error))?;
     Ok(Going { client, run, worker })
 }
 
 /// Gives a local job a model if it names none, and checks that this command can call each that it needs.
 fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(), Faults> {
     let (job, providers) = (&mut submission.job, Providers::new(settings));
-    submission.models = settings.models.clone();
+    (submission.models, submission.breaker) = (settings.models.clone(), Some(settings.breaker));
     if job.roles().into_iter().any(|role| job.model_for(role).0.is_none()) {
         let callable = [DEFAULT_MODEL, OPENAI_MODEL]
             .into_iter()
@@ -180,9 +184,7 @@ impl Going {
 
     async fn conclude(mut self, json: bool) -> Result<Exit> {
         let (progress, exit) = self.follow().await?;
-        let is_clean = progress.status == RunStatus::Succeeded;
-        let report =
-            if json || !is_clean { self.client.report(&self.run).await? } else { self.client.head(&self.run).await? };
+        let report = if json { self.client.report(&self.run).await? } else { self.client.head(&self.run).await? };
         if json {
             output::json(&report)?;
         } else if let (Some(result), RunStatus::Succeeded | RunStatus::Partial) =

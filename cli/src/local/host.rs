@@ -58,8 +58,13 @@ async fn serve(nats: String, token: String) -> Result<Option<TcpStream>> {
     let mut coordinating = JoinSet::new();
     coordinating.spawn(coordinator.serve(api, Default::default()));
     let hosting = async {
-        leading.wait_for(|leading| *leading).await?;
-        tidy(&bus).await?;
+        // A full store lets nobody lead, and `muster gc` must still get in.
+        while timeout(Duration::from_millis(100), leading.wait_for(|leading| *leading)).await.is_err()
+            && bus.full().is_none()
+        {}
+        if bus.full().is_none() {
+            tidy(&bus).await?;
+        }
         // The folder is this user's alone, and renaming makes the file appear whole.
         fs::write("host.new", serde_json::to_vec(&address)?).and_then(|()| fs::rename("host.new", ADDRESS_FILE))?;
         count_clients(&door, &bus, &address.token).await

@@ -1,14 +1,12 @@
 //! The worker that a command hosts for its own run, with its own keys, settings and slots.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use muster_shared::{
     bus::Bus,
     ids::{Pool, RunId},
     settings::Settings,
 };
-use muster_worker::{Options, Worker};
+use muster_worker::{Drain, Options, Worker};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -30,7 +28,7 @@ impl LocalWorker {
         session.entrust(run, &pool).await?;
         let worker = Worker::new(
             bus.clone(),
-            Options { pool: pool.clone(), slots, allow_commands: true, grace: Duration::ZERO, settings },
+            Options { pool: pool.clone(), slots, allow_commands: true, drain: Drain::AT_ONCE, settings },
         );
         Ok(Self { pool, run: run.clone(), bus, task: tokio::spawn(worker.run(stop.clone())), stop })
     }

@@ -35,7 +35,10 @@ pub fn csv(records: &[Record<'_>]) -> Result<String> {
     } else {
         parts.iter().map(|part| format!("output.{part}")).collect()
     };
-    let (before, after) = (["input", "status", "subtask"].map(String::from), ["cause", "reason"].map(String::from));
+    let before = ["input", "status", "subtask"].map(String::from);
+    let any_degraded = records.iter().any(|record| record.degraded);
+    let after: Vec<String> =
+        ["cause", "reason"].into_iter().chain(any_degraded.then_some("degraded")).map(String::from).collect();
     let is_taken = |name: &String| before.iter().chain(&after).chain(&outputs).any(|ours| ours == name);
     let own = columns.iter().map(|&column| if is_taken(column) { format!("row.{column}") } else { column.clone() });
 
@@ -50,6 +53,7 @@ pub fn csv(records: &[Record<'_>]) -> Result<String> {
         cells.extend(parts.iter().map(|&part| objects[index].get(part).cloned()));
         cells.extend(parts.is_empty().then(|| record.output.as_deref().map(as_text)));
         cells.extend([record.cause.map(|cause| cause.to_string()), record.reason.map(Into::into)]);
+        cells.extend(any_degraded.then(|| Some(record.degraded.to_string())));
         writer.write_record(cells.into_iter().map(Option::unwrap_or_default).map(inert))?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)

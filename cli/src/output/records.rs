@@ -23,6 +23,8 @@ pub struct Record<'a> {
     pub output: Option<Box<RawValue>>,
     pub cause: Option<Cause>,
     pub reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub degraded: bool,
 }
 
 /// The output of one subtask for one of its inputs.
@@ -56,6 +58,7 @@ pub fn of(report: &Report) -> Result<Vec<Record<'_>>> {
             )?,
             cause: input.cause,
             reason: input.reason.as_deref(),
+            degraded: input.degraded,
         });
     }
     records.extend(subtasks.iter().filter(|subtask| subtask.files.is_empty()).map(without_input));
@@ -72,6 +75,7 @@ fn without_input(subtask: &SubtaskReport) -> Record<'_> {
         output: output.clone(),
         cause: *cause,
         reason: reason.as_deref(),
+        degraded: subtask.degraded,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Runs in words, for people. Programs read the JSON report instead.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanCount;
@@ -8,7 +8,7 @@ use muster_shared::{
     api::Planned,
     money::dollars,
     outcome::Cause,
-    report::{AttemptLog, Counts, Progress, Report, RunStatus, Status, SubtaskReport, Usage},
+    report::{AttemptLog, Counts, FailureGroup, Progress, Report, RunStatus, Stage, SubtaskReport, Usage},
     text,
 };
 
@@ -31,12 +31,13 @@ pub fn spend(usage: &Usage) -> String {
         return "no model calls".into();
     }
     let tokens = HumanCount(usage.input_tokens.saturating_add(usage.output_tokens));
-    let unmetered = if usage.unmetered_calls == 0 {
-        String::new()
-    } else {
-        format!(", and {}", text::count(usage.unmetered_calls as usize, "unmetered call"))
-    };
-    format!("{tokens} tokens, {}{unmetered}", usage.usd.map_or("price unknown".into(), dollars))
+    let cost = usage.usd.map_or("price unknown".into(), dollars);
+    match usage.unmetered_calls as usize {
+        0 => format!("{tokens} tokens, {cost}"),
+        calls => {
+            format!("at most {tokens} tokens, {cost}, with the worst case of {}", text::count(calls, "unmetered call"))
+        }
+    }
 }
 
 pub fn time(duration: Duration) -> String {
@@ -62,7 +63,12 @@ pub fn ending(progress: &Progress) -> String {
     lines.extend(match (progress.status, progress.cause) {
         (RunStatus::Running, _) => Some(format!("Follow it with: muster watch {run}")),
         (RunStatus::Paused, Some(Cause::CostCeiling)) => {
-            Some(format!("Go on with: muster resume {run} --budget-usd X (or --budget-tokens N)"))
+            let can_finish = progress.stage == Stage::Working && progress.counts.succeeded > 0;
+            let finish = can_finish.then(|| format!("\nOr merge what is done with: muster resume {run} --finish"));
+            Some(format!(
+                "Go on with: muster resume {run} --budget-usd X (or --budget-tokens N){}",
+                finish.unwrap_or_default()
+            ))
         }
         (RunStatus::Paused | RunStatus::Cancelled, _) => Some(format!("Go on with: muster resume {run}")),
         (RunStatus::Failed, _) if progress.planned_by.is_none() => {
@@ -81,20 +87,12 @@ pub fn remarks(report: &Report) -> String {
     let mut lines: Vec<String> =
         report.findings.warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect();
     lines.extend(report.findings.conflicts.iter().map(|conflict| format!("Conflict: {conflict}\n")));
-    let mut groups: BTreeMap<_, Vec<&SubtaskReport>> = BTreeMap::new();
-    for subtask in
-        report.subtasks.iter().flatten().filter(|subtask| matches!(subtask.status, Status::Failed | Status::Skipped))
-    {
-        groups.entry((std::cmp::Reverse(subtask.status), subtask.cause)).or_default().push(subtask);
-    }
-    for ((status, cause), subtasks) in groups {
-        let ids = text::some_of(subtasks.iter().map(|subtask| subtask.id.as_str()), 8);
-        lines.push(format!(
-            "{} {} ({}): {ids}\n",
-            subtasks.len(),
-            status.0,
-            cause.map(|cause| cause.to_string()).unwrap_or_default()
-        ));
+    for FailureGroup { status, cause, count, subtasks, reason } in &report.findings.failures {
+        let shown = subtasks.len().min(8);
+        let ids = text::some_of(subtasks[..shown].iter().map(String::as_str), shown);
+        let more = if *count > shown { format!(" and {} more", count - shown) } else { String::new() };
+        let which = if *count > 1 { "The first: " } else { "" };
+        lines.push(format!("{count} {status} ({cause}): {ids}{more}\n  {which}{}\n", text::line(reason, 200)));
     }
     lines.concat()
 }
@@ -109,7 +107,7 @@ pub fn status(report: &Report) -> String {
         let said = subtask.reason.as_ref().or(subtask.summary.as_ref()).map_or("", |text| text);
         vec![
             text::line(&subtask.id, 200),
-            subtask.status.to_string(),
+            format!("{}{}", subtask.status, if subtask.degraded { " (degraded)" } else { "" }),
             subtask.attempts.to_string(),
             text::line(said, 100),
         ]
@@ -156,7 +154,8 @@ pub fn attempts(attempts: &[AttemptLog]) -> String {
     let mut text = String::new();
     for (attempt, number) in attempts.iter().zip(1..) {
         let worker = attempt.worker.as_ref().map(|worker| format!(" on {worker}")).unwrap_or_default();
-        text += &format!("=== attempt {number}: {}, started {}{worker}\n", attempt.status, attempt.started_at);
+        let model = attempt.model.as_ref().map(|model| format!(", with {model}")).unwrap_or_default();
+        text += &format!("=== attempt {number}: {}, started {}{worker}{model}\n", attempt.status, attempt.started_at);
         if let Some((cause, reason)) = attempt.cause.zip(attempt.reason.as_ref()) {
             text += &format!("{cause}: {reason}\n");
         }

@@ -9,17 +9,17 @@ use axum::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_shared::{
-    api::Submission,
+    api::{Submission, Sweep, Swept},
     fault::Faults,
     ids::RunId,
     job::check_budget,
-    report::Progress,
+    report::{Progress, RunStatus},
     wire::{Request, Restart},
 };
 use serde::de::DeserializeOwned;
 
 use super::{Api, Refusal, Shared};
-use crate::{intake, replay};
+use crate::{gc, intake, replay};
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Faults> {
     let body = if body.is_empty() { b"{}" } else { body };
@@ -31,10 +31,10 @@ pub async fn submit(State(api): Shared, body: Bytes) -> Result<(StatusCode, Json
     let prepare = move || {
         let submission: Submission = parse(&body)?;
         drop(body);
-        if !submission.models.is_empty() && !preparer.options.local {
+        if (!submission.models.is_empty() || submission.breaker.is_some()) && !preparer.options.local {
             return Err(Faults::one(
                 "models",
-                "prices and limits belong to the fleet's operator; put them in the coordinator's settings",
+                "prices, limits and breakers belong to the fleet's operator; put them in the coordinator's settings",
             ));
         }
         let run = submission.run.clone().unwrap_or_else(RunId::generate);
@@ -53,7 +53,7 @@ pub async fn submit(State(api): Shared, body: Bytes) -> Result<(StatusCode, Json
             format!("the run {run} exists, with another job; choose another id"),
         ));
     }
-    Ok((StatusCode::CREATED, Json(replay::answered(&api.bus, &run, 0).await?)))
+    Ok((StatusCode::CREATED, answered(&api, &run, 0).await?))
 }
 
 pub async fn cancel(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Progress>, Refusal> {
@@ -71,12 +71,32 @@ pub async fn retry(State(api): Shared, Path(run): Path<RunId>, body: Bytes) -> R
 async fn restart(api: &Api, run: &RunId, body: &[u8]) -> Result<Restart, Refusal> {
     let (restart, mut faults) = (parse::<Restart>(body)?, Faults::default());
     check_budget(&mut faults, "budget", &restart.budget);
-    intake::check_priced(&mut faults, "budget", &restart.budget, api.read(run).await?.setup().models.values());
+    let run = api.read(run).await?;
+    intake::check_priced(&mut faults, "budget", &restart.budget, run.setup().models.values());
+    match (restart.finish, run.check_finish()) {
+        (true, _) if run.progress().status == RunStatus::Running => {
+            faults.add("finish", "the run is still running; cancel it first")
+        }
+        (true, Err(why)) => faults.add("finish", format!("{why}; resume the run without it")),
+        _ => {}
+    }
     faults.into_result()?;
     Ok(restart)
 }
 
 async fn request(api: &Api, run: &RunId, request: Request) -> Result<Json<Progress>, Refusal> {
     api.bus.last_input(run).await?.ok_or_else(|| Refusal::no_run(run))?;
-    Ok(Json(replay::answered(&api.bus, run, api.bus.request(run, request).await?).await?))
+    answered(api, run, api.bus.request(run, request).await?).await
+}
+
+async fn answered(api: &Api, run: &RunId, sequence: u64) -> Result<Json<Progress>, Refusal> {
+    replay::answered(&api.bus, run, sequence).await?.map(Json).ok_or_else(|| Refusal::no_run(run))
+}
+
+pub async fn gc(State(api): Shared, body: Bytes) -> Result<Json<Swept>, Refusal> {
+    let sweep: Sweep = parse(&body)?;
+    for run in &sweep.runs {
+        api.bus.last_input(run).await?.ok_or_else(|| Refusal::no_run(run))?;
+    }
+    Ok(Json(gc::sweep(&api.bus, &sweep).await?))
 }

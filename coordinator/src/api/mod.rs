@@ -44,6 +44,7 @@ pub fn router(bus: Bus, options: Options, registry: Registry) -> Router {
         .route("/v1/runs/{run}/cancel", post(control::cancel))
         .route("/v1/runs/{run}/resume", post(control::resume))
         .route("/v1/runs/{run}/retry", post(control::retry))
+        .route("/v1/gc", post(control::gc))
         .route("/v1/workers", get(reading::workers))
         .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES as usize))
         .layer(middleware::from_fn_with_state(api.clone(), authorise))

@@ -50,6 +50,7 @@ fn written(setup: &Setup, plan: &Plan) -> Job {
             required: step.required,
             timeout: step.timeout,
             budget: step.budget,
+            pool: step.pool.clone(),
         }
     };
     Job {

@@ -5,7 +5,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use muster_shared::{api::Problem, fault::Faults, ids::RunId};
+use muster_shared::{api::Problem, bus::Full, fault::Faults, ids::RunId};
 
 pub struct Refusal(StatusCode, Problem);
 
@@ -28,7 +28,9 @@ impl From<Faults> for Refusal {
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
         tracing::warn!("a request failed: {error:#}");
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
+        let status =
+            if error.is::<Full>() { StatusCode::INSUFFICIENT_STORAGE } else { StatusCode::SERVICE_UNAVAILABLE };
+        Self::new(status, format!("{error:#}"))
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Replays(Mutex<VecDeque<(RunId, Arc<Mutex<Replay>>)>>);
 
 impl Api {
     pub(super) async fn read(&self, run: &RunId) -> Result<OwnedMappedMutexGuard<Replay, Run>, Refusal> {
+        // What is kept here may be of a run that another replica has deleted.
+        replay::latest(&self.bus, run).await?.ok_or_else(|| Refusal::no_run(run))?;
         let replay = {
             let mut recent = self.replays.0.lock().await;
             let known = recent.iter().position(|(id, _)| id == run).and_then(|at| recent.remove(at));
@@ -50,6 +52,12 @@ impl Api {
         let mut replay = replay.lock_owned().await;
         replay.catch_up(&self.bus, run).await?;
         OwnedMutexGuard::try_map(replay, |replay| replay.run.as_mut()).map_err(|_| Refusal::no_run(run))
+    }
+
+    /// A full store cannot record that it is full, so that is added here.
+    fn explain(&self, progress: Progress) -> Progress {
+        let full = self.bus.full().filter(|_| progress.status == RunStatus::Running);
+        Progress { reason: full.map(|full| full.to_string()).or(progress.reason), ..progress }
     }
 }
 
@@ -83,12 +91,17 @@ pub async fn list(State(api): Shared, Query(paging): Query<Paging>) -> Result<Js
 }
 
 pub async fn progress(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Progress>, Refusal> {
-    Ok(Json(replay::latest(&api.bus, &run).await?.ok_or_else(|| Refusal::no_run(&run))?.progress))
+    Ok(Json(api.explain(replay::latest(&api.bus, &run).await?.ok_or_else(|| Refusal::no_run(&run))?.progress)))
 }
 
 pub async fn report(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Report>, Refusal> {
     let run = api.read(&run).await?;
-    Ok(Json(Report { progress: run.progress(), findings: find(&api.bus, &run).await?, inputs: None, subtasks: None }))
+    Ok(Json(Report {
+        progress: api.explain(run.progress()),
+        findings: find(&api.bus, &run).await?,
+        inputs: None,
+        subtasks: None,
+    }))
 }
 
 async fn find(bus: &Bus, run: &Run) -> Result<Findings> {
@@ -116,6 +129,7 @@ async fn find(bus: &Bus, run: &Run) -> Result<Findings> {
         conflicts: run.synthesis().map(|synthesis| synthesis.conflicts.clone()).unwrap_or_default(),
         conventions: run.plan().map(|plan| plan.conventions.clone()).unwrap_or_default(),
         warnings: run.warnings(),
+        failures: run.failures(),
     })
 }
 
@@ -206,6 +220,7 @@ pub async fn logs(
         let status = attempt.ending.as_ref().map_or("running", Ending::word).into();
         logs.push(AttemptLog {
             worker: attempt.worker.clone(),
+            model: run.model_of(id).map(|model| model.name.clone()),
             started_at: timestamp(attempt.started_at),
             status,
             cause,

@@ -42,7 +42,8 @@ pub fn plan(
     };
     let model = setup.models.get(&Role::Worker);
     check_columns(key, &action, setup)?;
-    let single = Step { schema: each.schema.clone(), check: each.check.clone(), ..Step::new(action) };
+    let single =
+        Step { schema: each.schema.clone(), check: each.check.clone(), budget: each.budget, ..Step::new(action) };
     let batched = Step { per_input: model.is_some(), ..single.clone() };
     let capacity = capacity(each.batch.unwrap_or(Batch::Of(1)), model, &single, setup, &reads)?;
     let mut subtasks: Vec<Subtask> = vec![];

@@ -41,31 +41,37 @@ impl Objects {
 }
 
 pub fn prepare(submission: Submission, settings: &Settings) -> Result<(Submitted, Objects), Faults> {
-    let (pool, plan_only) = (submission.pool.clone(), submission.plan_only);
+    let pool = submission.pool.clone().or(submission.job.pool.clone()).unwrap_or_default();
+    let plan_only = submission.plan_only;
     let (setup, plan, mut objects) = resolve(submission, settings)?;
     let plan = plan.map(|plan| objects.add(codec::encode(&plan)));
     Ok((Submitted { setup: objects.add(codec::encode(&setup)), plan, pool, plan_only }, objects))
 }
 
 pub(crate) fn resolve(submission: Submission, settings: &Settings) -> Result<(Setup, Option<Plan>, Objects), Faults> {
-    let Submission { mut job, files, models, .. } = submission;
+    let Submission { mut job, files, models, breaker, .. } = submission;
     job.validate()?;
     let mut faults = Faults::default();
     check_models(&mut faults, &models);
     let models = resolve_models(&job, settings, &models);
     check_priced(&mut faults, "budget", &job.budget, models.values());
+    let working = || [Role::Worker, Role::Fallback].into_iter().filter_map(|role| models.get(&role));
     for (index, subtask) in job.subtasks().enumerate().filter(|(_, subtask)| subtask.run.is_none()) {
-        check_priced(
-            &mut faults,
-            &format!("plan.subtasks[{index}].budget"),
-            &subtask.budget,
-            models.get(&Role::Worker),
-        );
+        check_priced(&mut faults, &format!("plan.subtasks[{index}].budget"), &subtask.budget, working());
+    }
+    if let Some(each) = job.each.as_ref().filter(|each| each.run.is_none()) {
+        check_priced(&mut faults, "each.budget", &each.budget, working());
     }
     faults.into_result()?;
     let mut objects = Objects::default();
     let material = material::sort(&mut job, files, &mut objects)?;
-    let setup = Setup { job, files: material.files, assets: material.assets, models };
+    let setup = Setup {
+        job,
+        files: material.files,
+        assets: material.assets,
+        models,
+        breaker: breaker.unwrap_or(settings.breaker),
+    };
     let plan = match (&setup.job.each, &setup.job.plan) {
         (Some(each), _) => Some(each::plan(each, &setup, material.reads, &material.contents, &mut objects)?),
         (_, Some(spec)) => {

@@ -5,129 +5,78 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use anyhow::{Result, ensure};
-use muster_shared::{
-    bus::{Bus, Entry, Reply},
-    codec,
-    ids::{self, AttemptId, RunId},
-    outcome::Outcome,
-    report::Progress,
-    wire::Input,
-};
+use muster_shared::{bus::Reply, codec, ids::AttemptId, report::Progress};
 
-use super::{Term, moment};
-use crate::{
-    replay::{Replay, load},
-    run::{Decision, Event, Record, Run, Start},
-    scheduler::SILENT_TICKS,
-};
+use crate::run::{Decision, Event, Moment, Record, Run};
 
 /// With one more step's decisions, a record still fits NATS's default 1 MiB message.
 const RECORD_BYTES: usize = 256 << 10;
 
 pub struct Hosted {
     run: Run,
-    /// Differs for each load of a run.
-    pub hosting: u64,
+    /// The sequence of the last record.
     written: u64,
     consumed: u64,
-    writing: bool,
+    /// What waits on the write in flight.
+    writing: Option<Sequel>,
     open: Pending,
     /// Full batches, each with the input and the state at which it ended.
     sealed: VecDeque<(Pending, u64, Progress)>,
-    /// The ticks since each claimed attempt was last in a heartbeat.
-    silent: BTreeMap<AttemptId, u32>,
+    /// The live attempts that have not been heard of since the last tick.
+    pub silent: BTreeMap<AttemptId, Silence>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Silence {
+    pub ticks: u32,
+    pub is_claimed: bool,
+    /// Whether its worker fell silent with other attempts too.
+    pub has_company: bool,
 }
 
 #[derive(Default)]
 struct Pending {
     decisions: Vec<Decision>,
     bytes: usize,
-    /// Whether anything waits on these. Claims and settlements ride along with the next write that is.
+    /// Whether anything waits on these. The rest ride along with the next write that is.
     urgent: bool,
     /// Whether the record would say anything new.
     changed: bool,
-    publish: Vec<AttemptId>,
-    grant: Vec<Reply>,
+    sequel: Sequel,
 }
 
-/// A record, and what to do once it is written.
-pub struct Batch {
-    pub record: Record,
+/// What to do once a record is written.
+#[derive(Default)]
+pub struct Sequel {
     pub publish: Vec<AttemptId>,
     pub grant: Vec<Reply>,
 }
 
 impl Hosted {
-    /// Replays a run and answers its waiting inputs. Gives `None` for inputs to a run that was never submitted.
-    pub async fn load(bus: &Bus, id: &RunId, epoch: u64) -> Result<Option<Self>> {
-        let mut replay = Replay::default();
-        replay.catch_up(bus, id).await?;
-        ensure!(replay.epoch <= epoch, "a later leader has taken it over");
-        let inputs = bus.inputs_since(id, replay.consumed).await?;
-        let run = match (replay.run, inputs.first().map(|entry| codec::decode(&entry.payload)).transpose()?) {
-            (Some(run), _) => run,
-            (None, Some(Input::Submitted(submitted))) => {
-                let prepared = match &submitted.plan {
-                    Some(plan) => Some(load(bus, id, plan).await?),
-                    None => None,
-                };
-                let setup = load(bus, id, &submitted.setup).await?;
-                Run::start(
-                    id.clone(),
-                    Start { setup, prepared, pool: submitted.pool, plan_only: submitted.plan_only, at: ids::now() },
-                )
-            }
-            (None, _) => return Ok(None),
-        };
+    /// `run` is as the journal has it up to the record at `written`, or else has just started.
+    pub fn new(run: Run, written: u64, consumed: u64) -> Self {
         // The first write fences the last leader, even when it is empty. That leader may have died
         // before publishing, so every live attempt is published again; a claim turns away the extra ticket.
-        let open = Pending { urgent: true, publish: run.live().iter().copied().collect(), ..Pending::default() };
-        let (written, consumed) = (replay.written, replay.consumed);
-        let mut hosted = Self {
-            run,
-            hosting: rand::random(),
-            written,
-            consumed,
-            writing: false,
-            open,
-            sealed: VecDeque::new(),
-            silent: BTreeMap::new(),
-        };
+        let sequel = Sequel { publish: run.live().iter().copied().collect(), grant: vec![] };
+        let open = Pending { urgent: true, sequel, ..Pending::default() };
+        let mut hosted =
+            Self { run, written, consumed, writing: None, open, sealed: VecDeque::new(), silent: BTreeMap::new() };
         hosted.step(|_| {});
-        for entry in inputs {
-            hosted.consume(bus, entry).await?;
-        }
-        Ok(Some(hosted))
+        hosted
     }
 
     pub fn run(&self) -> &Run {
         &self.run
     }
 
-    pub async fn consume(&mut self, bus: &Bus, entry: Entry) -> Result<()> {
-        if entry.sequence <= self.consumed {
-            return Ok(());
+    /// Answers the input at `sequence`, unless that has been done.
+    pub fn consume(&mut self, sequence: u64, event: Option<Event>, moment: Moment) {
+        if sequence > self.consumed {
+            // A user waits to see that a request was answered, even if it changed nothing.
+            self.open.urgent |= matches!(event, Some(Event::Requested(_)));
+            (self.consumed, self.open.changed) = (sequence, true);
+            self.step(|run| event.into_iter().for_each(|event| run.handle(event, moment)));
         }
-        let event = match codec::decode(&entry.payload)? {
-            Input::Submitted(_) => None,
-            Input::Requested(request) => Some(Event::Requested(request)),
-            Input::Claimed(claim) => Some(Event::Claimed(claim)),
-            Input::Reported(report) => {
-                let plan = match &report.outcome {
-                    Outcome::Succeeded(product) if self.run.is_planning(report.attempt) => {
-                        load(bus, &entry.run, &product.output.blob).await?.value
-                    }
-                    _ => None,
-                };
-                Some(Event::Reported(report, plan))
-            }
-        };
-        // A user waits to see that a request was answered, even if it changed nothing.
-        self.open.urgent |= matches!(event, Some(Event::Requested(_)));
-        (self.consumed, self.open.changed) = (entry.sequence, true);
-        self.step(|run| event.into_iter().for_each(|event| run.handle(event, moment())));
-        Ok(())
     }
 
     /// Lets the run decide something. A record never ends within a step.
@@ -135,10 +84,11 @@ impl Hosted {
         let result = change(&mut self.run);
         for decision in self.run.take_decisions() {
             if let Decision::Dispatched { attempt, .. } = decision {
-                self.open.publish.push(attempt);
+                self.open.sequel.publish.push(attempt);
             }
             self.open.changed = true;
-            self.open.urgent |= !matches!(decision, Decision::Claimed { .. } | Decision::Settled { .. });
+            self.open.urgent |=
+                !matches!(decision, Decision::Claimed { .. } | Decision::Permitted { .. } | Decision::Settled { .. });
             self.open.bytes += codec::encode(&decision).len();
             self.open.decisions.push(decision);
         }
@@ -155,55 +105,38 @@ impl Hosted {
     /// Grants a permit once all that is decided so far is recorded.
     pub fn grant_when_recorded(&mut self, reply: Reply) {
         self.open.urgent = true;
-        self.open.grant.push(reply);
+        self.open.sequel.grant.push(reply);
+    }
+
+    /// Has the next write carry whatever has been riding along.
+    pub fn flush(&mut self) {
+        self.open.urgent |= self.open.changed;
     }
 
     /// The next record to write, if one is due and none is in flight, with the sequence that it must follow.
-    pub fn next_write(&mut self, term: &Term) -> Option<(u64, Batch)> {
-        if self.writing {
+    pub fn next_write(&mut self, writer: &str, epoch: u64) -> Option<(u64, Record)> {
+        if self.writing.is_some() {
             return None;
         } else if self.sealed.is_empty() && self.open.urgent {
             self.seal();
         }
-        let (Pending { decisions, publish, grant, .. }, consumed, progress) = self.sealed.pop_front()?;
-        self.writing = true;
-        let record = Record { writer: term.name.clone(), epoch: term.epoch, consumed, decisions, progress };
-        Some((self.written, Batch { record, publish, grant }))
+        let (Pending { decisions, sequel, .. }, consumed, progress) = self.sealed.pop_front()?;
+        self.writing = Some(sequel);
+        Some((self.written, Record { writer: writer.into(), epoch, consumed, decisions, progress, deleted: false }))
     }
 
-    pub fn wrote(&mut self, sequence: u64) {
-        (self.written, self.writing) = (sequence, false);
+    pub fn wrote(&mut self, sequence: u64) -> Sequel {
+        self.written = sequence;
+        self.writing.take().unwrap_or_default()
     }
 
-    /// Notes that a worker holds `attempt`, and returns whether it is still wanted.
-    pub fn hear(&mut self, attempt: AttemptId) -> bool {
-        self.silent.remove(&attempt);
-        self.run.attempt(attempt).is_none_or(|attempt| attempt.ending.is_none())
-    }
-
-    pub fn tick(&mut self) {
-        let claimed =
-            self.run.live().iter().filter(|&&id| self.run.attempt(id).is_some_and(|attempt| attempt.worker.is_some()));
-        self.silent = claimed.map(|id| (*id, self.silent.get(id).map_or(1, |ticks| ticks + 1))).collect();
-        for (attempt, ticks) in self.silent.clone() {
-            if ticks >= SILENT_TICKS {
-                tracing::warn!(run = %self.run.id(), attempt, "an attempt's worker has stopped answering");
-                self.step(|run| run.handle(Event::Lost(attempt), moment()));
-            }
-        }
-        self.open.urgent |= self.open.changed;
-    }
-
-    pub fn restart_clocks(&mut self) {
-        self.silent.clear();
+    /// The sequence of the last record, if the journal holds every decision made.
+    pub fn recorded_at(&self) -> Option<u64> {
+        (self.writing.is_none() && self.sealed.is_empty() && self.open.decisions.is_empty()).then_some(self.written)
     }
 
     /// Whether the journal holds all there is to know, and nothing will happen until an input comes.
     pub fn is_at_rest(&self) -> bool {
-        !self.run.is_running()
-            && self.run.live().is_empty()
-            && !self.writing
-            && self.sealed.is_empty()
-            && !self.open.urgent
+        !self.run.is_running() && self.run.live().is_empty() && self.recorded_at().is_some() && !self.open.urgent
     }
 }

@@ -5,12 +5,19 @@ use std::sync::Arc;
 
 use muster_shared::{
     ids::AttemptId,
+    job::Role,
     outcome::{Cause, Failure},
     plan::Plan,
     report::{RunStatus, Status},
+    setup::LABEL_BYTES,
 };
 
-use super::{Amendment, Attempt, Decision, Ending, Kind, NodeId, Run, State, decision::Share, graph::Feed};
+use super::{
+    Amendment, Attempt, Decision, Ending, Kind, Lane, NodeId, Run, State,
+    decision::{Share, Then},
+    failing::is_transient,
+    graph::{Feed, Node},
+};
 
 impl Run {
     pub fn apply(&mut self, decision: &Decision) {
@@ -18,7 +25,18 @@ impl Run {
             Decision::Started(_) => {}
             Decision::Amended(amendment) => self.amend(amendment),
             Decision::Dispatched { attempt, node, at, .. } => {
-                self.attempts.push(Attempt { node: *node, started_at: *at, worker: None, ending: None });
+                let (lane, follows_a_fault) =
+                    (self.graph[*node].lane(), self.graph[*node].failure.as_ref().is_some_and(is_transient));
+                *self.live_by_lane.entry(lane.clone()).or_default() += 1;
+                self.attempts.push(Attempt {
+                    node: *node,
+                    lane,
+                    follows_a_fault,
+                    started_at: *at,
+                    worker: None,
+                    ending: None,
+                    counts: true,
+                });
                 self.live.insert(*attempt);
                 self.graph.update(*node, |node| {
                     node.status = Status::Running;
@@ -29,21 +47,21 @@ impl Run {
             Decision::Permitted { attempt, call, most } => {
                 self.ledger.hold(self.payer(*attempt), (*attempt, *call), *most)
             }
-            Decision::Settled { attempt, call, tokens, usd } => {
-                self.ledger.settle(self.payer(*attempt), (*attempt, *call), *tokens, *usd)
+            Decision::Settled { attempt, call, charge, metered } => {
+                self.ledger.settle(self.payer(*attempt), (*attempt, *call), *charge, *metered)
             }
             Decision::Accepted { attempt, product, .. } => {
                 let node = self.close(*attempt, Ending::Succeeded {});
+                if self.subtask(node).is_some() {
+                    self.synthesis_bytes += product.output.blob.size() + self.name(node).len() as u64 + LABEL_BYTES;
+                }
                 self.graph.succeed(node, product.clone());
             }
-            Decision::Closed { attempt, ending, feedback, retry_at, .. } => {
+            Decision::Closed { attempt, ending, feedback, retry_at, then, .. } => {
                 let node = self.close(*attempt, ending.clone());
+                self.attempts[*attempt as usize].counts &= !matches!(then, Then::Repair | Then::Fallback);
                 self.graph.update(node, |node| {
-                    if let Ending::Failed { failure } = ending {
-                        node.tries.failed += 1;
-                        node.failure = Some(failure.clone());
-                    }
-                    node.tries.lost += u32::from(*ending == Ending::Lost {});
+                    note_ending(node, ending, *then);
                     // A 500 between two tries must not erase what a failed check said.
                     node.tries.feedback = feedback.clone().or(node.tries.feedback.take());
                 });
@@ -67,10 +85,20 @@ impl Run {
                     }
                 }
             }
-            Decision::Resumed { pool, budget, retry } => {
+            Decision::Resumed { pool, budget, retry, forgive } => {
                 (self.state, self.pool, self.budget) = (State::Running, pool.clone(), *budget);
                 self.start.plan_only = false;
                 self.reopen(*retry);
+                for node in self.graph.all().filter(|_| *forgive) {
+                    self.graph.update(node, forgive_faults);
+                }
+            }
+            Decision::Curtailed { failure } => {
+                for node in self.graph.all() {
+                    if self.graph[node].status == Status::Waiting {
+                        self.graph.stop(node, Status::Skipped, failure);
+                    }
+                }
             }
             Decision::Ended { status, failure, at } => {
                 (self.state, self.waiting) =
@@ -83,7 +111,7 @@ impl Run {
     fn amend(&mut self, amendment: &Amendment) {
         match amendment {
             Amendment::Planning {} => {
-                self.graph.add(Kind::Plan, None, vec![]);
+                self.graph.add(Kind::Plan, Lane { role: Some(Role::Planner), ..Lane::default() }, None, vec![]);
             }
             Amendment::Prepared {} => {
                 if let Some(plan) = &self.start.prepared {
@@ -103,25 +131,35 @@ impl Run {
     fn adopt(&mut self, plan: Arc<Plan>) {
         self.graph.add_plan(&plan);
         self.plan = Some(plan);
+        let briefing = self.setup().models.get(&Role::Synthesizer).map_or(0, |model| self.briefing(model).0.len());
+        self.synthesis_bytes = (self.setup().job.task.len() + briefing) as u64;
     }
 
     fn add_condenser(&mut self, parent: NodeId, share: &Share) -> NodeId {
         let feeds = self.graph[parent].feeds[share.feeds.clone()]
             .iter()
             .map(|feed| Feed { node: feed.node, bytes: share.bytes });
-        self.graph.add(Kind::Condense, Some(parent), feeds.collect())
+        let needs = Lane { commands: false, isolated: false, ..self.graph[parent].lane() };
+        self.graph.add(Kind::Condense, needs, Some(parent), feeds.collect())
     }
 
     fn add_merge(&mut self, kind: Kind) {
         let succeeded = self.graph.own().filter(|&node| self.graph[node].status == Status::Succeeded);
         let feeds = succeeded.map(|node| Feed { node, bytes: None }).collect();
-        self.merge = Some(self.graph.add(kind, None, feeds));
+        let role = (kind == Kind::Synthesis).then_some(Role::Synthesizer);
+        let needs = Lane { role, commands: self.setup().job.check.is_some(), ..Lane::default() };
+        self.merge = Some(self.graph.add(kind, needs, None, feeds));
     }
 
     fn close(&mut self, id: AttemptId, ending: Ending) -> NodeId {
         self.live.remove(&id);
         self.ledger.write_off(id);
         let attempt = &mut self.attempts[id as usize];
+        match self.live_by_lane.get_mut(&attempt.lane) {
+            Some(live) if *live > 1 => *live -= 1,
+            _ => drop(self.live_by_lane.remove(&attempt.lane)),
+        }
+        attempt.counts = ending != Ending::Suspended {};
         attempt.ending = Some(ending);
         attempt.node
     }
@@ -181,5 +219,32 @@ impl Run {
             }
             Kind::Synthesis | Kind::Check => self.merge == Some(node),
         }
+    }
+}
+
+fn note_ending(node: &mut Node, ending: &Ending, then: Then) {
+    let tries = &mut node.tries;
+    match ending {
+        Ending::Failed { failure } => {
+            tries.errors.extend((!matches!(then, Then::Repair | Then::Fallback)).then(|| failure.signature()));
+            node.failure = Some(failure.clone());
+        }
+        Ending::Lost { alone } => {
+            (tries.lost, tries.lost_alone) = (tries.lost + 1, tries.lost_alone + u32::from(*alone))
+        }
+        _ => {}
+    }
+    match then {
+        Then::Retry => {}
+        Then::Repair => tries.repaired = true,
+        Then::Fallback => tries.fell_back = true,
+        Then::LastTry => tries.last_try = true,
+        Then::Isolate => tries.isolated = true,
+    }
+}
+
+fn forgive_faults(node: &mut Node) {
+    if node.status == Status::Waiting && node.failure.take_if(|failure| is_transient(failure)).is_some() {
+        (node.tries.errors, node.tries.last_try) = (vec![], false);
     }
 }

@@ -9,7 +9,7 @@ use muster_shared::{
     wire::{Assignment, Purpose, Source},
 };
 
-use super::{Kind, NodeId, Run};
+use super::{Kind, NodeId, Run, decide::CURTAILED};
 
 impl Run {
     /// The assignment for an attempt that no worker is known to have claimed.
@@ -22,7 +22,7 @@ impl Run {
         step.check = step.check.map(|check| job.check_command(&check).to_owned());
         let mut assignment = Assignment {
             subtask: self.name(id),
-            number: node.tries.failed + 1,
+            number: node.tries.errors.len() as u32 + 1,
             purpose,
             conventions: vec![],
             files: vec![],
@@ -98,7 +98,16 @@ impl Run {
                     .map(|subtask| format!("- {}: {}", subtask.id, text::line(plan.step(subtask).action.text(), most))),
             );
         }
-        let missing: Vec<NodeId> = self.graph.own().filter(|&node| self.graph[node].is_missing()).collect();
+        let is_curtailed =
+            |&node: &NodeId| self.graph[node].failure.as_ref().is_some_and(|failure| failure.reason == CURTAILED);
+        let (curtailed, missing): (Vec<NodeId>, Vec<NodeId>) =
+            self.graph.own().filter(|&node| self.graph[node].is_missing()).partition(is_curtailed);
+        // One line for them all, since the budget that is left was kept back for the results.
+        let unrun = (!curtailed.is_empty()).then(|| {
+            let names: Vec<String> = curtailed.iter().map(|&node| self.name(node)).collect();
+            let names = text::line(&text::some_of(names.iter().map(String::as_str), 10), 300);
+            format!("- The run was stopped before {}: {names}", text::count(curtailed.len(), "subtask"))
+        });
         let most = (room / missing.len().max(1)).max(160);
         let missing = missing.iter().filter_map(|&node| {
             let files = &self.subtask(node)?.0.files;
@@ -106,7 +115,7 @@ impl Run {
             let inputs = if files.is_empty() { String::new() } else { format!(" (inputs: {names})") };
             Some(format!("- {}{inputs}", text::line(&self.fate(node), most)))
         });
-        (fitting(lines, room), fitting(missing.collect(), room))
+        (fitting(lines, room), fitting(unrun.into_iter().chain(missing).collect(), room))
     }
 }
 

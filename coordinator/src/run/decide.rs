@@ -1,22 +1,19 @@
-//! The run's policy: what to retry, when to pause, and how to end.
+//! The run's policy: how to answer users and workers, and how to end.
 
 use std::sync::Arc;
 
 use muster_shared::{
-    blob::Blob,
     ids::{AttemptId, Millis, RunId},
     job::Merge,
     outcome::{Cause, Failure, Outcome, Product},
     plan::Plan,
     report::{RunStatus, Status},
-    retry,
     wire::{Claim, Report, Request, Restart},
 };
 
-use super::{Amendment, Decision, Ending, Kind, Loaded, NodeId, Run, Start, State};
+use super::{Amendment, Decision, Kind, Loaded, NodeId, Run, Start, State};
 
-/// A subtask that has lost this many workers is taken to be killing them.
-const MOST_LOSSES: u32 = 3;
+pub(super) const CURTAILED: &str = "a user finished the run without it";
 
 /// A fact for the run to answer. Any may come twice, or late.
 #[derive(Clone, Debug)]
@@ -25,7 +22,11 @@ pub enum Event {
     Claimed(Claim),
     /// With the plan itself, when the report is of a planner's success.
     Reported(Report, Option<Arc<Plan>>),
-    Lost(AttemptId),
+    /// `alone` if its worker held nothing else.
+    Lost {
+        attempt: AttemptId,
+        alone: bool,
+    },
 }
 
 /// The clock and the dice, as the driver read them.
@@ -34,29 +35,6 @@ pub struct Moment {
     pub now: Millis,
     /// From 0 to 1.
     pub jitter: f64,
-}
-
-/// What a failure calls for.
-enum Response {
-    /// Only a person can mend it, and it would befall every subtask.
-    Pause,
-    /// The same request would fail the same way.
-    GiveUp,
-    /// It may pass with time.
-    Wait,
-    /// The next attempt is told what was wrong.
-    Correct,
-}
-
-fn response(cause: Cause) -> Response {
-    match cause {
-        Cause::BadKey | Cause::UnknownModel | Cause::OutOfCredit | Cause::Unavailable => Response::Pause,
-        Cause::BadRequest | Cause::ContextOverflow | Cause::CostCeiling => Response::GiveUp,
-        Cause::ProviderError | Cause::RateLimit | Cause::Timeout | Cause::CommandFailed | Cause::WorkerError => {
-            Response::Wait
-        }
-        _ => Response::Correct,
-    }
 }
 
 impl Run {
@@ -74,34 +52,28 @@ impl Run {
     pub fn handle(&mut self, event: Event, moment: Moment) {
         match event {
             Event::Requested(request) => self.answer(request, moment.now),
-            Event::Claimed(Claim { attempt, worker, .. }) => {
-                if self.attempt(attempt).is_some_and(|attempt| attempt.worker.is_none()) {
-                    self.decide(Decision::Claimed { attempt, worker });
-                }
-            }
+            Event::Claimed(Claim { attempt, worker, .. }) => self.claim(attempt, worker),
             Event::Reported(report, plan) => self.receive(report, plan, moment),
-            Event::Lost(attempt) if self.live.contains(&attempt) => self.lose(attempt, moment.now),
-            Event::Lost(_) => {}
+            Event::Lost { attempt, alone } if self.live.contains(&attempt) => self.lose(attempt, alone, moment.now),
+            Event::Lost { .. } => {}
         }
         self.advance(moment.now);
     }
 
-    pub fn has_ready(&self, now: Millis) -> bool {
-        self.is_running() && self.graph.next(now).is_some()
+    /// A worker's first question can overtake its claim, and says as much.
+    pub fn claim(&mut self, attempt: AttemptId, worker: String) {
+        if self.attempt(attempt).is_some_and(|attempt| attempt.worker.is_none()) {
+            self.decide(Decision::Claimed { attempt, worker });
+        }
     }
 
-    /// When a backoff next ends.
-    pub fn wake_at(&self, now: Millis) -> Option<Millis> {
-        self.graph.wake_at(now).filter(|_| self.is_running())
-    }
-
-    /// Takes one step with the node that should go next: usually an attempt at it.
-    pub fn dispatch(&mut self, now: Millis) {
-        let Some(node) = self.graph.next(now).filter(|_| self.is_running()) else { return };
+    /// Takes one step with a node that `lanes` has offered: usually an attempt at it.
+    pub fn dispatch(&mut self, node: NodeId, now: Millis) -> Option<AttemptId> {
         match self.shares(node) {
             Ok(None) => {
                 let (attempt, revision) = (self.attempts.len() as AttemptId, self.graph[node].revision);
                 self.decide(Decision::Dispatched { attempt, node, revision, at: now });
+                return Some(attempt);
             }
             Ok(Some(shares)) => self.decide(Decision::Amended(Amendment::Condensing { node, shares })),
             Err(failure) => {
@@ -109,6 +81,7 @@ impl Run {
                 self.advance(now);
             }
         }
+        None
     }
 
     /// Says what the run lacks, or that it lacks nothing.
@@ -143,6 +116,7 @@ impl Run {
                 self.decide(Decision::Paused { failure, abandoned: true });
             }
             Request::Resume(restart) => match self.progress().status {
+                RunStatus::Paused | RunStatus::Cancelled if restart.finish => self.finish(restart),
                 RunStatus::Paused | RunStatus::Cancelled => self.resume(restart, false),
                 RunStatus::Running if !restart.budget.is_unlimited() => {
                     self.resume(Restart { pool: None, ..restart }, false)
@@ -158,12 +132,37 @@ impl Run {
 
     fn resume(&mut self, restart: Restart, retry: bool) {
         let pool = restart.pool.unwrap_or_else(|| self.pool.clone());
-        self.decide(Decision::Resumed { pool, budget: restart.budget.or(self.budget), retry });
+        let forgive = self.progress().cause == Some(Cause::CircuitBreaker);
+        self.decide(Decision::Resumed { pool, budget: restart.budget.or(self.budget), retry, forgive });
+    }
+
+    /// Says why the run cannot end with the results that it has, if it cannot.
+    pub fn check_finish(&self) -> Result<(), String> {
+        let is_owed = |&node: &NodeId| self.graph[node].product.is_none() && self.is_required(node);
+        match self.graph.own().find(is_owed) {
+            _ if self.graph.counts().succeeded == 0 => Err("no subtask has a result yet".into()),
+            Some(node) => Err(format!("the required subtask `{}` has no result yet", self.name(node))),
+            None => Ok(()),
+        }
+    }
+
+    fn finish(&mut self, restart: Restart) {
+        if self.check_finish().is_ok() {
+            let cause = self.progress().cause.filter(|cause| *cause == Cause::CostCeiling).unwrap_or(Cause::Cancelled);
+            self.resume(restart, false);
+            if self.merge.is_none() {
+                self.decide(Decision::Curtailed { failure: Failure::new(cause, CURTAILED) });
+            }
+        }
+    }
+
+    fn is_required(&self, node: NodeId) -> bool {
+        self.subtask(node).is_some_and(|(_, step)| step.required)
     }
 
     fn receive(&mut self, report: Report, plan: Option<Arc<Plan>>, moment: Moment) {
         let attempt = report.attempt;
-        report.calls.iter().for_each(|settlement| self.settle(attempt, *settlement));
+        self.settle_all(attempt, &report.calls);
         // A worker that we gave up on may still answer. That counts for its cost alone.
         if !self.live.contains(&attempt) {
             return;
@@ -171,7 +170,7 @@ impl Run {
         match report.outcome {
             Outcome::Succeeded(product) => self.accept(attempt, product, plan, moment.now),
             Outcome::Failed { failure, feedback } => self.fail(attempt, failure, feedback, moment),
-            Outcome::Suspended {} => self.close_with(attempt, Ending::Suspended {}, moment.now),
+            Outcome::Suspended {} => self.suspend(attempt, moment.now),
         }
     }
 
@@ -190,43 +189,7 @@ impl Run {
         }
     }
 
-    pub(super) fn fail(&mut self, attempt: AttemptId, failure: Failure, feedback: Option<Blob>, moment: Moment) {
-        let node = self.attempts[attempt as usize].node;
-        let failures = self.graph[node].tries.failed + 1;
-        let retry_at = match response(failure.cause) {
-            Response::Pause => {
-                self.close_with(attempt, Ending::Suspended {}, moment.now);
-                return self.pause(failure);
-            }
-            // The collected results would be the same, and so would the verdict.
-            Response::Correct if self.graph[node].kind == Kind::Check => None,
-            Response::GiveUp => None,
-            Response::Wait => Some(moment.now + retry::delay_after(failures, moment.jitter).as_millis() as Millis),
-            Response::Correct => Some(moment.now),
-        };
-        let ending = Ending::Failed { failure: failure.clone() };
-        self.decide(Decision::Closed { attempt, ending, feedback, at: moment.now, retry_at: retry_at.unwrap_or(0) });
-        if retry_at.is_none() || failures >= self.setup().job.attempts() || !self.is_wanted(node) {
-            self.give_up(node, failure, moment.now);
-        }
-    }
-
-    fn lose(&mut self, attempt: AttemptId, now: Millis) {
-        let node = self.attempts[attempt as usize].node;
-        self.close_with(attempt, Ending::Lost {}, now);
-        if self.graph[node].tries.lost >= MOST_LOSSES {
-            let reason = format!(
-                "{MOST_LOSSES} workers stopped answering while they held it; check their logs and their memory"
-            );
-            self.give_up(node, Failure::new(Cause::WorkerLost, reason), now);
-        }
-    }
-
-    fn close_with(&mut self, attempt: AttemptId, ending: Ending, at: Millis) {
-        self.decide(Decision::Closed { attempt, ending, feedback: None, at, retry_at: 0 });
-    }
-
-    fn give_up(&mut self, node: NodeId, failure: Failure, now: Millis) {
+    pub(super) fn give_up(&mut self, node: NodeId, failure: Failure, now: Millis) {
         if let Some(parent) = self.graph[node].parent.filter(|_| self.is_wanted(node)) {
             let reason = format!("its dependencies' results could not be condensed: {}", failure.reason);
             self.give_up(parent, Failure::new(failure.cause, reason), now);
@@ -250,12 +213,11 @@ impl Run {
     fn abort_if_doomed(&mut self, now: Millis) {
         let counts = self.graph.counts();
         let (missing, tolerated) = (counts.failed + counts.skipped, self.setup().job.tolerated(counts.total));
-        if self.has_ended() || missing == 0 {
+        if self.has_ended() || self.merge.is_some() || missing == 0 {
             return;
         }
         let any_required = self.plan().is_some_and(|plan| plan.steps.iter().any(|step| step.required));
-        let is_required =
-            |&node: &NodeId| self.graph[node].is_missing() && self.subtask(node).is_some_and(|(_, step)| step.required);
+        let is_required = |&node: &NodeId| self.graph[node].is_missing() && self.is_required(node);
         let failure = if let Some(node) = any_required.then(|| self.graph.own().find(is_required)).flatten() {
             Failure::new(Cause::RequiredFailed, format!("the required subtask {}", self.fate(node)))
         } else if missing > tolerated || missing == counts.total {
@@ -307,11 +269,8 @@ impl Run {
     }
 
     fn first_failure(&self) -> String {
-        self.graph
-            .own()
-            .find(|&node| self.graph[node].status == Status::Failed)
-            .map(|node| self.fate(node))
-            .unwrap_or_default()
+        let first = |status: Status| self.graph.own().find(|&node| self.graph[node].status == status);
+        first(Status::Failed).or_else(|| first(Status::Skipped)).map(|node| self.fate(node)).unwrap_or_default()
     }
 
     /// "`a` failed: the check exited with 1".

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use muster_shared::{
     blob::Blob,
     ids::{AttemptId, Millis, Pool},
-    money::{Amount, Budget, Tokens},
+    money::{Budget, Tokens},
     outcome::{Failure, Product},
     plan::Plan,
     report::{Progress, RunStatus},
@@ -27,6 +27,9 @@ pub struct Record {
     pub decisions: Vec<Decision>,
     /// Where the run then stood, so that lists and watchers need no replay.
     pub progress: Progress,
+    /// Marks the last record of a run that is being deleted.
+    #[serde(default)]
+    pub deleted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,17 +47,18 @@ pub enum Decision {
         attempt: AttemptId,
         worker: String,
     },
-    /// `most` is held against the budget until the call settles.
+    /// The call's worst case is held against the budget until it settles.
     Permitted {
         attempt: AttemptId,
         call: u32,
-        most: Amount,
+        most: Charge,
     },
+    /// Unless it was `metered`, the charge is the call's worst case.
     Settled {
         attempt: AttemptId,
         call: u32,
-        tokens: Option<Tokens>,
-        usd: f64,
+        charge: Charge,
+        metered: bool,
     },
     Accepted {
         attempt: AttemptId,
@@ -68,6 +72,7 @@ pub enum Decision {
         feedback: Option<Blob>,
         at: Millis,
         retry_at: Millis,
+        then: Then,
     },
     /// The subtask failed for good, and all that depends on it is skipped.
     GaveUp {
@@ -87,6 +92,12 @@ pub enum Decision {
         pool: Pool,
         budget: Budget,
         retry: bool,
+        /// The failures of waiting subtasks were a dead model's, and no longer count.
+        forgive: bool,
+    },
+    /// What has not started is skipped, so that the results so far can be merged.
+    Curtailed {
+        failure: Failure,
     },
     /// Live attempts are cancelled, and what had not started never will.
     Ended {
@@ -94,6 +105,28 @@ pub enum Decision {
         failure: Option<Failure>,
         at: Millis,
     },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Charge {
+    pub tokens: Tokens,
+    /// 0 where the price is unknown.
+    pub usd: f64,
+}
+
+/// How a subtask's next attempt differs from the one that closed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Then {
+    Retry,
+    /// The model is shown its answer and what is wrong with its shape. This uses none of `attempts`.
+    Repair,
+    /// The fallback model takes over. This uses none of `attempts`.
+    Fallback,
+    /// The subtask's breaker has tripped.
+    LastTry,
+    /// The subtask is suspected of killing workers.
+    Isolate,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -140,8 +173,10 @@ pub enum Ending {
     Failed {
         failure: Failure,
     },
-    /// Its worker stopped sending heartbeats.
-    Lost {},
+    /// Its worker stopped sending heartbeats. With `alone`, that worker held nothing else.
+    Lost {
+        alone: bool,
+    },
     Suspended {},
     Cancelled {},
 }
@@ -151,7 +186,7 @@ impl Ending {
         match self {
             Self::Succeeded {} => "succeeded",
             Self::Failed { .. } => "failed",
-            Self::Lost {} => "lost",
+            Self::Lost { .. } => "lost",
             Self::Suspended {} => "suspended",
             Self::Cancelled {} => "cancelled",
         }

@@ -1,19 +1,19 @@
 //! The run's work as a graph, and which of it is ready. A node is ready the moment its own
 //! dependencies have succeeded: there are no waves.
 
-use std::{
-    cmp::Reverse,
-    collections::BTreeSet,
-    ops::{Index, Range},
-};
+use std::ops::{Index, Range};
 
 use muster_shared::{
     blob::Blob,
+    breaker::Signature,
     ids::{AttemptId, Millis},
+    job::Role,
     outcome::{Failure, Product},
-    plan::{Plan, in_order},
+    plan::{Action, Plan, in_order},
     report::{Counts, Status},
 };
+
+use super::lane::{Lane, Lanes, Place, Queue};
 
 pub type NodeId = u32;
 
@@ -48,6 +48,8 @@ pub struct Node {
     /// Why it did not succeed, or why its last attempt did not.
     pub failure: Option<Failure>,
     pub(super) tries: Tries,
+    /// What it needs, before any failure changes that.
+    needs: Lane,
     dependents: Vec<NodeId>,
     unmet: usize,
     /// The length of the longest chain that waits on it.
@@ -58,8 +60,16 @@ pub struct Node {
 /// What this revision's attempts have come to.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Tries {
-    pub failed: u32,
+    /// The error of each failure that counts toward `attempts`.
+    pub errors: Vec<Signature>,
     pub lost: u32,
+    /// Those of `lost` in which its worker held nothing else.
+    pub lost_alone: u32,
+    pub repaired: bool,
+    pub fell_back: bool,
+    /// Its breaker has tripped.
+    pub last_try: bool,
+    pub isolated: bool,
     pub feedback: Option<Blob>,
 }
 
@@ -68,10 +78,7 @@ pub struct Graph {
     nodes: Vec<Node>,
     own: Range<NodeId>,
     counts: Counts,
-    /// Longest chain first, since the run cannot end before that chain does.
-    ready: BTreeSet<(Reverse<u32>, NodeId)>,
-    /// Ready but for a backoff.
-    delayed: BTreeSet<(Millis, NodeId)>,
+    lanes: Lanes,
 }
 
 impl Index<NodeId> for Graph {
@@ -96,40 +103,33 @@ impl Graph {
         self.counts
     }
 
-    /// The node that should go next. One whose backoff has passed has waited longest.
-    pub fn next(&self, now: Millis) -> Option<NodeId> {
-        let due = self.delayed.first().filter(|(at, _)| *at <= now).map(|(_, node)| *node);
-        due.or(self.ready.first().map(|(_, node)| *node))
+    /// The nodes that wait for nothing but a slot or a backoff.
+    pub fn lanes(&self) -> impl Iterator<Item = (&Lane, &Queue)> {
+        self.lanes.iter()
     }
 
-    /// When the next backoff after `now` ends.
-    pub fn wake_at(&self, now: Millis) -> Option<Millis> {
-        self.delayed.range((now + 1, 0)..).next().map(|(at, _)| *at)
-    }
-
-    /// Changes a node, and keeps the counts and the ready sets true to it.
+    /// Changes a node, and keeps the counts and the lanes true to it.
     pub fn update(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
         let node = &mut self.nodes[id as usize];
-        self.ready.remove(&(Reverse(node.height), id));
-        self.delayed.remove(&(node.not_before, id));
+        if let Some(place) = node.place(id) {
+            self.lanes.remove(&place);
+        }
         let before = node.status;
         change(node);
         if self.own.contains(&id) {
             *self.counts.of(before) -= 1;
             *self.counts.of(node.status) += 1;
         }
-        match (node.status, node.unmet, node.not_before) {
-            (Status::Waiting, 0, 0) => self.ready.insert((Reverse(node.height), id)),
-            (Status::Waiting, 0, at) => self.delayed.insert((at, id)),
-            _ => false,
-        };
+        if let Some(place) = node.place(id) {
+            self.lanes.insert(place);
+        }
     }
 
     /// Adds a node whose feeds have all succeeded.
-    pub fn add(&mut self, kind: Kind, parent: Option<NodeId>, feeds: Vec<Feed>) -> NodeId {
+    pub fn add(&mut self, kind: Kind, needs: Lane, parent: Option<NodeId>, feeds: Vec<Feed>) -> NodeId {
         let id = self.all().end;
-        let height = parent.map_or(0, |parent| self[parent].height + 1);
-        self.nodes.push(Node { parent, height, dependents: parent.into_iter().collect(), ..Node::new(kind, feeds) });
+        let (height, dependents) = (parent.map_or(0, |parent| self[parent].height + 1), parent.into_iter().collect());
+        self.nodes.push(Node { parent, height, dependents, ..Node::new(kind, needs, feeds) });
         self.update(id, |_| {});
         id
     }
@@ -140,8 +140,16 @@ impl Graph {
         self.counts = Counts { total: count, waiting: count, ..Counts::default() };
         for (subtask, index) in plan.subtasks.iter().zip(0..) {
             let feeds = subtask.depends_on.iter().map(|dependency| Feed { node: first + dependency, bytes: None });
-            self.nodes
-                .push(Node { unmet: subtask.depends_on.len(), ..Node::new(Kind::Subtask(index), feeds.collect()) });
+            let step = plan.step(subtask);
+            let asks = matches!(step.action, Action::Instruction(_));
+            let needs = Lane {
+                pool: step.pool.clone(),
+                role: asks.then_some(Role::Worker),
+                commands: !asks || step.check.is_some(),
+                isolated: false,
+            };
+            let unmet = subtask.depends_on.len();
+            self.nodes.push(Node { unmet, ..Node::new(Kind::Subtask(index), needs, feeds.collect()) });
         }
         for index in in_order(count, |index| &plan.subtasks[index].depends_on).into_iter().rev() {
             let id = first + index as NodeId;
@@ -199,7 +207,7 @@ impl Graph {
 }
 
 impl Node {
-    fn new(kind: Kind, feeds: Vec<Feed>) -> Self {
+    fn new(kind: Kind, needs: Lane, feeds: Vec<Feed>) -> Self {
         Self {
             kind,
             parent: None,
@@ -210,11 +218,32 @@ impl Node {
             product: None,
             failure: None,
             tries: Tries::default(),
+            needs,
             dependents: vec![],
             unmet: 0,
             height: 0,
             not_before: 0,
         }
+    }
+
+    pub fn lane(&self) -> Lane {
+        let role = if self.tries.fell_back { Some(Role::Fallback) } else { self.needs.role };
+        Lane { role, isolated: self.tries.isolated, ..self.needs.clone() }
+    }
+
+    fn place(&self, node: NodeId) -> Option<Place> {
+        let Self { height, not_before, .. } = *self;
+        (self.status == Status::Waiting && self.unmet == 0).then(|| Place {
+            lane: self.lane(),
+            node,
+            height,
+            not_before,
+        })
+    }
+
+    /// Whether the fallback model gave its result.
+    pub fn is_degraded(&self) -> bool {
+        self.product.is_some() && self.tries.fell_back
     }
 
     /// Whether it has ended without a result.

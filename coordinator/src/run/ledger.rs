@@ -7,7 +7,7 @@ use muster_shared::{
     money::{Amount, Tokens},
 };
 
-use super::NodeId;
+use super::{NodeId, decision::Charge};
 
 /// An attempt, and the number of one of its calls.
 pub type CallId = (AttemptId, u32);
@@ -15,16 +15,49 @@ pub type CallId = (AttemptId, u32);
 #[derive(Debug, Default, PartialEq)]
 pub struct Ledger {
     /// The worst case of each call that has a permit and has not settled.
-    held: BTreeMap<CallId, Amount>,
+    held: BTreeMap<CallId, Charge>,
     /// Those of `held` whose attempts are live, so that they may still settle for less.
     outstanding: BTreeSet<CallId>,
     settled: BTreeSet<CallId>,
     /// Metered calls at their cost, and all others that had a permit at their worst case.
     committed: Amount,
     committed_by_node: BTreeMap<NodeId, Amount>,
+    pub metered: Total,
+    /// Calls that are over, at their worst case, because nobody said what they cost.
+    pub unmetered: Total,
+}
+
+/// Calls that the provider refused, or that were never made, add nothing.
+#[derive(Debug, Default, PartialEq)]
+pub struct Total {
+    pub calls: u64,
     pub tokens: Tokens,
     pub usd: f64,
-    pub unmetered: u64,
+}
+
+impl Total {
+    fn add(&mut self, charge: Charge) {
+        self.calls += u64::from(charge.tokens.total() > 0);
+        self.tokens += charge.tokens;
+        self.usd += charge.usd;
+    }
+
+    fn remove(&mut self, charge: Charge) {
+        self.calls -= u64::from(charge.tokens.total() > 0);
+        self.tokens -= charge.tokens;
+        self.usd = (self.usd - charge.usd).max(0.0);
+    }
+
+    pub fn mean(&self) -> Amount {
+        let calls = self.calls.max(1);
+        Amount { tokens: self.tokens.total() / calls, usd: self.usd / calls as f64 }
+    }
+}
+
+impl Charge {
+    pub fn amount(&self) -> Amount {
+        Amount { tokens: self.tokens.total(), usd: self.usd }
+    }
 }
 
 impl Ledger {
@@ -36,10 +69,6 @@ impl Ledger {
         self.committed_by_node.get(&node).copied().unwrap_or_default()
     }
 
-    pub fn calls(&self) -> u64 {
-        self.settled.len() as u64
-    }
-
     pub fn is_held(&self, call: CallId) -> bool {
         self.held.contains_key(&call)
     }
@@ -48,38 +77,42 @@ impl Ledger {
         self.settled.contains(&call)
     }
 
+    /// The numbers of `attempt`'s calls that have a permit and have not settled.
+    pub fn held_by(&self, attempt: AttemptId) -> Vec<u32> {
+        self.held.range((attempt, 0)..=(attempt, u32::MAX)).map(|((_, call), _)| *call).collect()
+    }
+
     /// The attempts that have a permit outstanding.
     pub fn outstanding(&self) -> impl Iterator<Item = AttemptId> {
         self.outstanding.iter().map(|(attempt, _)| *attempt)
     }
 
-    pub fn hold(&mut self, node: NodeId, call: CallId, most: Amount) {
+    pub fn hold(&mut self, node: NodeId, call: CallId, most: Charge) {
         self.held.insert(call, most);
         self.outstanding.insert(call);
-        self.committed += most;
-        *self.committed_by_node.entry(node).or_default() += most;
+        self.committed += most.amount();
+        *self.committed_by_node.entry(node).or_default() += most.amount();
     }
 
-    pub fn settle(&mut self, node: NodeId, call: CallId, tokens: Option<Tokens>, usd: f64) {
+    pub fn settle(&mut self, node: NodeId, call: CallId, charge: Charge, metered: bool) {
         self.settled.insert(call);
-        self.outstanding.remove(&call);
         let held = self.held.remove(&call).unwrap_or_default();
-        let Some(tokens) = tokens else {
-            self.unmetered += 1;
-            return;
-        };
-        self.tokens += tokens;
-        self.usd += usd;
+        if !self.outstanding.remove(&call) {
+            self.unmetered.remove(held);
+        }
+        if metered { &mut self.metered } else { &mut self.unmetered }.add(charge);
         for committed in [&mut self.committed, self.committed_by_node.entry(node).or_default()] {
-            *committed -= held;
-            *committed += Amount { tokens: tokens.total(), usd };
+            *committed -= held.amount();
+            *committed += charge.amount();
         }
     }
 
     /// Stops waiting for an ended attempt's calls. They count as spent, unless a late report settles them.
     pub fn write_off(&mut self, attempt: AttemptId) {
-        while let Some(&call) = self.outstanding.range((attempt, 0)..=(attempt, u32::MAX)).next() {
-            self.outstanding.remove(&call);
+        for call in self.held_by(attempt) {
+            if self.outstanding.remove(&(attempt, call)) {
+                self.unmetered.add(self.held[&(attempt, call)]);
+            }
         }
     }
 }

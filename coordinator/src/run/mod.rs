@@ -8,21 +8,25 @@ mod assign;
 mod condense;
 mod decide;
 mod decision;
+mod failing;
 mod graph;
+mod lane;
 mod ledger;
 mod spend;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod view;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use muster_shared::{
     ids::{AttemptId, Millis, Pool, RunId},
-    job::Role,
     money::Budget,
     outcome::Failure,
-    plan::{Action, Plan, Step, Subtask},
+    plan::{Plan, Step, Subtask},
     report::RunStatus,
     setup::{Model, Setup},
 };
@@ -31,6 +35,7 @@ pub use self::{
     decide::{Event, Moment},
     decision::{Amendment, Decision, Ending, Loaded, Record, Start},
     graph::{Kind, Node, NodeId},
+    lane::{Lane, Queue, Rank},
     spend::Admission,
 };
 use self::{graph::Graph, ledger::Ledger};
@@ -48,8 +53,11 @@ pub struct Run {
     merge: Option<NodeId>,
     attempts: Vec<Attempt>,
     live: BTreeSet<AttemptId>,
+    live_by_lane: BTreeMap<Lane, usize>,
     ledger: Ledger,
-    /// Why nothing can go, when that is for want of a worker.
+    /// About the size of a synthesis prompt for the results so far.
+    synthesis_bytes: u64,
+    /// What holds some of its work back.
     waiting: Option<String>,
     /// Decisions that the driver has yet to take.
     fresh: Vec<Decision>,
@@ -70,9 +78,14 @@ enum State {
 #[derive(Debug, PartialEq)]
 pub struct Attempt {
     pub node: NodeId,
+    pub lane: Lane,
+    /// Whether its subtask last met a transient fault, so that another says little about the model.
+    pub follows_a_fault: bool,
     pub started_at: Millis,
     pub worker: Option<String>,
     pub ending: Option<Ending>,
+    /// False once it is handed back, or carried on by a repair or the fallback model.
+    counts: bool,
 }
 
 impl Run {
@@ -89,7 +102,9 @@ impl Run {
             merge: None,
             attempts: vec![],
             live: BTreeSet::new(),
+            live_by_lane: BTreeMap::new(),
             ledger: Ledger::default(),
+            synthesis_bytes: 0,
             waiting: None,
             fresh: vec![],
         }
@@ -113,8 +128,19 @@ impl Run {
         self.plan.as_deref()
     }
 
-    pub fn pool(&self) -> &Pool {
-        &self.pool
+    /// A local run has one worker, whatever pools its job names.
+    pub fn pool_of<'a>(&'a self, lane: &'a Lane) -> &'a Pool {
+        lane.pool.as_ref().filter(|_| !self.pool.is_private()).unwrap_or(&self.pool)
+    }
+
+    /// The work that waits for nothing but a slot or a backoff.
+    pub fn lanes(&self) -> impl Iterator<Item = (&Lane, &Queue)> {
+        self.graph.lanes().filter(|_| self.is_running())
+    }
+
+    /// How many attempts are live in each lane that has any.
+    pub fn live_by_lane(&self) -> impl Iterator<Item = (&Lane, usize)> {
+        self.live_by_lane.iter().map(|(lane, live)| (lane, *live))
     }
 
     pub fn is_running(&self) -> bool {
@@ -136,18 +162,15 @@ impl Run {
 
     /// The model that `attempt` calls.
     pub fn model_of(&self, attempt: AttemptId) -> Option<&Model> {
-        self.model(self.attempt(attempt)?.node)
+        self.model_in(&self.attempt(attempt)?.lane)
+    }
+
+    pub fn model_in(&self, lane: &Lane) -> Option<&Model> {
+        self.setup().models.get(&lane.role?)
     }
 
     fn model(&self, node: NodeId) -> Option<&Model> {
-        let role = match self.graph[node].kind {
-            Kind::Plan => Role::Planner,
-            Kind::Subtask(_) if matches!(self.subtask(node)?.1.action, Action::Instruction(_)) => Role::Worker,
-            Kind::Condense => return self.model(self.graph[node].parent?),
-            Kind::Synthesis => Role::Synthesizer,
-            Kind::Subtask(_) | Kind::Check => return None,
-        };
-        self.setup().models.get(&role)
+        self.model_in(&self.graph[node].lane())
     }
 
     /// The plan's entry for `node`, if it is one of the plan's own.

@@ -2,16 +2,21 @@
 
 use muster_shared::{
     ids::AttemptId,
+    job::Role,
     money::{Amount, Budget, Tokens, dollars},
     outcome::{Cause, Failure},
+    setup::Model,
     wire::Settlement,
 };
 
-use super::{Decision, Moment, Run};
+use super::{Decision, Kind, Moment, Run, decision::Charge};
+
+/// muster's wording and schema in a synthesis request, and what the provider adds.
+const SYNTHESIS_FRAME: u64 = 2000;
 
 #[derive(Debug, PartialEq)]
 pub enum Admission {
-    /// No budget applies, so there is nothing to record.
+    /// No budget applies, so the call need not wait for its permit to be recorded.
     Free,
     /// The call may go once the run's decisions are recorded.
     Permitted,
@@ -23,54 +28,94 @@ pub enum Admission {
 impl Run {
     /// Answers a request to make a call within `bounds`.
     pub fn admit(&mut self, attempt: AttemptId, call: u32, bounds: &Tokens, moment: Moment) -> Admission {
-        if self.ledger.is_held((attempt, call)) && self.live.contains(&attempt) {
-            return Admission::Permitted;
-        } else if !self.is_running() || !self.live.contains(&attempt) || self.ledger.is_settled((attempt, call)) {
+        if !self.live.contains(&attempt) || self.ledger.is_settled((attempt, call)) {
             return Admission::Stop;
         }
         let payer = self.payer(attempt);
         let own_budget = self.subtask(payer).map(|(_, step)| step.budget).unwrap_or_default();
-        if self.budget.is_unlimited() && own_budget.is_unlimited() {
-            return Admission::Free;
+        let granted = if self.budget.is_unlimited() && own_budget.is_unlimited() {
+            Admission::Free
+        } else {
+            Admission::Permitted
+        };
+        if self.has_permit(attempt, call) {
+            return granted;
+        } else if !self.is_running() {
+            return Admission::Stop;
         }
-        let price = self.model_of(attempt).and_then(|model| model.price.as_ref());
-        let most = Amount { tokens: bounds.total(), usd: price.map_or(0.0, |price| price.most_usd(bounds)) };
-        let (own, all) = (self.ledger.committed_by(payer), self.ledger.committed());
-        if !own_budget.covers(own + most) {
+        let most = worst(self.model_of(attempt), *bounds);
+        let (own, all, next) = (self.ledger.committed_by(payer), self.ledger.committed(), most.amount());
+        if !own_budget.covers(own + next) {
             if self.ledger.outstanding().any(|other| self.payer(other) == payer) {
                 return Admission::Wait;
             }
-            self.fail(attempt, ceiling("subtask", own_budget, own, most), None, moment);
+            self.fail(attempt, ceiling("subtask", own_budget, own, next, Amount::default()), None, moment);
             self.advance(moment.now);
             return Admission::Stop;
-        } else if !self.budget.covers(all + most) {
+        }
+        let kept =
+            if matches!(self.graph[payer].kind, Kind::Subtask(_)) { self.kept_back() } else { Amount::default() };
+        if !self.budget.covers(all + next + kept) {
             if self.ledger.outstanding().next().is_some() {
                 return Admission::Wait;
             }
-            self.pause(ceiling("run", self.budget, all, most));
-            return Admission::Stop;
+            // Calls take far less than their worst case, so one at a time may draw on what is kept back.
+            if !self.budget.covers(all + next) || !self.budget.covers(all + self.ledger.metered.mean() + kept) {
+                self.pause(ceiling("run", self.budget, all, next, kept));
+                return Admission::Stop;
+            }
         }
         self.decide(Decision::Permitted { attempt, call, most });
-        Admission::Permitted
+        granted
+    }
+
+    pub fn has_permit(&self, attempt: AttemptId, call: u32) -> bool {
+        self.ledger.is_held((attempt, call))
+    }
+
+    /// The worst case of a synthesis of the results so far.
+    fn kept_back(&self) -> Amount {
+        let Some(model) = self.setup().models.get(&Role::Synthesizer) else { return Amount::default() };
+        // A request is bounded by its bytes as JSON, in which quotes and newlines take two.
+        let input = SYNTHESIS_FRAME + self.synthesis_bytes + self.synthesis_bytes / 6;
+        worst(Some(model), Tokens { input, output: model.max_output_tokens, ..Tokens::default() }).amount()
     }
 
     /// Counts a call's cost, once however often it is told.
-    pub fn settle(&mut self, attempt: AttemptId, Settlement { call, tokens }: Settlement) {
+    pub fn settle(&mut self, attempt: AttemptId, Settlement { call, tokens, metered }: Settlement) {
         if self.attempt(attempt).is_some() && !self.ledger.is_settled((attempt, call)) {
-            let price = self.model_of(attempt).and_then(|model| model.price.as_ref());
-            let usd = price.zip(tokens).map_or(0.0, |(price, tokens)| price.usd(&tokens));
-            self.decide(Decision::Settled { attempt, call, tokens, usd });
+            let model = self.model_of(attempt);
+            let usd = model.and_then(|model| model.price.as_ref()).map_or(0.0, |price| price.usd(&tokens));
+            let charge = if metered { Charge { tokens, usd } } else { worst(model, tokens) };
+            self.decide(Decision::Settled { attempt, call, charge, metered });
+        }
+    }
+
+    /// A report lists every call that was made, so a permit that it leaves out was never used.
+    pub(super) fn settle_all(&mut self, attempt: AttemptId, calls: &[Settlement]) {
+        calls.iter().for_each(|settlement| self.settle(attempt, *settlement));
+        for call in self.ledger.held_by(attempt) {
+            self.settle(attempt, Settlement { call, tokens: Tokens::default(), metered: true });
         }
     }
 }
 
-fn ceiling(whose: &str, budget: Budget, spent: Amount, most: Amount) -> Failure {
-    let (limit, spent, most) = match budget.usd {
-        Some(usd) if (spent + most).usd > usd => (dollars(usd), dollars(spent.usd), dollars(most.usd)),
-        _ => (format!("{} tokens", budget.tokens.unwrap_or(0)), spent.tokens.to_string(), most.tokens.to_string()),
-    };
+fn worst(model: Option<&Model>, bounds: Tokens) -> Charge {
+    let usd = model.and_then(|model| model.price.as_ref()).map_or(0.0, |price| price.most_usd(&bounds));
+    Charge { tokens: bounds, usd }
+}
+
+fn ceiling(whose: &str, budget: Budget, spent: Amount, next: Amount, kept: Amount) -> Failure {
+    let in_dollars = budget.usd.is_some_and(|usd| (spent + next + kept).usd > usd);
+    let show = |amount: Amount| if in_dollars { dollars(amount.usd) } else { format!("{} tokens", amount.tokens) };
+    let limit = Amount { tokens: budget.tokens.unwrap_or(0), usd: budget.usd.unwrap_or(0.0) };
+    let kept =
+        if kept.tokens == 0 { String::new() } else { format!(", with {} kept back for the synthesis", show(kept)) };
     let reason = format!(
-        "the {whose} has used {spent} of its budget of {limit}, and the next call could take {most}; raise the budget, or lower max_output_tokens"
+        "the {whose} has used {} of its budget of {}, and the next call could take {}{kept}; raise the budget, or lower max_output_tokens",
+        show(spent),
+        show(limit),
+        show(next)
     );
     Failure::new(Cause::CostCeiling, reason)
 }

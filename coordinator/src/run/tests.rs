@@ -27,19 +27,26 @@ fn loaded<T>(value: T) -> Loaded<T> {
     Loaded { blob: Blob::Inline(Bytes::new()), value: Some(Arc::new(value)) }
 }
 
+/// The start of a job of `subtasks`, each an id with its dependencies. `more` adds keys or replaces them.
+pub fn start(subtasks: &[(&str, &[&str])], more: Value) -> Start {
+    let subtasks: Value =
+        subtasks.iter().map(|(id, after)| json!({"id": id, "instruction": id, "depends_on": after})).collect();
+    let mut job = json!({"task": "t", "model": "local/m", "merge": "collect", "plan": {"subtasks": subtasks}});
+    job.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    let model = json!({"context": 100_000, "usd_per_million": {"input": 1, "output": 1}});
+    let submission = serde_json::from_value(json!({"job": job, "models": {"local/m": model, "local/spare": model}}));
+    let (setup, plan, _) = crate::intake::resolve(submission.unwrap(), &Settings::default()).unwrap();
+    Start { setup: loaded(setup), prepared: plan.map(loaded), pool: Pool::default(), plan_only: false, at: 0 }
+}
+
+pub fn success(text: &str) -> Outcome {
+    let output = Output { blob: Blob::Inline(text.to_owned().into()), form: Form::Text };
+    Outcome::Succeeded(Product { output, summary: String::new(), notes: String::new(), conflicts: vec![] })
+}
+
 impl Scenario {
-    /// `subtasks` gives each id with its dependencies.
     fn planned(subtasks: &[(&str, &[&str])], more: Value) -> Self {
-        let subtasks: Value =
-            subtasks.iter().map(|(id, after)| json!({"id": id, "instruction": id, "depends_on": after})).collect();
-        let mut job = json!({"task": "t", "model": "local/m", "merge": "collect", "plan": {"subtasks": subtasks}});
-        job.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        let submission = serde_json::from_value(
-            json!({"job": job, "models": {"local/m": {"context": 100_000, "usd_per_million": {"input": 1, "output": 1}}}}),
-        );
-        let (setup, plan, _) = crate::intake::resolve(submission.unwrap(), &Settings::default()).unwrap();
-        let start =
-            Start { setup: loaded(setup), prepared: plan.map(loaded), pool: Pool::default(), plan_only: false, at: 0 };
+        let start = start(subtasks, more);
         let id: RunId = "run".parse().unwrap();
         let mut scenario = Self {
             run: Run::start(id.clone(), start.clone()),
@@ -64,9 +71,16 @@ impl Scenario {
     }
 
     fn dispatch(&mut self) -> Option<AttemptId> {
-        let attempt = self.run.attempts.len() as AttemptId;
-        self.step(|run, moment| run.dispatch(moment.now));
-        self.run.attempt(attempt).map(|_| attempt)
+        let (_, node) = self.run.lanes().filter_map(|(_, queue)| queue.next(self.moment.now)).min()?;
+        self.step(|run, moment| run.dispatch(node, moment.now))
+    }
+
+    fn wake_at(&self) -> Option<Millis> {
+        self.run.lanes().filter_map(|(_, queue)| queue.wake_at(self.moment.now)).min()
+    }
+
+    fn lose(&mut self, attempt: AttemptId) {
+        self.event(Event::Lost { attempt, alone: true });
     }
 
     #[track_caller]
@@ -77,16 +91,12 @@ impl Scenario {
     }
 
     fn report(&mut self, attempt: AttemptId, outcome: Outcome) {
-        let calls = vec![Settlement { call: 0, tokens: Some(Tokens { input: 10, ..Tokens::default() }) }];
+        let calls = vec![Settlement { call: 0, tokens: Tokens { input: 10, ..Tokens::default() }, metered: true }];
         self.event(Event::Reported(Report { attempt, outcome, calls, transcript: None }, None));
     }
 
     fn finish(&mut self, attempt: AttemptId, text: &'static str) {
-        let output = Output { blob: Blob::Inline(text.into()), form: Form::Text };
-        self.report(
-            attempt,
-            Outcome::Succeeded(Product { output, summary: String::new(), notes: String::new(), conflicts: vec![] }),
-        );
+        self.report(attempt, success(text));
     }
 
     fn fail(&mut self, attempt: AttemptId, cause: Cause, feedback: Option<&'static str>) {
@@ -112,7 +122,7 @@ impl Scenario {
 fn a_late_answer_from_a_replaced_worker_counts_for_its_cost_alone() {
     let mut run = Scenario::planned(&[("models", &[]), ("api", &["models"])], json!({"attempts": 1}));
     let first = run.expect_dispatch("models");
-    run.event(Event::Lost(first));
+    run.lose(first);
     let second = run.expect_dispatch("models");
 
     run.finish(first, "stale schema");
@@ -140,7 +150,7 @@ fn a_transient_failure_backs_off_and_does_not_erase_what_a_check_said() {
     run.fail(first, Cause::CheckFailed, Some("line 7"));
     let second = run.expect_dispatch("a");
     run.fail(second, Cause::ProviderError, None);
-    assert_eq!((run.dispatch(), run.run.wake_at(1)), (None, Some(1001)));
+    assert_eq!((run.dispatch(), run.wake_at()), (None, Some(1001)));
 
     run.moment.now = 1001;
     let third = run.expect_dispatch("a");
@@ -151,12 +161,59 @@ fn a_transient_failure_backs_off_and_does_not_erase_what_a_check_said() {
 fn a_subtask_that_kills_every_worker_fails_for_good() {
     let mut run = Scenario::planned(&[("a", &[])], json!({}));
     while let Some(attempt) = run.dispatch() {
-        run.event(Event::Lost(attempt));
+        run.lose(attempt);
     }
     assert_eq!(
         (run.run.progress().status, run.run.subtask_report(0).unwrap().cause),
         (RunStatus::Failed, Some(Cause::WorkerLost))
     );
+}
+
+#[test]
+fn backoff_doubles_then_the_breaker_allows_one_try_after_its_cooldown_and_never_adds_to_attempts() {
+    for (attempts, waits, cause) in [
+        (10, vec![500, 1000, 30_000], Cause::CircuitBreaker),
+        (4, vec![500, 1000, 30_000], Cause::CircuitBreaker),
+        (3, vec![500, 1000], Cause::ProviderError),
+    ] {
+        let (mut run, mut waited) = (Scenario::planned(&[("a", &[])], json!({"attempts": attempts})), vec![]);
+        while let Some(attempt) = run.dispatch() {
+            run.fail(attempt, Cause::ProviderError, None);
+            waited.extend(run.wake_at().map(|at| at - std::mem::replace(&mut run.moment.now, at)));
+        }
+        let report = run.run.subtask_report(0).unwrap();
+        assert_eq!((report.attempts as usize, waited, report.cause), (waits.len() + 1, waits, Some(cause)));
+    }
+}
+
+#[test]
+fn a_bad_shape_gets_one_repair_and_then_the_fallback_model_and_neither_uses_an_attempt() {
+    let mut run = Scenario::planned(&[("a", &[])], json!({"attempts": 1, "models": {"fallback": "local/spare"}}));
+    let mut models = vec![];
+    while let Some(attempt) = run.dispatch() {
+        models.push(run.run.model_of(attempt).unwrap().name.to_string());
+        run.fail(attempt, Cause::BadOutput, Some("no `ok`"));
+    }
+    assert_eq!(models, ["local/m", "local/m", "local/spare"]);
+    assert_eq!(run.run.subtask_report(0).map(|report| (report.attempts, report.degraded)), Some((1, false)));
+
+    run.event(Event::Requested(Request::Retry(Restart::default())));
+    let again = run.expect_dispatch("a");
+    assert_eq!(run.run.model_of(again).unwrap().name.name(), "m");
+}
+
+#[test]
+fn a_lost_call_counts_at_its_worst_until_a_late_report_says_what_it_cost() {
+    let mut run = Scenario::planned(&[("a", &[])], json!({}));
+    let first = run.expect_dispatch("a");
+    assert_eq!(run.admit(first, 100), Admission::Free);
+    run.lose(first);
+    let usage = run.run.progress().usage;
+    assert_eq!((usage.input_tokens, usage.unmetered_tokens, usage.usd, usage.calls), (100, 100, Some(0.0001), 1));
+
+    run.finish(first, "late");
+    let usage = run.run.progress().usage;
+    assert_eq!((usage.input_tokens, usage.unmetered_calls, usage.usd, usage.calls), (10, 0, Some(0.00001), 1));
 }
 
 #[test]
@@ -179,7 +236,7 @@ fn a_run_pauses_for_money_only_when_no_permit_is_outstanding_and_a_lost_call_cou
         [Admission::Permitted, Admission::Permitted, Admission::Wait]
     );
 
-    run.event(Event::Lost(a));
+    run.lose(a);
     assert_eq!(run.admit(b, 100), Admission::Stop);
     assert_eq!(run.run.progress().cause, Some(Cause::CostCeiling));
 }
@@ -203,7 +260,7 @@ proptest! {
     #[test]
     fn whatever_comes_in_whatever_order_the_run_keeps_its_promises(
         edges in prop::collection::vec(any::<u8>(), 1..8),
-        moves in prop::collection::vec((0..14u8, any::<u32>()), 0..120),
+        moves in prop::collection::vec((0..15u8, any::<u32>()), 0..120),
         tolerate in 0.0..1.0,
         synthesize: bool,
     ) {
@@ -225,12 +282,13 @@ proptest! {
             match choice {
                 0..=3 => drop(dispatch(&mut run)),
                 4 | 5 => run.finish(attempt, "done"),
-                6 | 7 => run.fail(attempt, [Cause::CheckFailed, Cause::ProviderError, Cause::BadRequest, Cause::BadKey][(pick >> 8) as usize % 4], None),
-                8 => run.event(Event::Lost(attempt)),
+                6 | 7 => run.fail(attempt, [Cause::CheckFailed, Cause::ProviderError, Cause::BadRequest, Cause::BadKey, Cause::BadOutput][(pick >> 8) as usize % 5], None),
+                8 => run.lose(attempt),
                 9 => run.claim(attempt),
                 10 => run.event(Event::Requested(Request::Cancel {})),
                 11 => run.event(Event::Requested(Request::Abandon { pool: None })),
                 12 => run.event(Event::Requested(Request::Resume(Restart::default()))),
+                13 => run.event(Event::Requested(Request::Resume(Restart { finish: true, ..Restart::default() }))),
                 _ => run.event(Event::Requested(Request::Retry(Restart::default()))),
             }
         }

@@ -1,15 +1,16 @@
 //! The run as its report tells it. Outputs are left to the API, which fetches them.
 
+use std::{cmp::Reverse, collections::BTreeMap};
+
 use muster_shared::{
     ids::timestamp,
-    job::Role,
     outcome::Product,
     plan::Origin,
-    report::{InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
+    report::{FailureGroup, InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
     text,
 };
 
-use super::{Ending, Kind, Node, NodeId, Run, State};
+use super::{Kind, Node, NodeId, Run, State};
 
 impl Run {
     pub fn progress(&self) -> Progress {
@@ -18,14 +19,12 @@ impl Run {
             State::Running | State::Paused(_) => (RunStatus::Running, None, None),
             State::Ended { status, failure, at } => (*status, failure.as_ref(), Some(timestamp(*at))),
         };
-        let (ledger, setup) = (&self.ledger, self.setup());
-        let priced = setup.models.values().all(|model| model.price.is_some());
         Progress {
             run: self.id.clone(),
             status,
             cause: failure.map(|failure| failure.cause),
             reason: failure.map(|failure| failure.reason.clone()).or(self.waiting.clone()),
-            task: text::line(&setup.job.task, 120),
+            task: text::line(&self.setup().job.task, 120),
             stage: match (&self.plan, self.merge) {
                 (None, _) => Stage::Planning,
                 (_, None) => Stage::Working,
@@ -33,28 +32,48 @@ impl Run {
             },
             planned_by: self.plan().map(|plan| plan.origin),
             counts: self.graph.counts(),
-            usage: Usage {
-                input_tokens: ledger.tokens.input,
-                output_tokens: ledger.tokens.output,
-                // Rounding drops the noise of adding binary fractions, and nothing that was charged.
-                usd: priced.then(|| (ledger.usd * 1e10).round() / 1e10),
-                cache_read_tokens: ledger.tokens.cache_read,
-                cache_write_tokens: ledger.tokens.cache_write,
-                calls: ledger.calls(),
-                unmetered_calls: ledger.unmetered,
-            },
+            usage: self.usage(),
             started_at: timestamp(self.start.at),
             ended_at,
         }
     }
 
-    /// The providers that a worker must offer this run, and whether it must run commands.
-    pub fn needs(&self) -> (Vec<&str>, bool) {
-        let models = self.setup().models.iter().filter(|(role, _)| !self.start.plan_only || **role == Role::Planner);
-        (
-            models.map(|(_, model)| model.name.provider()).collect(),
-            !self.start.plan_only && self.setup().job.has_commands(),
-        )
+    fn usage(&self) -> Usage {
+        let (metered, unmetered) = (&self.ledger.metered, &self.ledger.unmetered);
+        let priced = self.setup().models.values().all(|model| model.price.is_some());
+        // Rounding drops the noise of adding binary fractions, and nothing that was charged.
+        let dollars = |usd: f64| priced.then(|| (usd * 1e10).round() / 1e10);
+        let mut tokens = metered.tokens;
+        tokens += unmetered.tokens;
+        Usage {
+            input_tokens: tokens.input,
+            output_tokens: tokens.output,
+            usd: dollars(metered.usd + unmetered.usd),
+            cache_read_tokens: tokens.cache_read,
+            cache_write_tokens: tokens.cache_write,
+            calls: metered.calls + unmetered.calls,
+            unmetered_calls: unmetered.calls,
+            unmetered_tokens: unmetered.tokens.total(),
+            unmetered_usd: dollars(unmetered.usd),
+        }
+    }
+
+    /// The subtasks that ended with no result, by cause.
+    pub fn failures(&self) -> Vec<FailureGroup> {
+        let mut groups = BTreeMap::new();
+        for id in self.graph.own().filter(|&node| self.graph[node].is_missing()) {
+            let Node { status, failure: Some(failure), .. } = &self.graph[id] else { continue };
+            let group = groups.entry((Reverse(*status), failure.cause)).or_insert_with(|| FailureGroup {
+                status: *status,
+                cause: failure.cause,
+                count: 0,
+                subtasks: vec![],
+                reason: failure.reason.clone(),
+            });
+            group.count += 1;
+            group.subtasks.extend((group.count <= 100).then(|| self.name(id)));
+        }
+        groups.into_values().collect()
     }
 
     /// The node of the plan's subtask at `index`.
@@ -89,6 +108,12 @@ impl Run {
                 ));
             }
         }
+        let degraded = self.graph.all().filter(|&node| self.graph[node].is_degraded());
+        let degraded: Vec<String> = degraded.map(|node| self.name(node)).collect();
+        if !degraded.is_empty() {
+            let names = text::some_of(degraded.iter().map(String::as_str), 8);
+            warnings.push(format!("Degraded: the fallback model gave the result of {names}."));
+        }
         warnings
     }
 
@@ -96,7 +121,7 @@ impl Run {
     pub fn subtask_report(&self, index: usize) -> Option<SubtaskReport> {
         let plan = self.plan()?;
         let (subtask, node) = (plan.subtasks.get(index)?, self.own(index));
-        let tried = |&&attempt: &&u32| self.attempts[attempt as usize].ending != Some(Ending::Suspended {});
+        let tried = |&&attempt: &&u32| self.attempts[attempt as usize].counts;
         let filled = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
         Some(SubtaskReport {
             id: subtask.id.clone(),
@@ -106,6 +131,7 @@ impl Run {
             attempts: node.attempts.iter().filter(tried).count() as u32,
             output: None,
             per_input: plan.step(subtask).per_input,
+            degraded: node.is_degraded(),
             summary: node.product.as_ref().and_then(|product| filled(&product.summary)),
             notes: node.product.as_ref().and_then(|product| filled(&product.notes)),
             cause: node.failure.as_ref().map(|failure| failure.cause),
@@ -116,12 +142,14 @@ impl Run {
     /// Each input's position and fate: that of the worst of the subtasks that answer for it, or else of those that read it.
     pub fn input_reports(&self) -> impl Iterator<Item = (u32, InputReport)> {
         let subtasks = self.plan().map_or(&[][..], |plan| &plan.subtasks);
-        let mut deciders: Vec<Option<(bool, Status, std::cmp::Reverse<usize>)>> = vec![None; self.setup().files.len()];
+        let mut deciders: Vec<Option<(bool, Status, Reverse<usize>)>> = vec![None; self.setup().files.len()];
+        let mut degraded = vec![false; deciders.len()];
         for (index, subtask) in subtasks.iter().enumerate() {
             for (answers_for, files) in [(true, &subtask.files), (false, &subtask.reads)] {
                 for &file in files {
+                    degraded[file as usize] |= answers_for && self.own(index).is_degraded();
                     let decider = &mut deciders[file as usize];
-                    *decider = (*decider).max(Some((answers_for, self.own(index).status, std::cmp::Reverse(index))));
+                    *decider = (*decider).max(Some((answers_for, self.own(index).status, Reverse(index))));
                 }
             }
         }
@@ -144,6 +172,7 @@ impl Run {
                     subtask: index.map(|index| subtasks[index].id.clone()),
                     cause,
                     reason,
+                    degraded: degraded[position as usize],
                     row: None,
                 },
             )

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 
 use muster_shared::{
-    ids::Pool,
+    ids::{ModelName, Pool},
     wire::{VERSION, Worker},
 };
-
-use crate::run::Run;
 
 /// Heartbeats missed in a row before a worker, or an attempt, is given up. They are counted in the
 /// leader's own ticks, so time that it spent stalled or cut off is held against nobody.
@@ -49,21 +47,34 @@ impl Fleet {
         self.members(pool).map(|member| if member.worker.draining { member.holding } else { member.worker.slots }).sum()
     }
 
-    /// What `run` needs that its pool does not offer, with the remedy.
-    pub fn lack(&self, run: &Run) -> Option<String> {
-        let pool = run.pool();
+    pub fn has_idle(&self, pool: &Pool) -> bool {
+        self.members(pool).any(|member| !member.worker.draining && member.holding < member.worker.slots)
+    }
+
+    /// Why a worker of the pool cannot store its results.
+    pub fn trouble<'a>(&'a self, pool: &'a Pool) -> Option<&'a str> {
+        self.members(pool).find_map(|member| member.worker.trouble.as_deref())
+    }
+
+    /// What the pool does not offer of a model and the power to run commands, with the remedy.
+    pub fn lack(&self, pool: &Pool, model: Option<&ModelName>, commands: bool) -> Option<String> {
         let offers = |has: &dyn Fn(&Worker) -> bool| self.members(pool).any(|member| has(&member.worker));
-        let (providers, commands) = run.needs();
         if !offers(&|_| true) {
-            return Some(format!("waiting for a worker in the pool `{pool}`; start muster-worker"));
+            return Some(match self.0.values().find(|member| member.worker.pool == *pool) {
+                Some(other) => format!(
+                    "waiting for a worker in the pool `{pool}` of wire version {VERSION}, where {} has {}; run the coordinator's release",
+                    other.worker.name, other.worker.wire
+                ),
+                None => format!("waiting for a worker in the pool `{pool}`; start muster-worker"),
+            });
         } else if commands && !offers(&|worker| worker.commands) {
             return Some(format!(
                 "waiting for a worker in the pool `{pool}` that runs commands; start one with --allow-commands"
             ));
         }
-        let absent = providers
-            .into_iter()
-            .find(|provider| !offers(&|worker| worker.providers.iter().any(|offered| offered == provider)))?;
+        let absent = model
+            .map(ModelName::provider)
+            .filter(|provider| !offers(&|worker| worker.providers.iter().any(|offered| offered == provider)))?;
         Some(format!(
             "waiting for a worker in the pool `{pool}` that can call the provider `{absent}`; give the workers its API key or its settings"
         ))

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use async_nats::Subject;
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use super::Bus;
 use crate::{codec, wire::Ask};
@@ -13,7 +13,7 @@ const SUBJECT: &str = "muster.ask";
 
 /// Where an answer goes.
 #[derive(Clone, Debug)]
-pub struct Reply(Option<Subject>);
+pub struct Reply(pub Option<Subject>);
 
 impl Bus {
     /// Fails at once if no coordinator leads, and after five seconds if it does not answer.
@@ -41,9 +41,9 @@ impl Bus {
     }
 
     /// The answer may be lost; whoever asked will ask again.
-    pub async fn answer(&self, reply: Reply, answer: &impl Serialize) {
+    pub async fn answer(&self, reply: Reply, answer: Bytes) {
         if let Some(subject) = reply.0 {
-            self.send(subject, codec::encode(answer)).await;
+            self.send(subject, answer).await;
         }
     }
 

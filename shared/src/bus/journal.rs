@@ -3,10 +3,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use async_nats::jetstream::consumer::{DeliverPolicy, pull::OrderedConfig};
+use anyhow::{Context, Result};
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{StreamExt, stream::BoxStream};
 
 use super::{Bus, JOURNAL, store::persist};
 use crate::{
@@ -24,12 +23,12 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn new(subject: &str, sequence: u64, payload: Bytes) -> Result<Self> {
+    pub(super) fn new(subject: &str, sequence: u64, payload: Bytes) -> Result<Self> {
         Ok(Self { run: run_in(subject)?, sequence, payload })
     }
 }
 
-fn run_in(subject: &str) -> Result<RunId> {
+pub(super) fn run_in(subject: &str) -> Result<RunId> {
     Ok(subject.split('.').nth(2).unwrap_or_default().parse()?)
 }
 
@@ -78,6 +77,10 @@ impl Bus {
         self.last_entry(&input(run, ">")).await
     }
 
+    pub async fn last_request(&self, run: &RunId) -> Result<Option<Entry>> {
+        self.last_entry(&input(run, "requested")).await
+    }
+
     pub async fn report_of(&self, run: &RunId, attempt: AttemptId) -> Result<Option<Report>> {
         let entry = self.last_entry(&input(run, format!("reported.{attempt}"))).await?;
         Ok(match entry.map(|entry| codec::decode(&entry.payload)).transpose()? {
@@ -95,12 +98,7 @@ impl Bus {
 
     /// Every run, in no order.
     pub async fn runs(&self) -> Result<Vec<RunId>> {
-        let subjects: Vec<(String, usize)> = persist(|| async {
-            let journal = self.jetstream.get_stream_no_info(JOURNAL).await?;
-            Ok(journal.info_with_subjects("muster.run.*.in.submitted").await?.try_collect().await?)
-        })
-        .await?;
-        subjects.iter().map(|(subject, _)| run_in(subject)).collect()
+        self.subjects(JOURNAL, "muster.run.*.in.submitted").await?.iter().map(|subject| run_in(subject)).collect()
     }
 
     /// The sequence of the journal's newest message.
@@ -122,7 +120,7 @@ impl Bus {
         let Some(last) = self.last_entry(&filter).await?.filter(|last| last.sequence > after) else {
             return Ok(vec![]);
         };
-        let (mut entries, mut messages) = (vec![], self.follow(filter, after).await?);
+        let (mut entries, mut messages) = (vec![], self.follow(filter, after).boxed());
         while entries.last().is_none_or(|entry: &Entry| entry.sequence < last.sequence) {
             let next = tokio::time::timeout(Duration::from_secs(30), messages.next()).await.ok().flatten();
             entries.push(next.context("NATS stopped sending the journal")??);
@@ -131,25 +129,7 @@ impl Bus {
     }
 
     /// The inputs of all runs past the sequence `after`, in order, as they come.
-    pub async fn follow_inputs(&self, after: u64) -> Result<BoxStream<'static, Result<Entry>>> {
-        self.follow("muster.run.*.in.>".into(), after).await
-    }
-
-    async fn follow(&self, filter: String, after: u64) -> Result<BoxStream<'static, Result<Entry>>> {
-        let config = OrderedConfig {
-            filter_subject: filter,
-            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
-            ..OrderedConfig::default()
-        };
-        let messages = persist(|| async {
-            let journal = self.jetstream.get_stream_no_info(JOURNAL).await?;
-            Ok(journal.create_consumer(config.clone()).await?.messages().await?)
-        });
-        let entries = messages.await.context("cannot read the journal")?.map(|message| {
-            let message = message.context("cannot read the journal")?;
-            let sequence = message.info().map_err(|error| anyhow!(error))?.stream_sequence;
-            Entry::new(&message.subject, sequence, message.payload.clone())
-        });
-        Ok(entries.boxed())
+    pub fn follow_inputs(&self, after: u64) -> BoxStream<'static, Result<Entry>> {
+        self.follow("muster.run.*.in.>".into(), after).boxed()
     }
 }

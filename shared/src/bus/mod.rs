@@ -10,11 +10,14 @@
 //! Questions for the leading coordinator go to `muster.ask`, which is not stored.
 
 mod asking;
+mod feed;
 mod journal;
 mod lease;
 mod objects;
+mod purge;
 mod queue;
 mod store;
+mod trouble;
 
 use std::time::Duration;
 
@@ -33,6 +36,7 @@ pub use self::{
     journal::Entry,
     lease::{LEASE_TERM, Lease},
     queue::{Delivery, Queue},
+    trouble::{Full, Outage},
 };
 
 const JOURNAL: &str = "MUSTER_JOURNAL";
@@ -53,6 +57,7 @@ pub fn is_supported(version: &str) -> bool {
 pub struct Bus {
     client: Client,
     jetstream: jetstream::Context,
+    refusal: trouble::Refusal,
 }
 
 impl Bus {
@@ -83,8 +88,9 @@ impl Bus {
             "NATS at {place} has a max_payload of {}; raise it to the default of 1MB",
             info.max_payload
         );
-        let bus = Self { jetstream: jetstream::new(client.clone()), client };
-        bus.create_streams().await.with_context(|| {
+        let bus = Self { jetstream: jetstream::new(client.clone()), client, refusal: Default::default() };
+        // Clustered servers name their cluster, and need time to elect a leader when they start.
+        bus.create_streams(info.cluster.is_some()).await.with_context(|| {
             format!("cannot set up muster's streams at {place}; check that JetStream is on (`nats-server -js`)")
         })?;
         Ok(bus)
@@ -95,12 +101,13 @@ impl Bus {
     }
 
     /// Streams that exist are left as they are, so an operator can size and replicate them.
-    async fn create_streams(&self) -> Result<()> {
+    async fn create_streams(&self, clustered: bool) -> Result<()> {
         // A full stream must refuse new writes. The default drops the oldest.
         let stream = |name: &str, subject: &str| Config {
             name: name.into(),
             subjects: vec![subject.into()],
             discard: DiscardPolicy::New,
+            num_replicas: if clustered { 3 } else { 1 },
             ..Config::default()
         };
         let streams = [
@@ -110,10 +117,13 @@ impl Bus {
             Config { max_age: LEASE_TERM, ..stream(LEASE, lease::SUBJECT) },
         ];
         for config in streams {
-            // Processes that start together race to create a stream, and the loser may be refused.
-            if self.jetstream.get_or_create_stream(config.clone()).await.is_err() {
+            let create = || async { Ok(self.jetstream.get_or_create_stream(config.clone()).await?) };
+            if clustered {
+                store::persist(create).await?;
+            } else if create().await.is_err() {
+                // Processes that start together race to create a stream, and the loser may be refused.
                 tokio::time::sleep(Duration::from_millis(250)).await;
-                self.jetstream.get_or_create_stream(config).await?;
+                create().await?;
             }
         }
         Ok(())

@@ -9,21 +9,24 @@ use async_nats::jetstream::{
     stream::LastRawMessageErrorKind,
 };
 use bytes::Bytes;
+use futures::TryStreamExt;
 use tokio::time::Instant;
 
-use super::Bus;
+use super::{Bus, Full, Outage};
 use crate::retry::Backoff;
 
 /// Long enough to ride out a restart or an election.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// Tries `operation` again until it works or patience runs out.
+/// Tries `operation` again until it works, NATS is full, or patience runs out.
 pub(super) async fn persist<T, F: Future<Output = Result<T>>>(mut operation: impl FnMut() -> F) -> Result<T> {
     let (deadline, mut backoff) =
         (Instant::now() + PATIENCE, Backoff::new(Duration::from_millis(20), Duration::from_secs(1)));
     loop {
         match operation().await {
+            Err(error) if error.is::<Full>() => return Err(error),
             Err(error) if Instant::now() < deadline => tracing::debug!("trying NATS again: {error:#}"),
+            Err(error) => return Err(error.context(Outage)),
             result => return result,
         }
         backoff.wait().await;
@@ -57,12 +60,13 @@ impl Bus {
             let message = PublishMessage::build().payload(payload.clone()).expected_last_subject_sequence(after);
             let error = match async { self.jetstream.send_publish(subject.to_owned(), message).await?.await }.await {
                 Ok(ack) => return Ok(Some(ack.sequence)),
-                Err(error) => error,
+                Err(error) => self.explain(error),
             };
             // No error says who won: a timeout may hide a success, and a conflict may be with our own earlier try.
             match self.last_once(stream, subject).await? {
                 Some(last) if last.sequence != after => Ok((last.payload == payload).then_some(last.sequence)),
                 None if after != 0 => Ok(None),
+                _ if error.is::<Full>() => Err(error),
                 _ => Err(error).with_context(|| format!("cannot write to the NATS stream {stream}")),
             }
         })
@@ -71,8 +75,19 @@ impl Bus {
 
     /// Writes `payload` at least once.
     pub(super) async fn append(&self, subject: &str, payload: Bytes) -> Result<u64> {
-        persist(|| async { Ok(self.jetstream.publish(subject.to_owned(), payload.clone()).await?.await?.sequence) })
-            .await
-            .context("cannot write to NATS")
+        persist(|| async {
+            let sent = async { self.jetstream.publish(subject.to_owned(), payload.clone()).await?.await };
+            Ok(sent.await.map_err(|error| self.explain(error))?.sequence)
+        })
+        .await
+    }
+
+    /// The subjects of `stream` that match `filter` and hold a message.
+    pub(super) async fn subjects(&self, stream: &str, filter: &str) -> Result<Vec<String>> {
+        persist(|| async {
+            let stream = self.jetstream.get_stream_no_info(stream).await?;
+            Ok(stream.info_with_subjects(filter).await?.map_ok(|(subject, _)| subject).try_collect().await?)
+        })
+        .await
     }
 }

@@ -1,6 +1,6 @@
 //! What can be checked of a job without its files or a model.
 
-use std::{fmt::Display, ops::RangeInclusive, time::Duration};
+use std::{collections::BTreeSet, fmt::Display, ops::RangeInclusive, time::Duration};
 
 use serde_json::Value;
 
@@ -37,6 +37,9 @@ impl Job {
         if self.plan_fallback.is_some() && self.needs_planner() && self.files.is_empty() {
             faults.add("plan_fallback", "there are no `files` to group; add some, or remove this key");
         }
+        if self.subtasks().filter_map(|subtask| subtask.pool.as_ref()).collect::<BTreeSet<_>>().len() > limits::POOLS {
+            faults.add("plan", format!("it names more than the limit of {} pools; use fewer", limits::POOLS));
+        }
         match (&self.each, &self.plan) {
             (Some(_), Some(_)) => faults.add("each", "`each` and `plan` both split the job; keep one"),
             (Some(each), None) => self.check_each(&mut faults, each),
@@ -69,6 +72,7 @@ impl Job {
         }
         filled(faults, "each.instruction", each.instruction.as_ref());
         filled(faults, "each.run", each.run.as_ref());
+        check_budget(faults, "each.budget", &each.budget);
         check_schema(faults, "each.schema", each.schema.as_ref());
         self.check_check(faults, "each.check", each.check.as_deref(), true);
     }
@@ -85,6 +89,9 @@ impl Job {
                 faults.add(key, format!("`{}` has nothing to do; give it an `instruction` or a `run`", subtask.id))
             }
             _ => {}
+        }
+        if subtask.pool.is_some() && !by_user {
+            faults.add(at("pool"), "a planner may not choose a pool; leave it out");
         }
         filled(faults, &at("id"), Some(&subtask.id));
         if subtask.id.len() > 1024 {

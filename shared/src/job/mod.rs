@@ -12,7 +12,10 @@ use serde_json::Value;
 
 use self::lenient::{List, list};
 pub use self::{check::check_budget, lenient::Batch};
-use crate::{ids::ModelName, money::Budget};
+use crate::{
+    ids::{ModelName, Pool},
+    money::Budget,
+};
 
 /// What muster is asked to do. Paths are relative to the job file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +69,9 @@ pub struct Job {
     pub max_output_tokens: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Budget,
+    /// The fleet's pool of workers that does the job. Default: default. Local mode ignores it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Pool>,
     /// Makes a subtask per file or row, in place of the planner.
     #[serde(default, deserialize_with = "lenient::present", skip_serializing_if = "Option::is_none")]
     pub each: Option<Each>,
@@ -76,7 +82,7 @@ pub struct Job {
 
 /// A model per role.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a model for `planner`, `worker` or `synthesizer`")]
+#[serde(deny_unknown_fields, expecting = "a model for `planner`, `worker`, `synthesizer` or `fallback`")]
 pub struct Roles {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planner: Option<ModelName>,
@@ -84,6 +90,9 @@ pub struct Roles {
     pub worker: Option<ModelName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub synthesizer: Option<ModelName>,
+    /// Tried when another role's model has failed. Its results are marked as degraded. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<ModelName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -92,6 +101,13 @@ pub enum Role {
     Planner,
     Worker,
     Synthesizer,
+    Fallback,
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -135,6 +151,9 @@ pub struct Each {
     /// A command, or a name from `checks`, that must pass on each output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<String>,
+    /// The most that each subtask may spend.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Budget,
 }
 
 /// A plan as a person or the planner writes it.
@@ -187,6 +206,9 @@ pub struct SubtaskSpec {
     pub timeout: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Budget,
+    /// The fleet's pool of workers that does it. Default: the job's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Pool>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -243,7 +265,8 @@ impl Job {
             (Role::Worker, worker),
             (Role::Synthesizer, self.merge() == Merge::Synthesize),
         ];
-        roles.into_iter().filter_map(|(role, needed)| needed.then_some(role)).collect()
+        let fallback = (Role::Fallback, self.models.fallback.is_some() && roles.iter().any(|(_, needed)| *needed));
+        roles.into_iter().chain([fallback]).filter_map(|(role, needed)| needed.then_some(role)).collect()
     }
 
     /// The model that the job names for `role`, and the key that names it.
@@ -252,16 +275,9 @@ impl Job {
             Role::Planner => (&self.models.planner, "models.planner"),
             Role::Worker => (&self.models.worker, "models.worker"),
             Role::Synthesizer => (&self.models.synthesizer, "models.synthesizer"),
+            Role::Fallback => (&self.models.fallback, "models.fallback"),
         };
         if named.is_some() { (named.as_ref(), key) } else { (self.model.as_ref(), "model") }
-    }
-
-    /// Whether a worker needs leave to run commands for this job.
-    pub fn has_commands(&self) -> bool {
-        self.check.is_some()
-            || self.needs_planner() && !self.checks.is_empty()
-            || self.each.as_ref().is_some_and(|each| each.run.is_some() || each.check.is_some())
-            || self.subtasks().any(|subtask| subtask.run.is_some() || subtask.check.is_some())
     }
 
     /// The subtasks of the job's own plan.

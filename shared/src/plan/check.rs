@@ -154,6 +154,7 @@ fn step(spec: &SubtaskSpec) -> Step {
         required: spec.required,
         timeout: spec.timeout,
         budget: spec.budget,
+        pool: spec.pool.clone(),
         ..Step::new(action)
     }
 }

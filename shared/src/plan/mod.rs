@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{blob::Blob, money::Budget};
+use crate::{blob::Blob, ids::Pool, money::Budget};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -41,6 +41,8 @@ pub struct Step {
     pub required: bool,
     pub timeout: Option<Duration>,
     pub budget: Budget,
+    /// In place of the run's.
+    pub pool: Option<Pool>,
     /// The model answers for each of the subtask's files or rows, and the output holds those answers by name.
     pub per_input: bool,
 }
@@ -70,6 +72,7 @@ impl Step {
             required: false,
             timeout: None,
             budget: Budget::default(),
+            pool: None,
             per_input: false,
         }
     }

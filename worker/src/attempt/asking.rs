@@ -55,7 +55,9 @@ fn input_key(position: usize) -> String {
 impl Attempt<'_> {
     pub(super) async fn ask(&mut self, instruction: &str) -> Result<Made, Halt> {
         let assignment = self.assignment;
-        let model = assignment.model.as_ref().ok_or_else(|| anyhow::anyhow!("the assignment names no model"))?;
+        let model = self.model()?;
+        // All that is needed from NATS is fetched first, so that no outage can waste an answer.
+        let folder = if assignment.step.check.is_some() { Some(self.folder().await?) } else { None };
         let prompt = Prompt {
             system: system(assignment),
             user: self.user(instruction, model).await?,
@@ -76,8 +78,8 @@ impl Attempt<'_> {
             return Err(Halt::Failed { feedback: feedback(&reply, &why), failure: Failure::new(Cause::Blocked, why) });
         }
         let (made, pieces) = shape(assignment, answer.output.as_deref().map_or("null", RawValue::get)).map_err(bad)?;
-        if assignment.step.check.is_some() {
-            self.check(&self.folder().await?, &pieces).await?;
+        if let Some(folder) = &folder {
+            self.check(folder, &pieces).await?;
         }
         Ok(Made { summary, notes, conflicts: answer.conflicts.unwrap_or_default(), ..made })
     }

@@ -13,15 +13,15 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_shared::{
     blob::{self, Blob},
-    bus::Bus,
+    bus::{Bus, Outage},
     codec,
     ids::Writer,
     job,
     outcome::{Cause, Failure, Form, Outcome, Output, Product},
     plan::Action,
-    setup::File,
+    setup::{File, Model},
     text,
-    wire::{Assignment, Passage, Purpose, Report, Settlement, Ticket},
+    wire::{Ask, Assignment, Passage, Purpose, Report, Settlement, Ticket},
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -36,7 +36,7 @@ pub struct Attempt<'a> {
     pub calls: Vec<Settlement>,
     transcript: Vec<Passage>,
     /// What remains of the timeout. Only model calls and commands use it up.
-    time_left: Duration,
+    pub time_left: Duration,
 }
 
 /// Why an attempt stopped short of a result.
@@ -57,7 +57,11 @@ impl From<Failure> for Halt {
 
 impl From<anyhow::Error> for Halt {
     fn from(error: anyhow::Error) -> Self {
-        Failure::new(Cause::WorkerError, format!("{error:#}")).into()
+        if error.is::<Outage>() {
+            Self::Suspended
+        } else {
+            Failure::new(Cause::WorkerError, format!("{error:#}")).into()
+        }
     }
 }
 
@@ -104,7 +108,11 @@ pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -
     Done { result, calls: attempt.calls, transcript: attempt.transcript }
 }
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
+    pub fn model(&self) -> Result<&'a Model> {
+        self.assignment.model.as_ref().context("the assignment names no model")
+    }
+
     async fn work(&mut self) -> Result<Made, Halt> {
         let Assignment { step, purpose, .. } = self.assignment;
         if (step.check.is_some() || matches!(step.action, Action::Run(_))) && !self.worker.options.allow_commands {
@@ -119,7 +127,12 @@ impl Attempt<'_> {
         }
         match (purpose, &step.action) {
             (Purpose::Plan { setup }, _) => self.plan(setup).await,
-            (_, Action::Run(command)) => self.run_command(command).await,
+            (_, Action::Run(command)) => {
+                let Ticket { run, attempt, .. } = self.ticket;
+                self.get_leave(&Ask::Begin { run: run.clone(), attempt: *attempt, worker: self.worker.name.clone() })
+                    .await?;
+                self.run_command(command).await
+            }
             (_, Action::Instruction(instruction)) => self.ask(instruction).await,
         }
     }

@@ -1,7 +1,6 @@
 //! The planner's attempt. Its result is a plan that has passed every check; a plan that has not
 //! goes back with its faults named.
 
-use anyhow::Context;
 use muster_shared::{
     blob::Blob,
     codec,
@@ -28,7 +27,7 @@ const MOST_LISTED: usize = 50;
 impl Attempt<'_> {
     pub(super) async fn plan(&mut self, setup: &Blob) -> Result<Made, Halt> {
         let setup: Setup = self.worker.bus.get_record(&self.ticket.run, setup).await?;
-        let model = setup.models.get(&Role::Planner).context("the run has no planner")?;
+        let model = self.model()?;
         let files: Vec<File> = setup.inputs().map(|(_, file)| file.clone()).collect();
         let system = system(&setup, &files);
         let mut draft = self.material(&files, model, system.len() + setup.job.task.len()).await?;

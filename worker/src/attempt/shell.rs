@@ -32,7 +32,7 @@ impl Attempt<'_> {
         };
         let finished = self.execute(what, command, &folder, files, stdin.get().as_bytes()).await?;
         if let Some(how) = finished.failure() {
-            return Err(Failure::new(cause, explain(what, &how, &finished)).into());
+            return Err(failure(cause, what, &how, &finished, &folder).into());
         } else if cause == Cause::CheckFailed {
             return Ok(Made::plain(Bytes::new(), Form::Text));
         }
@@ -60,7 +60,7 @@ impl Attempt<'_> {
                 let what = if piece.input.is_some() { format!("check of `{}`", files[0].name) } else { "check".into() };
                 let raw = format!("The {what} {how}.\n$ {check}\n{}", finished.printed());
                 return Err(Halt::Failed {
-                    failure: Failure::new(Cause::CheckFailed, explain(&what, &how, &finished)),
+                    failure: failure(Cause::CheckFailed, &what, &how, &finished, folder),
                     feedback: feedback(&piece.text, &raw),
                 });
             }
@@ -104,6 +104,11 @@ impl Attempt<'_> {
         self.log(&format!("{what} output"), &finished.printed());
         ended.map(|()| finished)
     }
+}
+
+fn failure(cause: Cause, what: &str, how: &str, finished: &Finished, folder: &Folder) -> Failure {
+    let whole = format!("{what} {how}\n{}", finished.printed().replace(&folder.name(), ""));
+    Failure::new(cause, explain(what, how, finished)).signed(&whole)
 }
 
 fn explain(what: &str, how: &str, finished: &Finished) -> String {

@@ -1,12 +1,9 @@
 //! Sorting providers' errors by what would mend them.
 
-use std::time::{Duration, SystemTime};
-
 use muster_shared::{
     outcome::{Cause, Failure},
     text,
 };
-use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::Provider;
@@ -50,13 +47,4 @@ pub fn classify(status: Option<u16>, body: &Value, provider: &Provider) -> Failu
     };
     let status = status.map(|status| format!("HTTP {status}: ")).unwrap_or_default();
     Failure::new(cause, format!("{status}{}{remedy}", text::line(&message, 500).trim_end_matches('.')))
-}
-
-/// The wait that a provider asks for, in the order that the vendors' own clients read it.
-pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name: &str| headers.get(name)?.to_str().ok();
-    let number =
-        |name: &str, unit: f64| Duration::try_from_secs_f64(header(name)?.trim().parse::<f64>().ok()? * unit).ok();
-    let date = || httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(SystemTime::now()).ok();
-    number("retry-after-ms", 0.001).or_else(|| number("retry-after", 1.0)).or_else(date)
 }

@@ -2,6 +2,7 @@
 
 mod chat;
 mod error;
+mod headers;
 mod messages;
 mod providers;
 mod responses;
@@ -17,9 +18,11 @@ use muster_shared::{
     outcome::{Cause, Failure},
     settings::Api,
     setup::Model,
+    wire::Allowance,
 };
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use self::providers::Provider;
 pub use self::{
@@ -41,6 +44,8 @@ pub struct Exchange {
     /// `None` while the provider may charge for the call and has not said how much.
     pub tokens: Option<Tokens>,
     pub retry_after: Option<Duration>,
+    /// Each with the moment that it was heard.
+    pub allowances: Vec<(Allowance, Instant)>,
     /// The input as the provider counted it, ahead of the final figures.
     early_tokens: Tokens,
     stop: Option<Stop>,
@@ -89,8 +94,11 @@ impl Provider {
             exchange.tokens = (error.is_connect() || error.is_builder()).then(Tokens::default);
             broken(format_args!("no answer from {}: {}", self.place(), anyhow::Error::from(error).root_cause()))
         })?;
+        exchange.allowances =
+            headers::allowances(response.headers()).map(|allowance| (allowance, Instant::now())).collect();
         if !response.status().is_success() {
-            (exchange.tokens, exchange.retry_after) = (Some(Tokens::default()), error::retry_after(response.headers()));
+            (exchange.tokens, exchange.retry_after) =
+                (Some(Tokens::default()), headers::retry_after(response.headers()));
             let status = response.status().as_u16();
             let text = self.redact(&response.text().await.unwrap_or_default());
             return Err(error::classify(

@@ -47,6 +47,11 @@ impl Folder {
         Ok(Self { root, start })
     }
 
+    /// The part of its path that differs for each attempt.
+    pub fn name(&self) -> String {
+        self.root.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
     /// Where the command's standard input is kept, out of sight of its own listing.
     pub(super) fn stdin(&self) -> PathBuf {
         self.root.path().join("stdin")

@@ -1,0 +1,28 @@
+//! Deleting ended runs.
+
+use anyhow::Result;
+use muster_shared::{
+    api::{Sweep, Swept},
+    text,
+};
+
+use super::Link;
+use crate::{args::GcArgs, exit::Exit, output};
+
+pub async fn gc(link: &mut Link, GcArgs { runs, older_than, dry_run, json }: GcArgs) -> Result<Exit> {
+    let sweep = Sweep { runs, older_than, dry_run };
+    let swept: Swept = link.client().await?.post("gc", &sweep).await?;
+    if json {
+        output::json(&swept)?;
+    } else {
+        output::print(&swept.deleted.iter().map(|run| format!("{run}\n")).collect::<String>())?;
+    }
+    let young = if older_than.is_some() { ", or that ended too lately" } else { "" };
+    let kept = match swept.kept.len() {
+        0 => String::new(),
+        kept => format!(" Kept {} still running or paused{young}; `muster cancel` ends one.", text::count(kept, "run")),
+    };
+    let verb = if dry_run { "Would delete" } else { "Deleted" };
+    output::note(&format!("{verb} {}.{kept}", text::count(swept.deleted.len(), "run")));
+    Ok(if sweep.runs.is_empty() || swept.kept.is_empty() { Exit::Succeeded } else { Exit::Failed })
+}

@@ -1,0 +1,62 @@
+//! Reading a stream in order, with no gap and no repeat, through restarts and the loss of a node.
+//!
+//! The client's own ordered consumer takes a minute to notice that its node has gone.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
+use futures::{Stream, StreamExt, stream};
+
+use super::{Bus, Entry, JOURNAL, store::persist};
+
+/// Two of these without a word from the server mean that the consumer is lost.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+struct Feed {
+    bus: Bus,
+    filter: String,
+    after: u64,
+    /// The consumer's messages, and how many it has delivered.
+    open: Option<(pull::Stream, u64)>,
+}
+
+impl Bus {
+    /// The journal's messages that match `filter`, past the sequence `after`, as they come.
+    pub(super) fn follow(&self, filter: String, after: u64) -> impl Stream<Item = Result<Entry>> + use<> {
+        stream::unfold(Feed { bus: self.clone(), filter, after, open: None }, |mut feed| async {
+            Some((feed.next().await.context("cannot read the journal"), feed))
+        })
+    }
+}
+
+impl Feed {
+    async fn next(&mut self) -> Result<Entry> {
+        loop {
+            let (mut messages, delivered) = match self.open.take() {
+                Some(open) => open,
+                None => (persist(|| self.open()).await?, 0),
+            };
+            if let Some(Ok(message)) = messages.next().await
+                && let Some(info) = message.info().ok().filter(|info| info.consumer_sequence == delivered + 1)
+            {
+                (self.after, self.open) = (info.stream_sequence, Some((messages, delivered + 1)));
+                return Entry::new(&message.subject, self.after, message.payload.clone());
+            }
+        }
+    }
+
+    async fn open(&self) -> Result<pull::Stream> {
+        let config = pull::Config {
+            filter_subject: self.filter.clone(),
+            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: self.after + 1 },
+            ack_policy: AckPolicy::None,
+            inactive_threshold: Duration::from_secs(10),
+            num_replicas: 1,
+            memory_storage: true,
+            ..pull::Config::default()
+        };
+        let consumer = self.bus.jetstream.get_stream_no_info(JOURNAL).await?.create_consumer(config).await?;
+        Ok(consumer.stream().max_messages_per_batch(500).expires(HEARTBEAT * 5).heartbeat(HEARTBEAT).messages().await?)
+    }
+}
