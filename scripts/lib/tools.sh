@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 tools=$root/.tools
+# shellcheck disable=SC2034 # for the scripts that source this
 target=${CARGO_TARGET_DIR:-$root/target}
 mkdir -p "$tools"
 

@@ -159,7 +159,8 @@ pub enum Ask {
     /// Answered with the `Holding` that the worker should stop.
     Heartbeat { worker: Worker, holding: Holding },
     /// Answered with a `Verdict`, once there is one. Asking again is harmless.
-    Permit { call: Call, bounds: Tokens, worker: String },
+    /// `previous` settles the attempt's last call again, lest this one wait for a settlement that was lost.
+    Permit { call: Call, bounds: Tokens, worker: String, previous: Option<Settlement> },
     /// Answered with a `Verdict`. A ticket can outlive its attempt, so a command asks before it starts.
     Begin { run: RunId, attempt: AttemptId, worker: String },
     /// Not answered.

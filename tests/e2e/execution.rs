@@ -131,7 +131,7 @@ fn within_tolerate_the_run_is_partial_and_the_synthesis_is_told_what_is_missing(
 
 #[test]
 fn a_doomed_run_stops_as_soon_as_that_is_certain() {
-    let model = Model::new(|_| Reply::text("no JSON"));
+    let model = Model::new(|_| Reply::text(json!({"ok": false, "output": "", "summary": "", "notes": "I cannot"})));
     let sandbox = Sandbox::with(&model).set("MUSTER_SLOTS", "1");
     let report = sandbox.run(job(many(400), json!({"attempts": 1, "merge": "synthesize"})), 1);
     assert_eq!(

@@ -1,27 +1,10 @@
 use std::io::{BufRead, BufReader, Write};
 
-use muster_tests::{Fleet, Latch, Model, Reply, Sandbox, assert_has, assert_lacks, wait_until};
+use muster_tests::{Fleet, Model, Reply, Sandbox, assert_has, wait_until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::{asks, column, job, many};
-
-/// A model that holds its first answer about `subject` until the latch opens.
-fn holding(subject: &'static str) -> (Model, Latch) {
-    let latch = Latch::default();
-    let held = latch.clone();
-    let model = Model::new(move |call| {
-        if (call.subject(), call.earlier) == (subject, 0) {
-            held.wait();
-        }
-        Reply::output(format!("{} {}", call.subject(), call.earlier))
-    });
-    (model, latch)
-}
-
-fn submit(user: &Sandbox, job: &Value) -> String {
-    user.write("job.yaml", job.to_string()).muster(&["submit", "job.yaml"]).exits(0).stdout.trim().to_owned()
-}
+use crate::{asks, column, job};
 
 #[test]
 fn four_hundred_files_on_three_workers_take_one_call_each() {
@@ -82,7 +65,7 @@ fn the_api_takes_a_token_and_probes_need_none() {
     assert_has(fleet.user().set("MUSTER_TOKEN", "wrong").muster(&["list"]).exits(2).stderr, &["MUSTER_TOKEN"]);
     assert_has(
         Sandbox::default()
-            .start("muster-coordinator", &["--nats", &fleet.nats_url, "--listen", "0.0.0.0:0"])
+            .start("muster-coordinator", &["--nats", &fleet.nats[0].url(), "--listen", "0.0.0.0:0"])
             .finish()
             .exits(2)
             .stderr,
@@ -110,7 +93,7 @@ fn a_worker_runs_commands_only_when_allowed_and_the_run_says_what_it_waits_for()
     let (model, mut fleet) = (Model::echoing(), Fleet::default());
     fleet.add_worker(&model, &[]);
     let user = fleet.user();
-    let run = submit(&user, &job(json!([{"id": "a", "run": "echo ran"}]), json!({})));
+    let run = user.submit(job(json!([{"id": "a", "run": "echo ran"}]), json!({})));
     wait_until("the reason", || user.muster(&["status", &run]).stdout.contains("--allow-commands"));
     let mut watching = user.start("muster", &["watch", &run]);
     watching.said("Run ");
@@ -125,60 +108,17 @@ fn a_worker_runs_commands_only_when_allowed_and_the_run_says_what_it_waits_for()
 }
 
 #[test]
-fn a_late_answer_from_a_worker_that_was_given_up_counts_for_its_cost_alone() {
-    let (model, answer) = holding("a");
-    let mut fleet = Fleet::default();
-    fleet.add_worker(&model, &[]);
+fn a_subtask_that_names_a_pool_waits_for_it_and_holds_up_no_other() {
+    let (models, mut fleet) = ([Model::echoing(), Model::echoing()], Fleet::default());
+    fleet.add_worker(&models[0], &[]);
     let user = fleet.user();
-    let run = submit(&user, &job(json!([asks("a", &[])]), json!({"attempts": 1})));
-    wait_until("the first call", || model.count() == 1);
-    fleet.workers[0].signal(Signal::SIGSTOP);
-    fleet.add_worker(&model, &[]);
-    assert_eq!(user.muster(&["watch", &run]).exits(0).json(), json!({"a": "a 1"}));
+    let run = user.submit(job(json!([{"id": "a", "instruction": "a", "pool": "gpu"}, asks("b", &[])]), json!({})));
+    wait_until("the reason", || user.status(&run)["reason"].as_str().is_some_and(|why| why.contains("pool `gpu`")));
+    wait_until("the other", || user.status(&run)["counts"]["succeeded"] == 1);
 
-    answer.open();
-    fleet.workers[0].signal(Signal::SIGCONT);
-    wait_until("the late call's cost", || user.muster(&["status", &run, "--json"]).json()["usage"]["calls"] == 2);
-    assert_eq!((user.muster(&["result", &run]).json(), model.count()), (json!({"a": "a 1"}), 2));
-}
-
-#[test]
-fn a_call_that_outlasts_its_coordinator_and_nats_server_is_made_once() {
-    let (model, answer) = holding("s0");
-    let mut fleet = Fleet::default();
-    fleet.add_worker(&model, &[]);
-    fleet.add_worker(&model, &[]);
-    let standby = fleet.add_coordinator();
-    let user = fleet.user().set("MUSTER_SERVER", &standby);
-    let mut subtasks = many(10);
-    subtasks.as_array_mut().unwrap().push(asks("last", &["s0"]));
-    let run = submit(&user, &job(subtasks, json!({})));
-    wait_until("all but one", || user.muster(&["status", &run, "--json"]).json()["counts"]["succeeded"] == 9);
-    assert_lacks(fleet.coordinators[1].stderr(), &["leading"]);
-
-    drop(fleet.coordinators.remove(0));
-    fleet.nats = None;
-    fleet.start_nats();
-    fleet.coordinators[0].said("leading");
-    answer.open();
-    assert_eq!(user.muster(&["watch", &run]).exits(0).json()["s0"], "s0 0");
-    assert_eq!(model.count(), 11);
-}
-
-#[test]
-fn a_worker_that_is_told_to_stop_hands_back_its_work_and_no_attempt_is_used() {
-    let (model, answer) = holding("a");
-    let mut fleet = Fleet::default();
-    fleet.add_worker(&model, &["--grace", "100ms"]);
-    let user = fleet.user();
-    let run = submit(&user, &job(json!([asks("a", &[])]), json!({"attempts": 1})));
-    wait_until("the first call", || model.count() == 1);
-    let stopped = fleet.workers.remove(0);
-    stopped.signal(Signal::SIGTERM);
-    stopped.finish().exits(0);
-    fleet.add_worker(&model, &[]);
-    assert_eq!(user.muster(&["watch", &run, "--json"]).exits(0).json()["subtasks"][0]["attempts"], 1);
-    answer.open();
+    fleet.add_worker(&models[1], &["--pool", "gpu"]);
+    user.watch(&run, 0);
+    assert_eq!(models.map(|model| (model.count(), model.calls_about("a").len())), [(1, 0), (1, 1)]);
 }
 
 #[test]

@@ -1,7 +1,13 @@
-use std::fs::{self, File};
+use std::{
+    fs::{self, File},
+    os::unix::fs::PermissionsExt,
+};
 
 use muster_tests::{Latch, Model, Process, Sandbox, assert_has, is_alive, nats_server, serve, wait_until};
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde_json::json;
 
 use crate::{asks, job, many};
@@ -44,6 +50,35 @@ fn an_interrupted_or_killed_run_pauses_leaves_no_process_and_repeats_only_what_w
         answer.open();
         sandbox.muster(&["resume", &run]).exits(0);
         assert_eq!((model.calls_about("first").len(), model.calls_about("second").len()), (1, 2));
+    }
+}
+
+#[test]
+fn when_the_host_or_its_nats_server_is_killed_the_command_says_so_and_a_resume_goes_on() {
+    for victim in ["host", "nats-server"] {
+        let (model, answer) = Model::holding(&["second"]);
+        let sandbox = Sandbox::with(&model);
+        // The server is the same process as this script, and the host is its parent.
+        let (pids, nats) = (sandbox.path(""), nats_server());
+        let script =
+            format!("#!/bin/sh\necho $$ > {pids:?}/nats-server; echo $PPID > {pids:?}/host; exec {nats:?} \"$@\"");
+        let wrapper = sandbox.write("wrapper", script).path("wrapper");
+        fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+        let sandbox = sandbox.set("MUSTER_NATS_SERVER", wrapper);
+        let job = job(json!([asks("first", &[]), asks("second", &["first"])]), json!({"attempts": 1}));
+        let mut running = sandbox.write("job.yaml", job.to_string()).start("muster", &["run", "job.yaml"]);
+        let run = running.said("Run ");
+        wait_until("the second call", || model.count() == 2);
+
+        kill(Pid::from_raw(sandbox.read(victim).trim().parse().unwrap()), Signal::SIGKILL).unwrap();
+        assert_has(running.finish().exits(5).stderr, &["local mode stopped", &format!("muster resume {run}")]);
+        wait_until("every process to end", || host_has_gone(&sandbox));
+        assert_eq!(
+            sandbox.muster(&["resume", &run]).exits(0).json(),
+            json!({"first": "first 0", "second": "second 1"})
+        );
+        assert_has(sandbox.read("../home/.muster/local/nats.conf"), &["sync_interval: always"]);
+        answer.open();
     }
 }
 

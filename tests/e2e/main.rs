@@ -1,6 +1,9 @@
 //! muster as its users meet it: the real binaries on a real nats-server, with a scripted model.
 
 mod bad_input;
+mod breakers;
+mod budgets;
+mod crashes;
 mod each;
 mod examples;
 mod execution;
@@ -9,7 +12,10 @@ mod local;
 mod models;
 mod output;
 mod planning;
+mod rate_limits;
+mod soak;
 mod steering;
+mod storage;
 
 use serde_json::{Value, json};
 
@@ -34,4 +40,8 @@ fn many(count: usize) -> Value {
 /// One field of every entry of one of the report's lists.
 fn column(report: &Value, list: &str, field: &str) -> Value {
     report[list].as_array().unwrap().iter().map(|entry| entry[field].clone()).collect()
+}
+
+fn tokens(report: &Value) -> u64 {
+    ["input_tokens", "output_tokens"].iter().map(|field| report["usage"][field].as_u64().unwrap()).sum()
 }

@@ -1,35 +1,18 @@
-//! Budgets, and stopping and restarting runs.
+//! Stopping and restarting runs.
 
 use muster_tests::{Latch, Model, Reply, Sandbox, assert_has, wait_until};
 use serde_json::json;
 
-use crate::{asks, column, job, many};
-
-#[test]
-fn a_run_pauses_within_its_budget_and_a_top_up_repeats_nothing() {
-    let model = Model::echoing();
-    let sandbox = Sandbox::with(&model);
-    let report = sandbox.run(job(many(100), json!({"budget": {"tokens": 6000}, "max_output_tokens": 100})), 4);
-    assert_eq!(report["cause"], "cost_ceiling");
-    assert!((4000..=6000).contains(&model.metered()), "{}", model.metered());
-
-    sandbox.on("resume", &report, &["--budget-usd", "1"]).exits(2);
-    sandbox.on("resume", &report, &["--budget-tokens", "100000"]).exits(0);
-    assert_eq!(model.count(), 100);
-}
-
-#[test]
-fn a_subtasks_own_budget_fails_that_subtask_alone() {
-    let model = Model::echoing();
-    let subtasks = json!([{"id": "poor", "instruction": "poor", "budget": {"tokens": 10}}, asks("fine", &[])]);
-    let report = Sandbox::with(&model).run(job(subtasks, json!({"tolerate": 0.5})), 3);
-    assert_eq!((column(&report, "subtasks", "cause"), model.count()), (json!(["cost_ceiling", null]), 1));
-}
+use crate::{asks, job, many};
 
 #[test]
 fn retry_runs_only_what_failed_then_what_depends_on_it_and_merges_again() {
     let model = Model::new(|call| {
-        if matches!((call.subject(), call.earlier), ("s4" | "s60", 0)) { Reply::text("oops") } else { call.echo() }
+        if matches!((call.subject(), call.earlier), ("s4" | "s60", 0)) {
+            Reply::error(400, "invalid_request_error", "no")
+        } else {
+            call.echo()
+        }
     });
     let sandbox = Sandbox::with(&model);
     let mut subtasks = many(100);

@@ -2,76 +2,74 @@
 
 use serde_json::Value;
 
-use crate::{Model, Process, RUNTIME, Sandbox, nats_server, wait_until};
+use crate::{Model, Nats, Process, RUNTIME, Sandbox, wait_until};
 
 const TOKEN: &str = "fleet-token";
 
 pub struct Fleet {
-    pub nats: Option<Process>,
-    pub nats_url: String,
+    pub nats: Vec<Nats>,
     /// The first coordinator's API.
     pub url: String,
     pub coordinators: Vec<Process>,
     pub workers: Vec<Process>,
+    /// For every coordinator and worker.
+    pub variables: Vec<(&'static str, String)>,
     places: Vec<Sandbox>,
 }
 
 impl Default for Fleet {
     /// A default nats-server and one coordinator, with no workers.
     fn default() -> Self {
-        let places = vec![Sandbox::default()];
-        let mut fleet = Self {
-            nats: None,
-            nats_url: String::new(),
-            url: String::new(),
-            coordinators: vec![],
-            workers: vec![],
-            places,
-        };
-        fleet.start_nats();
-        fleet.url = fleet.add_coordinator();
-        fleet.coordinators[0].said("leading");
-        fleet
+        Self::on(vec![Nats::default()], vec![])
     }
 }
 
 impl Fleet {
-    /// Starts nats-server, on the same port and store if it has run before.
-    pub fn start_nats(&mut self) {
-        let port = self.nats_url.rsplit_once(':').map_or("-1", |(_, port)| port);
-        let mut nats = Process::start(self.places[0].command(nats_server()).args([
-            "-js",
-            "-sd",
-            ".",
-            "-a",
-            "127.0.0.1",
-            "-p",
-            port,
-        ]));
-        self.nats_url = format!("nats://{}", nats.said("Listening for client connections on "));
-        nats.said("Server is ready");
-        self.nats = Some(nats);
+    /// Starts the servers and one coordinator.
+    pub fn on(mut nats: Vec<Nats>, mut variables: Vec<(&'static str, String)>) -> Self {
+        nats.iter_mut().for_each(Nats::start);
+        variables.insert(0, ("MUSTER_NATS", nats.iter().map(Nats::url).collect::<Vec<_>>().join(",")));
+        let mut fleet =
+            Self { nats, url: String::new(), coordinators: vec![], workers: vec![], variables, places: vec![] };
+        fleet.url = fleet.add_coordinator();
+        fleet.coordinators[0].said("leading");
+        fleet
+    }
+
+    fn start(&mut self, place: Sandbox, program: &str, args: &[&str]) -> Process {
+        let place = self.variables.iter().fold(place, |place, (name, value)| place.set(name, value));
+        let process = place.start(program, args);
+        self.places.push(place);
+        process
     }
 
     /// Returns its API's address.
     pub fn add_coordinator(&mut self) -> String {
+        self.add_coordinator_at("127.0.0.1:0")
+    }
+
+    pub fn add_coordinator_at(&mut self, address: &str) -> String {
         let place = Sandbox::default().set("MUSTER_TOKEN", TOKEN);
-        let mut coordinator = place.start("muster-coordinator", &["--nats", &self.nats_url, "--listen", "127.0.0.1:0"]);
-        let url = coordinator.said("listening on ");
+        let mut coordinator = self.start(place, "muster-coordinator", &["--listen", address]);
+        let url = address_of(&mut coordinator);
         self.coordinators.push(coordinator);
-        self.places.push(place);
         url
+    }
+
+    /// Returns once it is working, whether or not a coordinator leads.
+    pub fn start_worker(&mut self, model: &Model, args: &[&str]) -> &mut Process {
+        let mut worker = self.start(Sandbox::with(model), "muster-worker", args);
+        worker.said("working");
+        self.workers.push(worker);
+        self.workers.last_mut().unwrap()
     }
 
     /// Returns the address of its metrics, once the coordinator has heard from it.
     pub fn add_worker(&mut self, model: &Model, args: &[&str]) -> String {
-        let place = Sandbox::with(model);
-        let mut worker = place.start("muster-worker", &[&["--nats", &self.nats_url], args].concat());
-        let (url, announced) = (worker.said("listening on "), worker.said("name=\""));
-        let name = announced.split('"').next().unwrap();
+        let worker = self.start_worker(model, args);
+        let (url, announced) = (address_of(worker), worker.said("name"));
+        let name = announced.trim_start_matches(['=', ':', '"']).split('"').next().unwrap();
         wait_until("the worker to join", || self.get(&format!("{}/v1/workers", self.url)).1.contains(name));
-        self.workers.push(worker);
-        self.places.push(place);
         url
     }
 
@@ -96,4 +94,9 @@ impl Fleet {
             (response.status().as_u16(), response.text().await.unwrap())
         })
     }
+}
+
+/// Reads a log line of either format.
+fn address_of(process: &mut Process) -> String {
+    process.said("listening on ").split('"').next().unwrap().into()
 }

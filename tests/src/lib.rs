@@ -3,6 +3,7 @@
 
 mod fleet;
 mod model;
+mod nats;
 mod process;
 mod sandbox;
 
@@ -17,6 +18,7 @@ use std::{
 pub use self::{
     fleet::Fleet,
     model::{Api, Call, End, Model, Reply, serve},
+    nats::{Nats, free_port},
     process::{Process, Ran, is_alive, nats_server},
     sandbox::{KEY, Sandbox},
 };

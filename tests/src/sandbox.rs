@@ -91,6 +91,23 @@ impl Sandbox {
         self.write("job.yaml", job.to_string()).muster(&["run", "job.yaml", "--json"]).exits(code).json()
     }
 
+    /// Starts a job on a fleet, and gives the run's id.
+    #[track_caller]
+    pub fn submit(&self, job: impl ToString) -> String {
+        self.write("job.yaml", job.to_string()).muster(&["submit", "job.yaml"]).exits(0).stdout.trim().to_owned()
+    }
+
+    #[track_caller]
+    pub fn status(&self, run: &str) -> Value {
+        self.muster(&["status", run, "--json"]).exits(0).json()
+    }
+
+    /// Waits for the run to stop, checks the exit code and gives the report.
+    #[track_caller]
+    pub fn watch(&self, run: &str, code: i32) -> Value {
+        self.muster(&["watch", run, "--json"]).exits(code).json()
+    }
+
     /// Runs `muster COMMAND RUN ARGS…` for the run of `report`.
     pub fn on(&self, command: &str, report: &Value, args: &[&str]) -> Ran {
         self.muster(&[&[command, report["run"].as_str().unwrap()], args].concat())

@@ -37,7 +37,8 @@ impl Attempt<'_> {
         loop {
             let call =
                 Call { run: self.ticket.run.clone(), attempt: self.ticket.attempt, number: self.calls.len() as u32 };
-            self.get_leave(&Ask::Permit { call: call.clone(), bounds, worker: self.worker.name.clone() }).await?;
+            let (worker, previous) = (self.worker.name.clone(), self.calls.last().copied());
+            self.get_leave(&Ask::Permit { call: call.clone(), bounds, worker, previous }).await?;
             let (mut exchange, started, time_left) = (Exchange::default(), Instant::now(), self.time_left);
             let result = self.timed(provider.send(body.clone(), &mut exchange)).await.and_then(|sent| Ok(sent?));
             let (outcome, reception) = judge(&result, || exchange.retry_after.unwrap_or_else(|| backoff.next_delay()));

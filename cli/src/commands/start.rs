@@ -170,13 +170,21 @@ fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(),
 impl Going {
     /// Shows progress until the run ends or pauses, or the user interrupts.
     async fn follow(&mut self) -> Result<(Progress, Exit)> {
-        let ended = service::on_signal()?
-            .run_until_cancelled(progress::follow(&self.client, &self.run, self.worker.is_none()))
-            .await;
+        let (run, is_local) = (&self.run, self.worker.is_some());
+        let ended = service::on_signal()?.run_until_cancelled(progress::follow(&self.client, run, !is_local)).await;
+        let ended = ended.transpose().map_err(|error| match Exit::of(&error) {
+            Exit::Unreachable if is_local => Exit::Unreachable.error(format!(
+                "local mode stopped, and its host.log may say why. What was finished is kept; go on with `muster resume {run}`"
+            )),
+            _ => error.context(format!("lost touch with the run {run}, which `muster watch` picks up")),
+        });
         if let Some(worker) = self.worker.take() {
-            worker.stop().await?;
+            let stopped = worker.stop().await;
+            if ended.is_ok() {
+                stopped?;
+            }
         }
-        let interrupted = ended.transpose()?.is_none();
+        let interrupted = ended?.is_none();
         let progress = self.client.progress(&self.run).await?;
         let exit = if interrupted { Exit::Interrupted } else { progress.status.into() };
         Ok((progress, exit))

@@ -30,9 +30,7 @@ pub async fn follow(client: &Client, run: &RunId, patient: bool) -> Result<()> {
         match client.progress(run).await {
             Ok(latest) => (progress, reached) = (latest, Instant::now()),
             Err(error) if patient && Exit::of(&error) == Exit::Unreachable && reached.elapsed() < OUTAGE => {}
-            Err(error) => {
-                return Err(error.context(format!("lost touch with the run {run}, which `muster resume` picks up")));
-            }
+            Err(error) => return Err(error),
         }
     }
     Ok(())

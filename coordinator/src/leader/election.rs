@@ -51,12 +51,16 @@ impl Election {
         let name = service::process_name();
         let lease = Lease::new(self.bus.clone(), name.clone());
         stop.run_until_cancelled(async {
+            let mut warned: Option<Instant> = None;
             loop {
                 let asked = Instant::now();
                 match if self.alone { lease.seize().await } else { lease.hold().await } {
                     Ok(Some(epoch)) => self.serve_term(&lease, name.clone(), epoch, asked).await,
-                    Ok(None) => {}
-                    Err(error) => tracing::warn!("cannot reach the lease: {error:#}"),
+                    Err(error) if warned.is_none_or(|at| at.elapsed() > LEASE_TERM) => {
+                        tracing::warn!("cannot reach the lease: {error:#}");
+                        warned = Some(asked);
+                    }
+                    Ok(None) | Err(_) => {}
                 }
                 sleep(POLL).await;
             }

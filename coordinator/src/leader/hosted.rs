@@ -22,6 +22,8 @@ pub struct Hosted {
     open: Pending,
     /// Full batches, each with the input and the state at which it ended.
     sealed: VecDeque<(Pending, u64, Progress)>,
+    /// The newest attempt that has been recorded and published.
+    published: Option<AttemptId>,
     /// The live attempts that have not been heard of since the last tick.
     pub silent: BTreeMap<AttemptId, Silence>,
 }
@@ -59,8 +61,16 @@ impl Hosted {
         // before publishing, so every live attempt is published again; a claim turns away the extra ticket.
         let sequel = Sequel { publish: run.live().iter().copied().collect(), grant: vec![] };
         let open = Pending { urgent: true, sequel, ..Pending::default() };
-        let mut hosted =
-            Self { run, written, consumed, writing: None, open, sealed: VecDeque::new(), silent: BTreeMap::new() };
+        let mut hosted = Self {
+            run,
+            written,
+            consumed,
+            writing: None,
+            open,
+            sealed: VecDeque::new(),
+            published: None,
+            silent: BTreeMap::new(),
+        };
         hosted.step(|_| {});
         hosted
     }
@@ -127,7 +137,13 @@ impl Hosted {
 
     pub fn wrote(&mut self, sequence: u64) -> Sequel {
         self.written = sequence;
-        self.writing.take().unwrap_or_default()
+        let sequel = self.writing.take().unwrap_or_default();
+        self.published = sequel.publish.last().copied().or(self.published);
+        sequel
+    }
+
+    pub fn has_published(&self, attempt: AttemptId) -> bool {
+        Some(attempt) <= self.published
     }
 
     /// The sequence of the last record, if the journal holds every decision made.

@@ -3,7 +3,10 @@
 mod request;
 mod stream;
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
 
 use axum::{
     Router,
@@ -16,7 +19,7 @@ use bytes::Bytes;
 use muster_shared::money::Tokens;
 use serde_json::{Value, json};
 
-use crate::RUNTIME;
+use crate::{Latch, RUNTIME};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
@@ -107,6 +110,10 @@ impl Reply {
         Self::Http { status, headers: vec![], body: json!({"error": {"type": code, "message": message}}).to_string() }
     }
 
+    pub fn throttled(retry_after: &'static str) -> Self {
+        Self::Http { status: 429, headers: vec![("retry-after", retry_after)], body: "{}".into() }
+    }
+
     pub fn ending(mut self, how: End) -> Self {
         if let Self::Stream { end, .. } = &mut self {
             *end = how;
@@ -131,6 +138,8 @@ pub struct Model {
 #[derive(Default)]
 struct Seen {
     calls: Vec<Call>,
+    by_subject: HashMap<String, usize>,
+    answered: usize,
     metered: u64,
 }
 
@@ -152,7 +161,8 @@ impl Model {
                 Err(why) => response(Reply::error(400, "invalid_request_error", &why), None, &shared),
                 Ok(mut call) => {
                     let mut seen = shared.lock().unwrap();
-                    call.earlier = seen.calls.iter().filter(|other| other.subject() == call.subject()).count();
+                    let count = seen.by_subject.entry(call.subject().into()).or_default();
+                    (call.earlier, *count) = (*count, *count + 1);
                     seen.calls.push(call.clone());
                     drop(seen);
                     response(script(&call), Some(&call), &shared)
@@ -167,6 +177,19 @@ impl Model {
         Self::new(Call::echo)
     }
 
+    /// Answers with the subject and `earlier`, and holds its first answer about each of `subjects` until the latch opens.
+    pub fn holding(subjects: &'static [&'static str]) -> (Self, Latch) {
+        let latch = Latch::default();
+        let held = latch.clone();
+        let model = Self::new(move |call| {
+            if subjects.contains(&call.subject()) && call.earlier == 0 {
+                held.wait();
+            }
+            Reply::output(format!("{} {}", call.subject(), call.earlier))
+        });
+        (model, latch)
+    }
+
     pub fn calls(&self) -> Vec<Call> {
         self.seen.lock().unwrap().calls.clone()
     }
@@ -177,6 +200,11 @@ impl Model {
 
     pub fn count(&self) -> usize {
         self.seen.lock().unwrap().calls.len()
+    }
+
+    /// The calls that it has charged for.
+    pub fn answered(&self) -> usize {
+        self.seen.lock().unwrap().answered
     }
 
     /// The tokens on the provider's own meter.
@@ -199,7 +227,8 @@ fn response(reply: Reply, call: Option<&Call>, seen: &Mutex<Seen>) -> Response<B
                 output: text.len() as u64 / 4,
                 ..Tokens::default()
             });
-            seen.lock().unwrap().metered += tokens.total();
+            let mut seen = seen.lock().unwrap();
+            (seen.answered, seen.metered) = (seen.answered + 1, seen.metered + tokens.total());
             Response::builder()
                 .header("content-type", "text/event-stream")
                 .body(stream::body(call.api, &text, end, tokens))

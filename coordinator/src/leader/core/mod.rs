@@ -13,7 +13,7 @@ use muster_shared::{
     bus::Reply,
     codec,
     ids::{AttemptId, Millis, Pool, RunId},
-    wire::{Ask, Assignment, Request, Verdict},
+    wire::{Ask, Assignment, Call, Request, Verdict},
 };
 use serde::Serialize;
 
@@ -124,7 +124,12 @@ impl Core {
                 let unwanted = self.heartbeat(worker, holding);
                 self.answer(reply, &unwanted);
             }
-            Ask::Permit { call, bounds, worker } => self.ask_permit(call, bounds, worker, reply),
+            Ask::Permit { call, bounds, worker, previous } => {
+                if let Some(settlement) = previous {
+                    self.settle_again(Call { number: settlement.call, ..call.clone() }, settlement);
+                }
+                self.ask_permit(call, bounds, worker, reply);
+            }
             Ask::Begin { run, attempt, worker } => self.begin(&run, attempt, worker, reply),
             Ask::Settle { call, settlement, reception, allowances } => {
                 if let Some(hosted) = self.runs.get_mut(&call.run) {

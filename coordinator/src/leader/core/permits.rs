@@ -5,7 +5,7 @@ use muster_shared::{
     bus::Reply,
     ids::{AttemptId, Millis, RunId},
     money::Tokens,
-    wire::{Call, Verdict},
+    wire::{Call, Settlement, Verdict},
 };
 
 use super::Core;
@@ -26,6 +26,14 @@ impl Core {
         match self.waiters.iter_mut().find(|waiter| waiter.call == call) {
             Some(waiter) => waiter.reply = reply,
             None => self.waiters.push(Waiter { call, bounds, reply }),
+        }
+    }
+
+    pub(super) fn settle_again(&mut self, call: Call, settlement: Settlement) {
+        let Some(hosted) = self.runs.get_mut(&call.run) else { return };
+        hosted.step(|run| run.settle(call.attempt, settlement));
+        if let Some((limiter, _)) = self.scheduler.guards(hosted.run(), call.attempt) {
+            limiter.forget(&call);
         }
     }
 

@@ -79,7 +79,7 @@ impl Core {
                 if is_claimed && silence.ticks >= SILENT_TICKS {
                     // A worker stops naming an attempt once it has reported, and the report may not have come here yet.
                     self.actions.push(Action::Inquire { run: id.clone(), attempt: number });
-                } else if silence.ticks >= UNCLAIMED_TICKS {
+                } else if silence.ticks >= UNCLAIMED_TICKS && hosted.has_published(number) {
                     vanished.push((id.clone(), number));
                     continue;
                 }

@@ -113,8 +113,9 @@ impl Learned {
         let rates =
             recent.iter().rev().zip(1..).map(|(call, count)| f64::from(count) / (seconds(call.at, episode.at) + wait));
         let goodput = rates.reduce(f64::max).unwrap_or(BLIND_RATE);
-        let is_fruitless = recent.back().is_none_or(|call| call.serial <= self.resumed_after);
-        // Waiting did not help, so the calls still in flight may be what stands in the way.
+        let last = recent.back().filter(|call| call.serial <= self.resumed_after);
+        let is_fruitless = last.is_some_and(|call| seconds(call.at, episode.at) > 1.0);
+        // Waiting out a whole second did not help, so the calls still in flight may be what stands in the way.
         if (is_fruitless || self.places.is_some()) && episode.flying > 0 {
             self.places = Some(Places { most: episode.flying, step: 1, accepted: 0 });
         }

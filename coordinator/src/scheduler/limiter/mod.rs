@@ -144,6 +144,11 @@ impl Limiter {
         allowances.iter().for_each(|allowance| self.announced.hear(allowance, started.serial, now));
     }
 
+    /// Frees the place of a call that has ended, if its settlement has not.
+    pub fn forget(&mut self, call: &Call) {
+        self.flying.remove(call);
+    }
+
     /// Forgets attempts whose call or settlement will never come.
     pub fn retain(&mut self, is_live: impl Fn(&AttemptKey) -> bool) {
         self.flying.retain(|call, _| is_live(&(call.run.clone(), call.attempt)));

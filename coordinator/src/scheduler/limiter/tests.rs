@@ -109,7 +109,6 @@ fn an_unannounced_limit_is_found_however_the_provider_counts() {
             ("large bucket", bucket(40.0, 200.0, 1000)),
         ] {
             let (accepted, refused) = Trial { latency, ..TRIAL }.run(provider);
-            println!("{name} {latency} {} {refused}", rate(&accepted));
             assert!(
                 rate(&accepted) >= 28.0 && refused < 150,
                 "{name}, {latency} ms: {}/s, {refused} refused",

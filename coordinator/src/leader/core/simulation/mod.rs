@@ -149,7 +149,9 @@ impl World {
             self.now = at;
             match happening {
                 Happening::Second if self.is_over() => break,
-                Happening::Second if self.now > DEADLINE => return Err("the run never ends".into()),
+                Happening::Second if self.now > DEADLINE => {
+                    return Err(format!("the run never ends: {:?}", self.audit.run.progress()));
+                }
                 Happening::Second => {
                     self.after(1000, Happening::Second);
                     self.tick_leaders()?;

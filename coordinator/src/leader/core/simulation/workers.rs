@@ -62,7 +62,8 @@ impl World {
         let Worker { name, holding, .. } = &self.workers[worker];
         let call = Call { run: self.id.clone(), attempt, number: holding[&attempt].calls.len() as u32 };
         let reply = Reply(Some(format!("{name}.{attempt}.{}", call.number).into()));
-        self.send(Happening::Ask { ask: Ask::Permit { call, bounds: BOUNDS, worker: name.clone() }, reply });
+        let (worker, previous) = (name.clone(), holding[&attempt].calls.last().copied());
+        self.send(Happening::Ask { ask: Ask::Permit { call, bounds: BOUNDS, worker, previous }, reply });
     }
 
     pub(super) fn tick_workers(&mut self) {
