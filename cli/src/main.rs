@@ -12,14 +12,17 @@ mod output;
 use std::process::ExitCode;
 
 use clap::Parser;
+use muster_shared::{service, traces};
 
 use crate::{args::Args, exit::Exit};
 
 fn main() -> ExitCode {
     // The host is muster's own business, so it is kept out of the help and the completions.
     let args = std::env::args_os().nth(1).is_none_or(|first| first != local::HOST_ARGUMENT).then(Args::parse);
-    muster_shared::service::init_logs("warn,async_nats=error");
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+    let outcome =
+        service::init("muster", "warn,async_nats=error").map_err(|error| Exit::BadInput.error(format!("{error:#}")));
+    let outcome = outcome.and_then(|()| {
+        let runtime = tokio::runtime::Runtime::new()?;
         let outcome = match args {
             Some(args) => runtime.block_on(commands::perform(args)),
             None => runtime.block_on(local::host()).map(|()| Exit::Succeeded),
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
         runtime.shutdown_timeout(std::time::Duration::from_millis(500));
         outcome
     });
+    traces::flush();
     let exit = outcome.unwrap_or_else(|error| {
         output::note(&format!("error: {error:#}"));
         Exit::of(&error)

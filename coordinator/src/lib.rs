@@ -5,27 +5,42 @@
 
 mod abandon;
 mod api;
+mod backup;
 mod gc;
 mod intake;
 mod leader;
-mod metrics;
+mod observe;
 mod replay;
 mod run;
 mod scheduler;
+mod upkeep;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use muster_shared::{bus::Bus, settings::Settings};
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 
-pub use self::{abandon::abandon, intake::DEFAULT_MODEL};
+pub use self::{
+    abandon::abandon,
+    backup::{backup, restore},
+    intake::DEFAULT_MODEL,
+};
 
+#[derive(Default)]
 pub struct Options {
     pub settings: Settings,
     /// The API's bearer token.
     pub token: Option<String>,
+    /// A token that may only read.
+    pub read_token: Option<String>,
+    /// In place of the most that any job can need.
+    pub request_bytes: Option<u64>,
+    /// How long ended runs are kept, if not for ever.
+    pub retain: Option<Duration>,
+    /// What NATS can store, for the metrics.
+    pub storage_bytes: Option<u64>,
     /// Set in local mode, where this is the only coordinator and its clients are its operators.
     pub local: bool,
 }
@@ -49,16 +64,16 @@ impl Coordinator {
 
     /// Serves the API, and leads whenever it holds the lease, until `stop`.
     pub async fn serve(self, listener: TcpListener, stop: CancellationToken) -> Result<()> {
-        let metrics = Arc::new(metrics::Metrics::new());
-        let election = leader::Election {
-            bus: self.bus.clone(),
-            alone: self.options.local,
-            leading: self.leading,
-            metrics: metrics.clone(),
-        };
+        let metrics = Arc::new(observe::Metrics::new());
+        let (bus, leading) = (self.bus.clone(), self.leading());
+        let Options { retain, storage_bytes, local, .. } = self.options;
+        let election =
+            leader::Election { bus: self.bus.clone(), alone: local, leading: self.leading, metrics: metrics.clone() };
         let api = axum::serve(listener, api::router(self.bus, self.options, metrics.registry.clone()));
         tokio::select! {
             served = api => served.context("the API stopped"),
+            never = upkeep::measure(&bus, &metrics.registry, storage_bytes), if !local => match never {},
+            never = upkeep::retain(&bus, leading, retain.unwrap_or_default()), if retain.is_some() => match never {},
             () = election.run(stop) => Ok(()),
         }
     }

@@ -1,60 +1,124 @@
 //! `muster-coordinator`.
 
-use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
+use std::{
+    fs::File,
+    io::{self, BufReader, BufWriter, IsTerminal},
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
 
-use anyhow::{Result, ensure};
-use clap::Parser;
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand};
 use muster_coordinator::{Coordinator, Options};
-use muster_shared::{bus::Bus, service, settings::Settings};
+use muster_shared::{
+    bus::{Access, Bus},
+    service,
+    settings::Settings,
+    text,
+};
 
 /// Schedules muster runs, and serves the API, /metrics, /healthz and /readyz.
+///
+/// The API's token is MUSTER_TOKEN. MUSTER_READ_TOKEN is a second one, which can only read.
 #[derive(Parser)]
 #[command(version)]
 struct Args {
-    /// The NATS servers, separated by commas
-    #[arg(
-        long,
-        env = "MUSTER_NATS",
-        value_name = "URL",
-        default_value = "nats://127.0.0.1:4222",
-        hide_env_values = true
-    )]
-    nats: String,
+    #[command(subcommand)]
+    chore: Option<Chore>,
     /// Where to serve. Beyond loopback, MUSTER_TOKEN must be set
     #[arg(long, env = "MUSTER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7400")]
     listen: SocketAddr,
     /// The settings file
     #[arg(long, env = "MUSTER_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Delete runs this long after they end, such as 30d. Default: keep them
+    #[arg(long, env = "MUSTER_RETAIN", value_name = "TIME", value_parser = humantime::parse_duration)]
+    retain: Option<Duration>,
+    /// The largest request to accept. A job's files take a third more than their size
+    #[arg(long, env = "MUSTER_MAX_REQUEST_MIB", value_name = "N", default_value_t = 1024)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=1024))]
+    max_request_mib: u64,
+    /// What NATS can store, for the alert that it is nearly full
+    #[arg(long, env = "MUSTER_STORAGE_MIB", value_name = "N")]
+    storage_mib: Option<u32>,
+    #[command(flatten)]
+    nats: Access,
+}
+
+#[derive(Subcommand)]
+enum Chore {
+    /// Write every run to FILE, or to standard output for -, and exit. The fleet can go on working
+    Backup { file: PathBuf },
+    /// Add the runs in FILE, or in standard input for -, and exit. Those that were running come back paused
+    Restore { file: PathBuf },
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    service::init_logs("info,async_nats=warn");
-    let (code, error) = match options(&args) {
-        Err(error) => (2, error),
-        Ok(options) => match serve(&args, options).await {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(error) => (1, error),
-        },
+    let serve = async |options| {
+        let bus = Bus::connect(&args.nats).await?;
+        match &args.chore {
+            Some(Chore::Backup { file }) => backup(&bus, file).await,
+            Some(Chore::Restore { file }) => restore(&bus, file).await,
+            None => {
+                let stop = service::on_signal()?;
+                Coordinator::new(bus, options).serve(service::listen(args.listen).await?, stop).await
+            }
+        }
     };
-    eprintln!("error: {error:#}");
-    ExitCode::from(code)
+    service::main("muster-coordinator", || options(&args), serve).await
 }
 
 fn options(args: &Args) -> Result<Options> {
-    let token = service::variable("MUSTER_TOKEN");
+    let (token, read_token) = (service::variable("MUSTER_TOKEN"), service::variable("MUSTER_READ_TOKEN"));
     ensure!(
-        token.is_some() || args.listen.ip().is_loopback(),
+        token.is_some() || args.listen.ip().is_loopback() || args.chore.is_some(),
         "anyone who can reach {} could start runs; set MUSTER_TOKEN, or listen on 127.0.0.1",
         args.listen
     );
-    Ok(Options { settings: Settings::load(args.config.as_deref())?, token, local: false })
+    ensure!(
+        read_token.is_none() || token.is_some() && token != read_token,
+        "MUSTER_READ_TOKEN would let its holder write; set MUSTER_TOKEN too, to another value"
+    );
+    Ok(Options {
+        settings: Settings::load(args.config.as_deref())?,
+        token,
+        read_token,
+        request_bytes: Some(args.max_request_mib << 20),
+        retain: args.retain,
+        storage_bytes: args.storage_mib.map(|mebibytes| u64::from(mebibytes) << 20),
+        local: false,
+    })
 }
 
-async fn serve(args: &Args, options: Options) -> Result<()> {
-    let bus = Bus::connect(&args.nats).await?;
-    let stop = service::on_signal()?;
-    Coordinator::new(bus, options).serve(service::listen(args.listen).await?, stop).await
+async fn backup(bus: &Bus, path: &Path) -> Result<()> {
+    let saved = if path == "-" {
+        ensure!(!io::stdout().is_terminal(), "a backup is not text; send it to a file");
+        muster_coordinator::backup(bus, BufWriter::new(io::stdout())).await?
+    } else {
+        // An earlier backup of this name stays until the new one is whole. Only its owner can read it.
+        let unwritable = || format!("cannot write {}", path.display());
+        let folder = std::path::absolute(path)?.parent().with_context(unwritable)?.to_owned();
+        let file = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
+        let saved = muster_coordinator::backup(bus, BufWriter::new(file.as_file())).await?;
+        file.as_file().sync_all()?;
+        file.persist(path).with_context(unwritable)?;
+        saved
+    };
+    eprintln!("Backed up {}.", text::count(saved, "run"));
+    Ok(())
+}
+
+async fn restore(bus: &Bus, path: &Path) -> Result<()> {
+    let file: Box<dyn io::Read> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?)
+    };
+    let restored = muster_coordinator::restore(bus, BufReader::new(file)).await?;
+    eprintln!("Restored {}, and left {} already there.", text::count(restored.added, "run"), restored.present);
+    Ok(())
 }

@@ -78,11 +78,11 @@ pub async fn latest(bus: &Bus, run: &RunId) -> Result<Option<Latest>> {
     Ok(latest.filter(|latest| !latest.deleted))
 }
 
-/// Whether the run has stopped, and every input has been answered.
-pub async fn is_at_rest(bus: &Bus, run: &RunId) -> Result<bool> {
-    let Some(input) = bus.last_input(run).await? else { return Ok(true) };
-    let latest = latest(bus, run).await?;
-    Ok(latest.is_some_and(|latest| latest.progress.status != RunStatus::Running && latest.consumed >= input.sequence))
+/// Where the run stands, if it has stopped and every input has been answered.
+pub async fn at_rest(bus: &Bus, run: &RunId) -> Result<Option<Progress>> {
+    let last = bus.last_input(run).await?.map_or(0, |input| input.sequence);
+    let latest = latest(bus, run).await?.filter(|latest| latest.consumed >= last);
+    Ok(latest.map(|latest| latest.progress).filter(|progress| progress.status != RunStatus::Running))
 }
 
 /// Where the run stands once its input at `sequence` has been answered, or `None` if it is deleted first.

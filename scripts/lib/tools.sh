@@ -40,6 +40,17 @@ conda_install() {
   echo "$*" >"$prefix/installed"
 }
 
+# Installs helm, Prometheus and promtool in .tools/ops/bin. conda-forge has no promtool.
+ops_tools() {
+  local bin=$tools/ops/bin version=3.5.0 platform
+  conda_install ops kubernetes-helm
+  [[ -x $bin/promtool ]] || "$root/scripts/lib/debian-programs" "$bin" trixie prometheus promtool >&2 || {
+    platform=$(uname -sm | tr 'A-Z ' 'a-z-' | sed -e s/x86_64/amd64/ -e s/aarch64/arm64/)
+    curl -fsSL "https://github.com/prometheus/prometheus/releases/download/v$version/prometheus-$version.$platform.tar.gz" |
+      tar xzf - -C "$bin" --strip-components 1 "prometheus-$version.$platform/"{prometheus,promtool}
+  }
+}
+
 fetch_micromamba() {
   local platform
   case $(uname -sm) in
@@ -62,7 +73,7 @@ fetch_micromamba() {
 nats_server() {
   if [[ -n ${MUSTER_NATS_SERVER:-} ]]; then
     echo "$MUSTER_NATS_SERVER"
-  elif [[ -x $tools/nats/nats-server ]] || "$root/scripts/lib/debian-nats-server" "$tools/nats" >&2; then
+  elif [[ -x $tools/nats/nats-server ]] || "$root/scripts/lib/debian-programs" "$tools/nats" trixie nats-server >&2; then
     echo "$tools/nats/nats-server"
   else
     downloading "$1" doctor --install-nats | tee /dev/stderr | sed -n 's/^ok  *nats-server: [^ ]* at //p' | grep .

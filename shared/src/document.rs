@@ -59,7 +59,7 @@ impl Document {
         parsed.map_err(|(message, place)| {
             let key = track.path().to_string();
             let key = text::line(key.trim_matches(['.', '?']), 100);
-            Rejected(self.describe(&Fault { key, message: explain(&message) }, place))
+            Rejected(self.describe(&Fault { key, message: explain(&message), limit: None }, place))
         })
     }
 

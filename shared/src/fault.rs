@@ -4,13 +4,16 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{outcome::PlanLimit, text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
     /// The key at fault, such as `plan.subtasks[2].id`. Empty for the document as a whole.
     pub key: String,
     pub message: String,
+    /// The limit that a plan passes, if that is its fault.
+    #[serde(skip)]
+    pub limit: Option<PlanLimit>,
 }
 
 impl fmt::Display for Fault {
@@ -37,8 +40,12 @@ impl Faults {
     }
 
     pub fn add(&mut self, key: impl Into<String>, message: impl Into<String>) {
+        self.add_past(None, key, message);
+    }
+
+    pub fn add_past(&mut self, limit: Option<PlanLimit>, key: impl Into<String>, message: impl Into<String>) {
         if !self.is_full() {
-            self.0.push(Fault { key: key.into(), message: text::clip(&message.into(), 1500).into_owned() });
+            self.0.push(Fault { key: key.into(), message: text::clip(&message.into(), 1500).into_owned(), limit });
         }
     }
 

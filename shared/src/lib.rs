@@ -24,4 +24,5 @@ pub mod settings;
 pub mod setup;
 pub mod template;
 pub mod text;
+pub mod traces;
 pub mod wire;

@@ -54,6 +54,20 @@ impl fmt::Display for Cause {
     }
 }
 
+/// A limit that a planner can run into.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PlanLimit {
+    MaxSubtasks,
+    Context,
+}
+
+impl fmt::Display for PlanLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub cause: Cause,
@@ -62,12 +76,18 @@ pub struct Failure {
     /// That of the whole error, where `reason` holds only a part of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     signature: Option<Signature>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<PlanLimit>,
 }
 
 impl Failure {
     /// Keeps the reason short, since the coordinator holds one per attempt. The logs have the rest.
     pub fn new(cause: Cause, reason: impl AsRef<str>) -> Self {
-        Self { cause, reason: text::line(&text::clip(reason.as_ref(), 900), 1000), signature: None }
+        Self { cause, reason: text::line(&text::clip(reason.as_ref(), 900), 1000), signature: None, limit: None }
+    }
+
+    pub fn past(self, limit: Option<PlanLimit>) -> Self {
+        Self { limit, ..self }
     }
 
     /// Has breakers compare `error` in place of the reason.

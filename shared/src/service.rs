@@ -1,22 +1,47 @@
 //! What every muster process sets up: logs, signals, HTTP clients, probes and metrics.
 
-use std::io::IsTerminal;
+use std::{io::IsTerminal, process::ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use axum::{Router, http::StatusCode, routing::get};
-use prometheus::{Registry, TextEncoder, core::Collector};
+use prometheus::{
+    HistogramOpts, HistogramVec, IntGauge, Opts, Registry, TextEncoder, core::Collector, exponential_buckets,
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-/// Logs to standard error, at the level in `MUSTER_LOG` or else at `default`.
-pub fn init_logs(default: &str) {
-    let filter = EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| EnvFilter::new(default));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
+use crate::traces;
+
+/// Sets up logs and traces. Logs go to standard error, at the level in `MUSTER_LOG` or else at `level`.
+pub fn init(program: &'static str, level: &str) -> Result<()> {
+    let filter = EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| EnvFilter::new(level));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match variable("MUSTER_LOG_FORMAT").as_deref() {
+        None | Some("text") => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        Some("json") => logs.json().flatten_event(true).init(),
+        Some(other) => bail!("MUSTER_LOG_FORMAT is {other:?}; set it to text or json"),
+    }
+    // A command runs as the same user, and could otherwise read this process's keys from /proc.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_dumpable(false).context("cannot hide this process's memory")?;
+    traces::init(program)
+}
+
+/// The `main` of a fleet's process. It exits with 2 if `prepare` fails, and with 1 if `serve` does.
+pub async fn main<T>(
+    program: &'static str,
+    prepare: impl FnOnce() -> Result<T>,
+    serve: impl AsyncFnOnce(T) -> Result<()>,
+) -> ExitCode {
+    let (code, outcome) = match init(program, "info,async_nats=warn,opentelemetry=warn").and_then(|()| prepare()) {
+        Ok(prepared) => (1, serve(prepared).await),
+        Err(error) => (2, Err(error)),
+    };
+    traces::flush();
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::from(code)
 }
 
 /// A token that is cancelled by SIGINT, SIGTERM or SIGHUP.
@@ -43,20 +68,40 @@ pub fn allow_many_files() {
     }
 }
 
-/// A client builder for `url`, which loads root certificates only if it can need them.
-pub fn http_client(url: &str) -> reqwest::ClientBuilder {
+pub(crate) fn choose_tls() {
     // An error means that a provider is installed already.
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but builds wherever Rust does, and NATS uses it too"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// A client builder for `url`, which loads root certificates only if it can need them.
+pub fn http_client(url: &str) -> reqwest::ClientBuilder {
+    choose_tls();
     let builder = reqwest::Client::builder()
         .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(std::time::Duration::from_secs(15));
     let local = reqwest::Url::parse(url)
         .is_ok_and(|url| url.scheme() == "http" && matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")));
     if local { builder.no_proxy().tls_certs_only([]) } else { builder }
+}
+
+/// A registry that holds `muster_build_info`.
+pub fn registry() -> Registry {
+    let registry = Registry::new();
+    let info = Opts::new("muster_build_info", "1, with the release and its wire version as labels.")
+        .const_label("version", env!("CARGO_PKG_VERSION"))
+        .const_label("wire", crate::wire::VERSION.to_string());
+    register(&registry, IntGauge::with_opts(info)).set(1);
+    registry
+}
+
+/// Adds a histogram of seconds to `registry`, with `count` buckets that double from `least`.
+pub fn timer(registry: &Registry, name: &str, help: &str, labels: &[&str], least: f64, count: usize) -> HistogramVec {
+    let with = |buckets| HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels);
+    register(registry, exponential_buckets(least, 2.0, count).and_then(with))
 }
 
 /// Adds a metric to `registry`.

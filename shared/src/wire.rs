@@ -167,6 +167,33 @@ pub enum Ask {
     Settle { call: Call, settlement: Settlement, reception: Reception, allowances: Vec<Allowance> },
     /// Answered with a `Vec<Worker>`.
     Workers {},
+    /// Answered with a `Demand`.
+    Demand { pool: Pool },
+}
+
+/// A pool's work, and the workers that it has for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    /// What could run now if there were slots for it: `running` and `ready`, less `held`.
+    pub runnable: usize,
+    pub running: usize,
+    /// Waiting for no dependency and no backoff.
+    pub ready: usize,
+    pub held: Held,
+    /// The part of `ready` that none of the pool's workers can do, which is all of it while there are none.
+    pub unserved: usize,
+    pub workers: usize,
+    pub slots: usize,
+}
+
+/// Work that more workers would not speed up, by what holds it back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub rate_limit: usize,
+    pub breaker: usize,
+    pub budget: usize,
+    /// The pool has workers, and they lack a provider or a power.
+    pub lack: usize,
 }
 
 /// What a call showed of its provider.

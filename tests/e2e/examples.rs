@@ -1,6 +1,6 @@
 //! The examples, and the jobs and settings in the manual, run as written.
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
 use muster_tests::{Model, Process, Reply, Sandbox, assert_has, assert_lacks};
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::column;
 
 fn project(path: &str) -> String {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path).to_str().unwrap().to_owned()
+    muster_tests::project(path).to_str().unwrap().to_owned()
 }
 
 fn payments_plan() -> Value {
@@ -109,7 +109,10 @@ fn the_yaml_in_the_manual_and_the_examples_fits_the_published_schemas() {
         if value.get("task").is_some() {
             jobs.validate(&value).unwrap_or_else(|error| panic!("{error}:\n{text}"));
             serde_json::from_value::<muster_shared::job::Job>(value).unwrap().validate().unwrap();
-        } else {
+        } else if value.get("pools").is_some() {
+            crate::chart::helm(&["-f", sandbox.write("values.yaml", text).path("values.yaml").to_str().unwrap()])
+                .exits(0);
+        } else if value.get("rules").is_none() {
             settings.validate(&value).unwrap_or_else(|error| panic!("{error}:\n{text}"));
         }
     }

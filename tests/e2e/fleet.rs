@@ -28,7 +28,7 @@ fn four_hundred_files_on_three_workers_take_one_call_each() {
     }
     assert_has(
         fleet.get(&format!("{}/metrics", fleet.url)).1,
-        &["muster_attempts_ended_total{outcome=\"succeeded\"} 400", "muster_leader 1"],
+        &["kind=\"model\",outcome=\"succeeded\"} 400", "muster_leader 1"],
     );
     let page: Value = serde_json::from_str(
         &fleet.get(&format!("{}/v1/runs/{}/inputs?offset=10&limit=5", fleet.url, report["run"].as_str().unwrap())).1,

@@ -3,19 +3,25 @@
 mod bad_input;
 mod breakers;
 mod budgets;
+mod chart;
 mod crashes;
 mod each;
 mod examples;
 mod execution;
 mod fleet;
+mod formats;
 mod local;
+mod metrics;
 mod models;
 mod output;
 mod planning;
 mod rate_limits;
+mod scaling;
+mod security;
 mod soak;
 mod steering;
 mod storage;
+mod traces;
 
 use serde_json::{Value, json};
 

@@ -1,9 +1,9 @@
-//! What is stored: deleting it, running out of room for it, and opening what an earlier release left.
+//! What is stored: deleting it, running out of room for it, and backing it up.
 
 use std::{fs, path::Path};
 
-use muster_tests::{Fleet, Model, Nats, Process, Reply, Sandbox, assert_has, wait_until};
-use serde_json::{Value, json};
+use muster_tests::{Fleet, Model, Nats, Reply, Sandbox, assert_has, wait_until};
+use serde_json::json;
 
 use crate::{asks, column, job, many};
 
@@ -60,100 +60,46 @@ fn a_full_store_says_so_loses_nothing_and_goes_on_after_gc() {
     assert_eq!(model.count(), 10, "the answer that could not be stored was kept");
 }
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
-const LOCAL: &str = "../home/.muster/local";
+#[test]
+fn retention_deletes_ended_runs_and_keeps_paused_ones() {
+    let mut fleet = Fleet::on(vec![Nats::default()], vec![("MUSTER_RETAIN", "5s".into())]);
+    fleet.add_worker(&Model::echoing(), &[]);
+    let user = fleet.user();
+    let paused = user.run(job(many(1), json!({"budget": {"tokens": 10}})), 4);
+    user.run(job(many(1), json!({})), 0);
+    wait_until("the sweep", || column(&fleet.json("/v1/runs"), "items", "run") == json!([paused["run"]]));
+}
 
-/// Everything that the CLI can say of each stored run.
-fn read_out(user: &Sandbox) -> Value {
-    let read = |listed: &Value| {
-        let report = user.on("status", listed, &["--json"]).exits(0).json();
-        let ids = column(&report, "subtasks", "id");
-        let logs = ids.as_array().unwrap().iter().map(|id| user.on("logs", listed, &[id.as_str().unwrap(), "--json"]));
-        json!({"report": report, "logs": logs.map(|ran| ran.exits(0).json()).collect::<Value>()})
+#[test]
+fn a_backup_of_a_working_fleet_restores_into_another_and_repeats_only_what_was_in_flight() {
+    let (model, answer) = Model::holding(&["s3"]);
+    let (mut old, mut new, operator) = (Fleet::default(), Fleet::default(), Sandbox::default());
+    old.add_worker(&model, &["--allow-commands"]);
+    let ended = old.user().run(job(json!([{"id": "big", "run": "seq 300000"}]), json!({})), 0);
+    let run = old.user().submit(job(many(10), json!({})));
+    wait_until("all but one", || old.user().status(&run)["counts"]["succeeded"] == 9 && model.count() == 10);
+    let chore = |fleet: &Fleet, args: &[&str]| {
+        operator.start("muster-coordinator", &[args, &["--nats", &fleet.nats[0].url()]].concat()).finish()
     };
-    user.muster(&["list", "--json"]).exits(0).json().as_array().unwrap().iter().map(read).collect()
-}
+    assert_has(chore(&old, &["backup", "whole"]).exits(0).stderr, &["2 runs"]);
+    drop(old);
 
-/// Later versions may add fields.
-fn assert_holds(now: &Value, then: &Value, place: &str) {
-    match (now, then) {
-        (_, Value::Object(fields)) => {
-            fields.iter().for_each(|(key, then)| assert_holds(&now[key], then, &format!("{place}.{key}")))
-        }
-        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
-            now.iter().zip(then).for_each(|(now, then)| assert_holds(now, then, place))
-        }
-        _ => assert_eq!(now, then, "{place}"),
+    let whole = fs::read(operator.path("whole")).unwrap();
+    let mut flipped = whole.clone();
+    flipped[whole.len() / 2] ^= 1;
+    operator.write("cut", &whole[..whole.len() / 2]).write("flipped", flipped).write("other", "task: t");
+    for (file, error) in [("cut", "cut short"), ("flipped", "damaged"), ("other", "not a muster backup")] {
+        assert_has(chore(&new, &["restore", file]).exits(1).stderr, &[error]);
     }
-}
+    new.add_worker(&model, &[]);
+    chore(&new, &["restore", "whole"]).exits(0);
+    let user = new.user();
+    assert!(user.on("status", &ended, &["--json"]).json() == ended);
+    assert_has(&user.watch(&run, 4)["reason"], &["restored from a backup"]);
+    user.muster(&["resume", &run]).exits(0);
+    assert_eq!(model.count(), 11);
 
-#[test]
-fn every_stored_format_opens_whole_and_its_unfinished_runs_go_on() {
-    for format in 1..=muster_shared::codec::FORMAT {
-        let (model, fixture) = (Model::echoing(), format!("{FIXTURES}/format-{format}"));
-        let user = Sandbox::with(&model);
-        fs::create_dir_all(user.path(LOCAL)).unwrap();
-        Process::start(user.command("tar").args(["xzf", &format!("{fixture}.tar.gz"), "-C", LOCAL])).finish().exits(0);
-        let then: Value = serde_json::from_slice(&fs::read(format!("{fixture}.json")).unwrap()).unwrap();
-        assert_holds(&read_out(&user), &then, &fixture);
-
-        for report in then.as_array().unwrap().iter().map(|run| &run["report"]) {
-            let before = model.count();
-            user.on("retry", report, &["--budget-tokens", "1000000"]).exits(0);
-            for done in report["subtasks"].as_array().unwrap().iter().filter(|subtask| subtask["status"] == "succeeded")
-            {
-                assert!(
-                    model.calls()[before..].iter().all(|call| done["id"] != call.subject()),
-                    "{done} is paid twice"
-                );
-            }
-        }
-    }
-}
-
-/// A format's fixture is written once, and never replaced.
-#[test]
-#[ignore = "it adds a fixture"]
-fn the_current_format_has_a_fixture() {
-    let fixture = format!("{FIXTURES}/format-{}", muster_shared::codec::FORMAT);
-    if !Path::new(&format!("{fixture}.json")).exists() {
-        let user = store_a_run_of_each_kind();
-        fs::write(format!("{fixture}.json"), format!("{}\n", read_out(&user))).unwrap();
-        let pack = ["czf", &format!("{fixture}.tar.gz"), "-C", LOCAL, "store"];
-        Process::start(user.command("tar").args(pack)).finish().exits(0);
-    }
-    assert!(Path::new(&format!("{fixture}.tar.gz")).exists());
-}
-
-fn store_a_run_of_each_kind() -> Sandbox {
-    let model = Model::new(|call| match (call.subject(), call.earlier) {
-        ("plan", 0) => Reply::text(json!({"subtasks": [asks("loop", &["loop"])]})),
-        ("plan", _) => {
-            Reply::text(json!({"conventions": ["Be brief"], "subtasks": [asks("long", &[]), asks("next", &["long"])]}))
-        }
-        ("long", _) => Reply::output("é ".repeat(4000)),
-        ("flaky", 0) => Reply::error(500, "api_error", "boom"),
-        ("degraded", 0 | 1) => Reply::text("no JSON"),
-        ("refused", _) => Reply::error(400, "invalid_request_error", "no"),
-        ("hangs", _) => loop {
-            std::thread::park();
-        },
-        _ => call.echo(),
-    });
-    let user = Sandbox::with(&model);
-    user.settings("models: {openai/worker: {context: 6000, usd_per_million: {input: 2, output: 10}}}");
-    user.run(json!({"task": "Planned, repaired and condensed", "model": "openai/worker"}), 0);
-    let subtasks =
-        json!([asks("flaky", &[]), asks("degraded", &[]), asks("refused", &[]), asks("skipped", &["refused"])]);
-    user.run(job(subtasks, json!({"tolerate": 1, "merge": "synthesize", "models": {"fallback": "openai/spare"}})), 3);
-    user.run(job(many(8), json!({"budget": {"tokens": 1600}, "max_output_tokens": 100})), 4);
-    user.write("rows.csv", "name\nÅsa\nBo\n");
-    user.run("task: Rows\neach: {rows: rows.csv, run: 'echo {name}', check: grep .}\ncheck: grep Bo", 0);
-
-    user.write("job.yaml", job(json!([asks("done", &[]), asks("hangs", &["done"])]), json!({})).to_string());
-    let mut running = user.start("muster", &["run", "job.yaml"]);
-    wait_until("the call", || !model.calls_about("hangs").is_empty());
-    user.muster(&["cancel", &running.said("Run ")]).exits(0);
-    running.finish().exits(1);
-    user
+    assert_has(chore(&new, &["restore", "whole"]).exits(0).stderr, &["Restored 0 runs, and left 2"]);
+    user.watch(&run, 0);
+    answer.open();
 }

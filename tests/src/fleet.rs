@@ -73,6 +73,15 @@ impl Fleet {
         url
     }
 
+    pub fn json(&self, path: &str) -> Value {
+        serde_json::from_str(&self.get(&format!("{}{path}", self.url)).1).unwrap()
+    }
+
+    /// The first coordinator's.
+    pub fn metrics(&self) -> String {
+        Self::request(&format!("{}/metrics", self.url), None, None).1
+    }
+
     /// A user with the fleet's token and no model key.
     pub fn user(&self) -> Sandbox {
         Sandbox::default().set("MUSTER_SERVER", &self.url).set("MUSTER_TOKEN", TOKEN)

@@ -1,6 +1,7 @@
 //! The end-to-end tests' surroundings: a scripted model, and real muster and nats-server processes
 //! on loopback, each with a cleared environment and a scratch home.
 
+mod collector;
 mod fleet;
 mod model;
 mod nats;
@@ -16,10 +17,11 @@ use std::{
 };
 
 pub use self::{
+    collector::{Collector, Span},
     fleet::Fleet,
     model::{Api, Call, End, Model, Reply, serve},
     nats::{Nats, free_port},
-    process::{Process, Ran, is_alive, nats_server},
+    process::{Process, Ran, binary, is_alive, nats_server, ops_tool, project},
     sandbox::{KEY, Sandbox},
 };
 

@@ -42,10 +42,21 @@ pub fn binary(name: &str) -> PathBuf {
 }
 
 pub fn nats_server() -> PathBuf {
-    let installed = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../.tools/nats/nats-server");
+    let installed = project(".tools/nats/nats-server");
     let path = std::env::var_os("MUSTER_NATS_SERVER").map_or(installed, PathBuf::from);
     assert!(path.is_file(), "there is no nats-server at {}; run scripts/test, which installs one", path.display());
     path
+}
+
+/// helm, prometheus or promtool.
+pub fn ops_tool(name: &str) -> PathBuf {
+    let path = project(".tools/ops/bin").join(name);
+    assert!(path.is_file(), "there is no {}; run scripts/test, which installs it", path.display());
+    path
+}
+
+pub fn project(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
 /// Whether a process is running. One that has ended and not been reaped is not.

@@ -9,7 +9,6 @@ use muster_shared::{
     wire::{Claim, Ticket},
 };
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
 
 use crate::{Worker, attempt};
 
@@ -18,15 +17,14 @@ impl Worker {
     pub(crate) async fn take(self: Arc<Self>, delivery: Delivery, cancel: CancellationToken) {
         match delivery.ticket() {
             Ok(ticket) => {
-                let span = tracing::info_span!("attempt", run = %ticket.run, attempt = ticket.attempt);
                 tokio::select! {
-                    served = self.serve(&ticket, cancel).instrument(span) => if served.is_some() {
+                    served = self.serve(&ticket, cancel) => if served.is_some() {
                         delivery.finish().await;
                     },
                     never = delivery.hold() => match never {},
                 }
             }
-            // Unacked, it goes to another worker, which may be of the version that wrote it.
+            // Unacked, it goes to another worker.
             Err(error) => tracing::error!("cannot read a ticket: {error:#}"),
         }
     }
@@ -34,13 +32,13 @@ impl Worker {
     /// `None` if it is unknown whether anyone has claimed the attempt, so that its ticket must live on.
     async fn serve(&self, ticket: &Ticket, cancel: CancellationToken) -> Option<()> {
         let claim = Claim { attempt: ticket.attempt, worker: self.name.clone(), nonce: rand::random() };
-        if !insist(&cancel, "claim", || self.bus.claim(&ticket.run, claim.clone())).await? {
+        if !insist(ticket, &cancel, "claim", || self.bus.claim(&ticket.run, claim.clone())).await? {
             return Some(());
         }
         let _held = self.hold(ticket, cancel.clone());
         let done = attempt::run(self, ticket, &cancel).await;
         // The work is paid for, so it waits out any outage rather than be done again.
-        insist(&cancel, "report", || async {
+        insist(ticket, &cancel, "report", || async {
             self.bus.report(&ticket.run, done.store(&self.bus, ticket).await?).await
         })
         .await;
@@ -50,6 +48,7 @@ impl Worker {
 
 /// Tries until it works. After `cancel`, the next failure is the last.
 async fn insist<T, F: Future<Output = Result<T>>>(
+    Ticket { run, attempt, .. }: &Ticket,
     cancel: &CancellationToken,
     what: &str,
     mut write: impl FnMut() -> F,
@@ -58,7 +57,7 @@ async fn insist<T, F: Future<Output = Result<T>>>(
     loop {
         match write().await {
             Ok(written) => return Some(written),
-            Err(error) => tracing::warn!("cannot write the {what}: {error:#}"),
+            Err(error) => tracing::warn!(%run, attempt, "cannot write the {what}: {error:#}"),
         }
         cancel.run_until_cancelled(backoff.wait()).await?;
     }

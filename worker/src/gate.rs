@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use crate::{
     attempt::{Attempt, Halt},
     model::{Exchange, Prompt},
+    spans::CallSpan,
 };
 
 /// What a provider may add to a request's own bytes: its chat template, and its wording for a schema.
@@ -38,12 +39,16 @@ impl Attempt<'_> {
             let call =
                 Call { run: self.ticket.run.clone(), attempt: self.ticket.attempt, number: self.calls.len() as u32 };
             let (worker, previous) = (self.worker.name.clone(), self.calls.last().copied());
+            let waiting = self.worker.metrics.permit_wait.with_label_values(&[model.name.to_string()]).start_timer();
             self.get_leave(&Ask::Permit { call: call.clone(), bounds, worker, previous }).await?;
+            waiting.observe_duration();
             let (mut exchange, started, time_left) = (Exchange::default(), Instant::now(), self.time_left);
             let result = self.timed(provider.send(body.clone(), &mut exchange)).await.and_then(|sent| Ok(sent?));
             let (outcome, reception) = judge(&result, || exchange.retry_after.unwrap_or_else(|| backoff.next_delay()));
-            let timer = self.worker.metrics.calls.with_label_values(&[model.name.to_string(), outcome]);
+            let timer = self.worker.metrics.calls.with_label_values(&[&model.name.to_string(), &outcome]);
             timer.observe(started.elapsed().as_secs_f64());
+            let error = result.is_err().then_some(outcome);
+            CallSpan { call: &call, model, prompt, exchange: &exchange, error }.send(started.elapsed());
             self.settle(call, bounds, &exchange, reception).await;
             match (reception, result) {
                 (Reception::Throttled { wait }, _) if throttled < THROTTLE_PATIENCE => {

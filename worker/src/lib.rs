@@ -10,6 +10,7 @@ mod metrics;
 mod model;
 pub mod process;
 mod pull;
+mod spans;
 
 use std::sync::Arc;
 

@@ -4,22 +4,18 @@ use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use clap::{Parser, builder::BoolishValueParser};
-use muster_shared::{bus::Bus, ids::Pool, service, settings::Settings};
+use muster_shared::{
+    bus::{Access, Bus},
+    ids::Pool,
+    service,
+    settings::Settings,
+};
 use muster_worker::{Drain, Options, Worker};
 
 /// Does muster's subtasks, and serves /metrics, /healthz and /readyz.
 #[derive(Parser)]
 #[command(version)]
 struct Args {
-    /// The NATS servers, separated by commas
-    #[arg(
-        long,
-        env = "MUSTER_NATS",
-        value_name = "URL",
-        default_value = "nats://127.0.0.1:4222",
-        hide_env_values = true
-    )]
-    nats: String,
     /// Where to serve metrics and probes. Port 0 is any free one
     #[arg(long, env = "MUSTER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
@@ -38,28 +34,26 @@ struct Args {
     /// The settings file
     #[arg(long, env = "MUSTER_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    nats: Access,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    service::init_logs("info,async_nats=warn");
-    let (code, error) = match Settings::load(args.config.as_deref()) {
-        Err(error) => (2, error.into()),
-        Ok(settings) => match work(args, settings).await {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(error) => (1, error),
-        },
-    };
-    eprintln!("error: {error:#}");
-    ExitCode::from(code)
+    service::main(
+        "muster-worker",
+        || Ok(Settings::load(args.config.as_deref())?),
+        async |settings| work(&args, settings).await,
+    )
+    .await
 }
 
-async fn work(args: Args, settings: Settings) -> Result<()> {
+async fn work(args: &Args, settings: Settings) -> Result<()> {
     let bus = Bus::connect(&args.nats).await?;
     let stop = service::on_signal()?;
     let options = Options {
-        pool: args.pool,
+        pool: args.pool.clone(),
         slots: args.slots.into(),
         allow_commands: args.allow_commands,
         drain: Drain::within(args.grace),

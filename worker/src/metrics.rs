@@ -1,25 +1,25 @@
 //! The worker's Prometheus metrics.
 
-use muster_shared::service::register;
-use prometheus::{HistogramOpts, HistogramVec, IntGauge, Registry, exponential_buckets};
+use muster_shared::service::{self, register, timer};
+use prometheus::{HistogramVec, IntGauge, Registry};
 
 pub struct Metrics {
     pub registry: Registry,
     pub busy: IntGauge,
     pub calls: HistogramVec,
+    pub permit_wait: HistogramVec,
 }
 
 impl Metrics {
     pub fn new(slots: usize) -> Self {
-        let registry = Registry::new();
+        let registry = service::registry();
         register(&registry, IntGauge::new("muster_worker_slots", "Attempts that this worker can hold at once."))
             .set(slots as i64);
-        let calls = HistogramOpts::new("muster_model_call_seconds", "The duration of model calls.");
-        let calls = exponential_buckets(0.1, 2.0, 14)
-            .and_then(|buckets| HistogramVec::new(calls.buckets(buckets), &["model", "outcome"]));
+        let (calls, waits) = ("The duration of model calls.", "The wait for a permit to call a model.");
         Self {
             busy: register(&registry, IntGauge::new("muster_worker_busy_slots", "Attempts that this worker holds.")),
-            calls: register(&registry, calls),
+            calls: timer(&registry, "muster_model_call_seconds", calls, &["model", "outcome"], 0.1, 14),
+            permit_wait: timer(&registry, "muster_permit_wait_seconds", waits, &["model"], 0.01, 16),
             registry,
         }
     }

@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::StreamExt;
-use muster_shared::{bus::Queue, retry::Backoff};
+use muster_shared::{bus::Queue, retry::Backoff, wire};
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -54,7 +54,7 @@ async fn finish(attempts: &mut JoinSet<()>) {
 }
 
 async fn pull(worker: &Arc<Worker>, attempts: &mut JoinSet<()>, recall: &CancellationToken) -> Result<()> {
-    let mut queue = worker.bus.queue(&worker.options.pool).await?;
+    let mut queue = worker.bus.queue(&worker.options.pool, wire::VERSION).await?;
     let mut backoff = None;
     loop {
         match pull_once(worker, &queue, attempts, recall).await {
@@ -66,7 +66,7 @@ async fn pull(worker: &Arc<Worker>, attempts: &mut JoinSet<()>, recall: &Cancell
                     .wait()
                     .await;
                 // The queue may have been deleted, and nothing else would make it again.
-                queue = worker.bus.queue(&worker.options.pool).await.unwrap_or(queue);
+                queue = worker.bus.queue(&worker.options.pool, wire::VERSION).await.unwrap_or(queue);
             }
         }
     }

@@ -6,10 +6,9 @@ use std::{fs, path::PathBuf, time::Duration};
 use anyhow::{Context, Result, bail};
 use muster_coordinator::{Coordinator, Options, abandon};
 use muster_shared::{
-    bus::Bus,
+    bus::{Access, Bus},
     ids::{Pool, random_token},
-    service,
-    settings::Settings,
+    service, wire,
 };
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -44,7 +43,7 @@ pub async fn host() -> Result<()> {
 
 /// Returns the last client's connection.
 async fn serve(nats: String, token: String) -> Result<Option<TcpStream>> {
-    let bus = Bus::connect(&nats).await?;
+    let bus = Bus::connect(&Access::at(&nats)).await?;
     let (api, door) = (TcpListener::bind("127.0.0.1:0").await?, TcpListener::bind("127.0.0.1:0").await?);
     let address = Address {
         port: door.local_addr()?.port(),
@@ -52,8 +51,7 @@ async fn serve(nats: String, token: String) -> Result<Option<TcpStream>> {
         nats,
         token: token.clone(),
     };
-    let coordinator =
-        Coordinator::new(bus.clone(), Options { settings: Settings::default(), token: Some(token), local: true });
+    let coordinator = Coordinator::new(bus.clone(), Options { token: Some(token), local: true, ..Options::default() });
     let mut leading = coordinator.leading();
     let mut coordinating = JoinSet::new();
     coordinating.spawn(coordinator.serve(api, Default::default()));
@@ -85,8 +83,8 @@ async fn tidy(bus: &Bus) -> Result<()> {
             }
         }
     }
-    for pool in pools {
-        bus.remove_pool(&pool).await?;
+    for (pool, wire) in pools {
+        bus.remove_pool(&pool, wire).await?;
     }
     Ok(())
 }
@@ -128,5 +126,5 @@ async fn release(bus: &Bus, line: &str) -> Result<()> {
     let (run, pool) = line.split_once(' ').context("the client named no run and pool")?;
     let pool: Pool = pool.parse()?;
     abandon(bus, &run.parse()?, Some(pool.clone())).await?;
-    bus.remove_pool(&pool).await
+    bus.remove_pool(&pool, wire::VERSION).await
 }

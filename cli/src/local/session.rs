@@ -10,8 +10,9 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use muster_shared::{
-    bus::Bus,
+    bus::{Access, Bus},
     ids::{Pool, RunId},
+    traces,
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -76,7 +77,7 @@ impl Session {
     }
 
     pub async fn bus(&self) -> Result<Bus> {
-        Bus::connect(&self.address.nats).await
+        Bus::connect(&Access::at(&self.address.nats)).await
     }
 
     /// Has the host pause `run` if this command goes without doing so, as it does when it is killed.
@@ -107,7 +108,8 @@ async fn start_host(folder: &Path, lock: File, nats_server: Option<&Path>) -> Re
     let nats_server = nats::find_or_offer(nats_server).await?;
     let mut command = Command::new(std::env::current_exe()?);
     // The coordinator holds no model key, and Ctrl-C in this terminal must not reach other commands' host.
-    let kept = ["PATH", "MUSTER_LOG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let is_kept = |name: &str| ["PATH", "MUSTER_LOG", "MUSTER_LOG_FORMAT"].contains(&name) || traces::is_setting(name);
+    let kept = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_kept));
     command.arg(HOST_ARGUMENT).arg(nats_server).env_clear().envs(kept).current_dir(folder).process_group(0);
     command
         .stdin(lock)

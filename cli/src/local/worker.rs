@@ -5,6 +5,7 @@ use muster_shared::{
     bus::Bus,
     ids::{Pool, RunId},
     settings::Settings,
+    wire,
 };
 use muster_worker::{Drain, Options, Worker};
 use tokio::task::JoinHandle;
@@ -24,7 +25,7 @@ impl LocalWorker {
     pub async fn start(session: &mut Session, run: &RunId, slots: usize, settings: Settings) -> Result<Self> {
         let (pool, bus, stop) = (Pool::private(), session.bus().await?, CancellationToken::new());
         // The queue exists before the run does, so a host that finds it knows to look for the run.
-        bus.queue(&pool).await?;
+        bus.queue(&pool, wire::VERSION).await?;
         session.entrust(run, &pool).await?;
         let worker = Worker::new(
             bus.clone(),

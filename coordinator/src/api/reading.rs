@@ -14,11 +14,11 @@ use muster_shared::{
     api::Page,
     bus::Bus,
     fault::suggest,
-    ids::{ModelName, RunId, timestamp},
+    ids::{ModelName, Pool, RunId, timestamp},
     job::Merge,
     outcome::{self, Outcome, Output},
     report::{AttemptLog, Findings, InputReport, Progress, Report, RunStatus, SubtaskReport},
-    wire::{Ask, Worker},
+    wire::{Ask, Demand, Worker},
 };
 use serde::Deserialize;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
@@ -237,4 +237,9 @@ pub async fn models(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<V
 
 pub async fn workers(State(api): Shared) -> Result<Json<Vec<Worker>>, Refusal> {
     Ok(Json(api.bus.ask(&Ask::Workers {}).await?))
+}
+
+/// For autoscalers. It fails while nobody leads, so that they hold their pools as they are.
+pub async fn demand(State(api): Shared, Path(pool): Path<Pool>) -> Result<Json<Demand>, Refusal> {
+    Ok(Json(api.bus.ask(&Ask::Demand { pool }).await?))
 }

@@ -13,7 +13,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::Leader;
-use crate::metrics::Metrics;
+use crate::observe::Metrics;
 
 const RENEWAL: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(500);

@@ -7,7 +7,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use muster_shared::{bus::Reply, codec, ids::AttemptId, report::Progress};
 
-use crate::run::{Decision, Event, Moment, Record, Run};
+use crate::{
+    observe::Over,
+    run::{Decision, Event, Moment, Record, Run},
+};
 
 /// With one more step's decisions, a record still fits NATS's default 1 MiB message.
 const RECORD_BYTES: usize = 256 << 10;
@@ -52,6 +55,7 @@ struct Pending {
 pub struct Sequel {
     pub publish: Vec<AttemptId>,
     pub grant: Vec<Reply>,
+    pub over: Over,
 }
 
 impl Hosted {
@@ -59,7 +63,9 @@ impl Hosted {
     pub fn new(run: Run, written: u64, consumed: u64) -> Self {
         // The first write fences the last leader, even when it is empty. That leader may have died
         // before publishing, so every live attempt is published again; a claim turns away the extra ticket.
-        let sequel = Sequel { publish: run.live().iter().copied().collect(), grant: vec![] };
+        let mut sequel = Sequel { publish: run.live().iter().copied().collect(), ..Sequel::default() };
+        // A run that is only to be planned may stop as it starts.
+        sequel.over.stints.extend((written == 0 && !run.is_going()).then_some(0));
         let open = Pending { urgent: true, sequel, ..Pending::default() };
         let mut hosted = Self {
             run,
@@ -91,7 +97,11 @@ impl Hosted {
 
     /// Lets the run decide something. A record never ends within a step.
     pub fn step<T>(&mut self, change: impl FnOnce(&mut Run) -> T) -> T {
+        let (closed, was_going) = (self.run.closed().len(), self.run.is_going());
         let result = change(&mut self.run);
+        let over = &mut self.open.sequel.over;
+        over.attempts.extend(&self.run.closed()[closed..]);
+        over.stints.extend((was_going && !self.run.is_going()).then(|| self.run.stint()));
         for decision in self.run.take_decisions() {
             if let Decision::Dispatched { attempt, .. } = decision {
                 self.open.sequel.publish.push(attempt);

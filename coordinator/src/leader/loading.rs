@@ -21,10 +21,13 @@ impl Leader {
     pub(super) async fn take_over(&mut self) -> Result<()> {
         let checks = stream::iter(self.bus.runs().await?).map(|run| {
             let bus = self.bus.clone();
-            async move { (!replay::is_at_rest(&bus, &run).await.unwrap_or(false)).then_some(run) }
+            async move { (replay::at_rest(&bus, &run).await.unwrap_or(None), run) }
         });
-        for run in checks.buffer_unordered(32).collect::<Vec<_>>().await.into_iter().flatten() {
-            self.host(run).await;
+        for (at_rest, run) in checks.buffer_unordered(32).collect::<Vec<_>>().await {
+            match at_rest {
+                Some(progress) => self.observer.note(&progress),
+                None => self.host(run).await,
+            }
         }
         Ok(())
     }
@@ -64,6 +67,7 @@ impl Leader {
         };
         let Some(run) = run else {
             self.core.forget(id);
+            self.observer.forget(id);
             return Ok(());
         };
         self.core.host(run, replay.written, replay.consumed);

@@ -15,7 +15,7 @@ use muster_shared::{
     bus::{Bus, Reply},
     codec,
     ids::{self, AttemptId, RunId, Writer},
-    wire::{Ask, HEARTBEAT, Ticket},
+    wire::{Ask, HEARTBEAT, Reception, Ticket},
 };
 use tokio::{task::JoinSet, time::MissedTickBehavior};
 
@@ -25,8 +25,8 @@ use self::{
     election::Term,
 };
 use crate::{
-    metrics::Metrics,
-    run::{Decision, Moment, Record},
+    observe::{Metrics, Observer},
+    run::{Moment, Record},
 };
 
 /// Events handled between two rounds of writes, when they come faster than that.
@@ -35,7 +35,7 @@ const BURST: usize = 256;
 struct Leader {
     bus: Bus,
     term: Term,
-    metrics: Arc<Metrics>,
+    observer: Observer,
     core: Core,
     tasks: JoinSet<Done>,
 }
@@ -61,7 +61,7 @@ impl Leader {
     ) -> Result<std::convert::Infallible> {
         let mut inputs = bus.follow_inputs(bus.journal_end().await?);
         let core = Core::new(term.name.clone(), term.epoch);
-        let mut leader = Self { bus, term, metrics, core, tasks: JoinSet::new() };
+        let mut leader = Self { bus, term, observer: Observer::new(metrics), core, tasks: JoinSet::new() };
         leader.take_over().await?;
         let mut questions = leader.bus.questions().await?;
         on_ready();
@@ -91,6 +91,11 @@ impl Leader {
     fn hear(&mut self, (ask, reply): (Ask, Reply)) {
         // A leader that was frozen past its term must not call off attempts that it never knew of.
         if self.term.is_current() {
+            if let Ask::Settle { call, reception: Reception::Throttled { .. }, .. } = &ask
+                && let Some(model) = self.core.run(&call.run).and_then(|run| run.model_of(call.attempt))
+            {
+                self.observer.metrics.throttled(&model.name);
+            }
             self.core.hear(ask, reply, ids::now());
         }
     }
@@ -103,6 +108,7 @@ impl Leader {
                 self.host(run).await;
             }
         }
+        self.observer.survey(self.core.demand(ids::now()), self.core.scheduler());
     }
 
     /// Starts what the core orders. Returns how long nothing else will be due.
@@ -114,7 +120,7 @@ impl Leader {
             match action {
                 Action::Answer(reply, answer) => bus.answer(reply, answer).await,
                 Action::Write { run, hosting, after, record } => {
-                    let timer = self.metrics.journal_write.start_timer();
+                    let timer = self.observer.metrics.journal_write.start_timer();
                     self.tasks.spawn(async move {
                         let sequence = bus.decide(&run, after, codec::encode(&record)).await;
                         timer.observe_duration();
@@ -148,31 +154,19 @@ impl Leader {
             Done::Wrote { run, hosting, record, sequence } if self.core.is_hosting(&run, hosting) => {
                 match sequence.and_then(|sequence| sequence.context("another coordinator has written to its journal")) {
                     Ok(sequence) => {
-                        self.core.wrote(&run, sequence);
-                        self.announce(&run, &record);
+                        let over = self.core.wrote(&run, sequence);
+                        self.core.run(&run).into_iter().for_each(|run| self.observer.recorded(run, &record, &over));
                     }
                     Err(error) => self.set_aside(run, &error),
                 }
             }
             Done::Published { run, result: Err(error) } => self.set_aside(run, &error),
             Done::Inquired { run, attempt, is_unreported } => {
-                if is_unreported && self.core.unreported(&run, attempt, moment()) {
-                    tracing::warn!(%run, attempt, "an attempt's worker has stopped answering");
+                if is_unreported {
+                    self.core.unreported(&run, attempt, moment());
                 }
             }
             Done::Wrote { .. } | Done::Published { .. } => {}
-        }
-    }
-
-    fn announce(&self, run: &RunId, record: &Record) {
-        for decision in &record.decisions {
-            self.metrics.count(decision);
-            match decision {
-                Decision::Started(_) => tracing::info!(%run, "run started"),
-                Decision::Paused { failure, .. } => tracing::info!(%run, cause = %failure.cause, "run paused"),
-                Decision::Ended { status, .. } => tracing::info!(%run, %status, "run ended"),
-                _ => {}
-            }
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use muster_shared::{
-    ids::AttemptId,
+    ids::{AttemptId, Millis},
     job::Role,
     outcome::{Cause, Failure},
     plan::Plan,
@@ -32,7 +32,9 @@ impl Run {
                     node: *node,
                     lane,
                     follows_a_fault,
+                    stint: self.stint(),
                     started_at: *at,
+                    ended_at: None,
                     worker: None,
                     ending: None,
                     counts: true,
@@ -50,15 +52,15 @@ impl Run {
             Decision::Settled { attempt, call, charge, metered } => {
                 self.ledger.settle(self.payer(*attempt), (*attempt, *call), *charge, *metered)
             }
-            Decision::Accepted { attempt, product, .. } => {
-                let node = self.close(*attempt, Ending::Succeeded {});
+            Decision::Accepted { attempt, product, at } => {
+                let node = self.close(*attempt, Ending::Succeeded {}, Some(*at));
                 if self.subtask(node).is_some() {
                     self.synthesis_bytes += product.output.blob.size() + self.name(node).len() as u64 + LABEL_BYTES;
                 }
                 self.graph.succeed(node, product.clone());
             }
-            Decision::Closed { attempt, ending, feedback, retry_at, then, .. } => {
-                let node = self.close(*attempt, ending.clone());
+            Decision::Closed { attempt, ending, feedback, at, retry_at, then } => {
+                let node = self.close(*attempt, ending.clone(), Some(*at));
                 self.attempts[*attempt as usize].counts &= !matches!(then, Then::Repair | Then::Fallback);
                 self.graph.update(node, |node| {
                     note_ending(node, ending, *then);
@@ -80,12 +82,15 @@ impl Run {
                 (self.state, self.waiting) = (State::Paused(failure.clone()), None);
                 for attempt in self.live.clone() {
                     if *abandoned || self.attempts[attempt as usize].worker.is_none() {
-                        let node = self.close(attempt, Ending::Suspended {});
+                        let node = self.close(attempt, Ending::Suspended {}, None);
                         self.graph.wait(node, 0);
                     }
                 }
             }
-            Decision::Resumed { pool, budget, retry, forgive } => {
+            Decision::Resumed { pool, budget, retry, forgive, at } => {
+                if !self.is_going() {
+                    self.stints.push(*at);
+                }
                 (self.state, self.pool, self.budget) = (State::Running, pool.clone(), *budget);
                 self.start.plan_only = false;
                 self.reopen(*retry);
@@ -103,7 +108,7 @@ impl Run {
             Decision::Ended { status, failure, at } => {
                 (self.state, self.waiting) =
                     (State::Ended { status: *status, failure: failure.clone(), at: *at }, None);
-                self.stop_the_rest(*status);
+                self.stop_the_rest(*status, *at);
             }
         }
     }
@@ -151,7 +156,8 @@ impl Run {
         self.merge = Some(self.graph.add(kind, needs, None, feeds));
     }
 
-    fn close(&mut self, id: AttemptId, ending: Ending) -> NodeId {
+    fn close(&mut self, id: AttemptId, ending: Ending, at: Option<Millis>) -> NodeId {
+        self.closed.push(id);
         self.live.remove(&id);
         self.ledger.write_off(id);
         let attempt = &mut self.attempts[id as usize];
@@ -160,7 +166,7 @@ impl Run {
             _ => drop(self.live_by_lane.remove(&attempt.lane)),
         }
         attempt.counts = ending != Ending::Suspended {};
-        attempt.ending = Some(ending);
+        (attempt.ending, attempt.ended_at) = (Some(ending), at);
         attempt.node
     }
 
@@ -170,9 +176,9 @@ impl Run {
         self.graph[node].parent.unwrap_or(node)
     }
 
-    fn stop_the_rest(&mut self, status: RunStatus) {
+    fn stop_the_rest(&mut self, status: RunStatus, at: Millis) {
         for attempt in self.live.clone() {
-            self.close(attempt, Ending::Cancelled {});
+            self.close(attempt, Ending::Cancelled {}, Some(at));
         }
         let cancelled = Failure::new(Cause::Cancelled, "the run was cancelled");
         let aborted = Failure::new(Cause::Aborted, "the run had already failed");

@@ -105,10 +105,7 @@ impl Run {
             Request::Cancel {} if !self.has_ended() => {
                 self.end(RunStatus::Cancelled, Some(Failure::new(Cause::Cancelled, "a user cancelled the run")), now)
             }
-            Request::Abandon { pool }
-                if pool.as_ref().is_none_or(|pool| *pool == self.pool)
-                    && (self.is_running() || !self.live.is_empty()) =>
-            {
+            Request::Abandon { pool } if pool.as_ref().is_none_or(|pool| *pool == self.pool) && self.is_going() => {
                 let failure = match &self.state {
                     State::Paused(failure) => failure.clone(),
                     _ => Failure::new(Cause::Interrupted, "the command that hosted the run's worker was interrupted"),
@@ -116,24 +113,29 @@ impl Run {
                 self.decide(Decision::Paused { failure, abandoned: true });
             }
             Request::Resume(restart) => match self.progress().status {
-                RunStatus::Paused | RunStatus::Cancelled if restart.finish => self.finish(restart),
-                RunStatus::Paused | RunStatus::Cancelled => self.resume(restart, false),
+                RunStatus::Paused | RunStatus::Cancelled if restart.finish => self.finish(restart, now),
+                RunStatus::Paused | RunStatus::Cancelled => self.resume(restart, false, now),
                 RunStatus::Running if !restart.budget.is_unlimited() => {
-                    self.resume(Restart { pool: None, ..restart }, false)
+                    self.resume(Restart { pool: None, ..restart }, false, now)
                 }
                 _ => {}
             },
             Request::Retry(restart) if !matches!(self.progress().status, RunStatus::Running | RunStatus::Succeeded) => {
-                self.resume(restart, true)
+                self.resume(restart, true, now)
             }
             Request::Cancel {} | Request::Abandon { .. } | Request::Retry(_) => {}
         }
     }
 
-    fn resume(&mut self, restart: Restart, retry: bool) {
+    fn resume(&mut self, restart: Restart, retry: bool, at: Millis) {
         let pool = restart.pool.unwrap_or_else(|| self.pool.clone());
         let forgive = self.progress().cause == Some(Cause::CircuitBreaker);
-        self.decide(Decision::Resumed { pool, budget: restart.budget.or(self.budget), retry, forgive });
+        self.decide(Decision::Resumed { pool, budget: restart.budget.or(self.budget), retry, forgive, at });
+    }
+
+    pub fn pause_as_restored(&mut self) {
+        let reason = "it was restored from a backup, and its usage lacks any call made after that was taken";
+        self.decide(Decision::Paused { failure: Failure::new(Cause::Interrupted, reason), abandoned: true });
     }
 
     /// Says why the run cannot end with the results that it has, if it cannot.
@@ -146,10 +148,10 @@ impl Run {
         }
     }
 
-    fn finish(&mut self, restart: Restart) {
+    fn finish(&mut self, restart: Restart, now: Millis) {
         if self.check_finish().is_ok() {
             let cause = self.progress().cause.filter(|cause| *cause == Cause::CostCeiling).unwrap_or(Cause::Cancelled);
-            self.resume(restart, false);
+            self.resume(restart, false, now);
             if self.merge.is_none() {
                 self.decide(Decision::Curtailed { failure: Failure::new(cause, CURTAILED) });
             }

@@ -7,7 +7,7 @@ use muster_shared::{
     blob::Blob,
     ids::{AttemptId, Millis, Pool},
     money::{Budget, Tokens},
-    outcome::{Failure, Product},
+    outcome::{Cause, Failure, Product},
     plan::Plan,
     report::{Progress, RunStatus},
     setup::Setup,
@@ -94,6 +94,8 @@ pub enum Decision {
         retry: bool,
         /// The failures of waiting subtasks were a dead model's, and no longer count.
         forgive: bool,
+        #[serde(default)]
+        at: Millis,
     },
     /// What has not started is skipped, so that the results so far can be merged.
     Curtailed {
@@ -182,6 +184,15 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// What went wrong, if anything did.
+    pub fn cause(&self) -> Option<Cause> {
+        match self {
+            Self::Failed { failure } => Some(failure.cause),
+            Self::Lost { .. } => Some(Cause::WorkerLost),
+            Self::Succeeded {} | Self::Suspended {} | Self::Cancelled {} => None,
+        }
+    }
+
     pub fn word(&self) -> &'static str {
         match self {
             Self::Succeeded {} => "succeeded",

@@ -54,7 +54,7 @@ pub struct Node {
     unmet: usize,
     /// The length of the longest chain that waits on it.
     height: u32,
-    not_before: Millis,
+    pub(super) not_before: Millis,
 }
 
 /// What this revision's attempts have come to.

@@ -74,6 +74,11 @@ impl Queue {
         self.delayed.first().filter(|(at, _)| *at <= now).map(|(_, node)| (None, *node)).or(self.next_untried())
     }
 
+    /// How many could go now.
+    pub fn due(&self, now: Millis) -> usize {
+        self.ready.len() + self.delayed.range(..(now + 1, 0)).count()
+    }
+
     /// The first that is not a retry.
     pub fn next_untried(&self) -> Option<Rank> {
         self.ready.first().map(|(height, node)| (Some(*height), *node))

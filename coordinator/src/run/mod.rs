@@ -10,6 +10,7 @@ mod decide;
 mod decision;
 mod failing;
 mod graph;
+mod history;
 mod lane;
 mod ledger;
 mod spend;
@@ -33,7 +34,7 @@ use muster_shared::{
 
 pub use self::{
     decide::{Event, Moment},
-    decision::{Amendment, Decision, Ending, Loaded, Record, Start},
+    decision::{Amendment, Decision, Ending, Loaded, Record, Start, Then},
     graph::{Kind, Node, NodeId},
     lane::{Lane, Queue, Rank},
     spend::Admission,
@@ -54,6 +55,10 @@ pub struct Run {
     attempts: Vec<Attempt>,
     live: BTreeSet<AttemptId>,
     live_by_lane: BTreeMap<Lane, usize>,
+    /// The attempts that have ended, in the order that they did.
+    closed: Vec<AttemptId>,
+    /// When it started, and each time that it went on after a stop.
+    stints: Vec<Millis>,
     ledger: Ledger,
     /// About the size of a synthesis prompt for the results so far.
     synthesis_bytes: u64,
@@ -81,7 +86,10 @@ pub struct Attempt {
     pub lane: Lane,
     /// Whether its subtask last met a transient fault, so that another says little about the model.
     pub follows_a_fault: bool,
+    pub stint: u32,
     pub started_at: Millis,
+    /// Not known of one that a pause took back.
+    pub ended_at: Option<Millis>,
     pub worker: Option<String>,
     pub ending: Option<Ending>,
     /// False once it is handed back, or carried on by a repair or the fallback model.
@@ -96,6 +104,8 @@ impl Run {
             state: State::Running,
             pool: start.pool.clone(),
             budget: start.setup.get().job.budget,
+            closed: vec![],
+            stints: vec![start.at],
             start,
             plan: None,
             graph: Graph::default(),
@@ -145,6 +155,11 @@ impl Run {
 
     pub fn is_running(&self) -> bool {
         self.state == State::Running
+    }
+
+    /// Whether it is running, or a pause still waits for its attempts.
+    pub fn is_going(&self) -> bool {
+        self.is_running() || !self.live.is_empty()
     }
 
     pub fn live(&self) -> &BTreeSet<AttemptId> {

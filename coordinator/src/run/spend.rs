@@ -69,6 +69,16 @@ impl Run {
         granted
     }
 
+    /// At most how many more calls to `model` the budget has room for at once.
+    pub fn affordable(&self, model: &Model) -> usize {
+        let least = worst(Some(model), Tokens { output: model.max_output_tokens, ..Tokens::default() }).amount();
+        let spent = self.ledger.committed();
+        let by_tokens =
+            self.budget.tokens.map(|most| (most.saturating_sub(spent.tokens) / least.tokens.max(1)) as usize);
+        let by_usd = self.budget.usd.filter(|_| least.usd > 0.0).map(|most| ((most - spent.usd) / least.usd) as usize);
+        by_tokens.into_iter().chain(by_usd).min().unwrap_or(usize::MAX)
+    }
+
     pub fn has_permit(&self, attempt: AttemptId, call: u32) -> bool {
         self.ledger.is_held((attempt, call))
     }

@@ -42,6 +42,11 @@ impl Fleet {
         self.0.values().filter(move |member| member.worker.pool == *pool && member.worker.wire == VERSION)
     }
 
+    /// The pool's workers that take new work.
+    pub fn size(&self, pool: &Pool) -> usize {
+        self.members(pool).filter(|member| !member.worker.draining).count()
+    }
+
     /// How many attempts the pool can have live.
     pub fn slots(&self, pool: &Pool) -> usize {
         self.members(pool).map(|member| if member.worker.draining { member.holding } else { member.worker.slots }).sum()

@@ -2,6 +2,7 @@
 //! repeated questions rebuild it after a takeover.
 
 mod breaker;
+mod demand;
 mod fleet;
 mod limiter;
 

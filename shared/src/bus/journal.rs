@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 
 use super::{Bus, JOURNAL, store::persist};
 use crate::{
@@ -77,6 +80,10 @@ impl Bus {
         self.last_entry(&input(run, ">")).await
     }
 
+    pub async fn submission(&self, run: &RunId) -> Result<Option<Entry>> {
+        self.last_entry(&input(run, "submitted")).await
+    }
+
     pub async fn last_request(&self, run: &RunId) -> Result<Option<Entry>> {
         self.last_entry(&input(run, "requested")).await
     }
@@ -116,16 +123,27 @@ impl Bus {
         self.read(input(run, ">"), after).await
     }
 
+    /// A run's reports, up to its newest now.
+    pub async fn reports(&self, run: &RunId) -> Result<BoxStream<'static, Result<Entry>>> {
+        self.scan(input(run, "reported.*"), 0).await
+    }
+
     async fn read(&self, filter: String, after: u64) -> Result<Vec<Entry>> {
-        let Some(last) = self.last_entry(&filter).await?.filter(|last| last.sequence > after) else {
-            return Ok(vec![]);
-        };
-        let (mut entries, mut messages) = (vec![], self.follow(filter, after).boxed());
-        while entries.last().is_none_or(|entry: &Entry| entry.sequence < last.sequence) {
+        self.scan(filter, after).await?.try_collect().await
+    }
+
+    async fn scan(&self, filter: String, after: u64) -> Result<BoxStream<'static, Result<Entry>>> {
+        let end = self.last_entry(&filter).await?.map_or(0, |last| last.sequence);
+        let step = move |(mut messages, read): (BoxStream<'static, Result<Entry>>, u64)| async move {
+            if read >= end {
+                return Ok(None);
+            }
             let next = tokio::time::timeout(Duration::from_secs(30), messages.next()).await.ok().flatten();
-            entries.push(next.context("NATS stopped sending the journal")??);
-        }
-        Ok(entries)
+            let entry = next.context("NATS stopped sending the journal")??;
+            let read = entry.sequence;
+            Ok(Some((entry, (messages, read))))
+        };
+        Ok(stream::try_unfold((self.follow(filter, after).boxed(), after), step).boxed())
     }
 
     /// The inputs of all runs past the sequence `after`, in order, as they come.

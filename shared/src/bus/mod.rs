@@ -4,11 +4,13 @@
 //! |---|---|
 //! | `MUSTER_JOURNAL` | `muster.run.RUN.decided`, `muster.run.RUN.in.{submitted, requested, claimed.N, reported.N}` |
 //! | `MUSTER_OBJECTS` | `muster.object.RUN.WRITER.SHA256.CHUNK` |
-//! | `MUSTER_WORK` | `muster.work.POOL` |
+//! | `MUSTER_WORK` | `muster.work.POOL_vWIRE` |
 //! | `MUSTER_LEASE` | `muster.lease` |
 //!
 //! Questions for the leading coordinator go to `muster.ask`, which is not stored.
 
+mod access;
+mod archive;
 mod asking;
 mod feed;
 mod journal;
@@ -21,9 +23,9 @@ mod trouble;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use async_nats::{
-    Client, ConnectOptions, ServerAddr,
+    Client,
     connection::State,
     jetstream::{
         self,
@@ -32,6 +34,7 @@ use async_nats::{
 };
 
 pub use self::{
+    access::Access,
     asking::Reply,
     journal::Entry,
     lease::{LEASE_TERM, Lease},
@@ -61,22 +64,9 @@ pub struct Bus {
 }
 
 impl Bus {
-    /// `urls` is separated by commas. The first may hold a token, or a user and password.
-    pub async fn connect(urls: &str) -> Result<Self> {
-        let servers: Result<Vec<ServerAddr>, _> = urls.split(',').map(|url| url.trim().parse()).collect();
-        let servers = servers.context("the NATS address is not a URL; write it like nats://127.0.0.1:4222")?;
-        let place = format!("{}:{}", servers[0].host(), servers[0].port());
-        let options = match (servers[0].username(), servers[0].password()) {
-            (Some(user), Some(password)) => ConnectOptions::with_user_and_password(user.into(), password.into()),
-            (Some(token), None) => ConnectOptions::with_token(token.into()),
-            _ => ConnectOptions::new(),
-        };
-        // The default interval takes three minutes to notice a silent link.
-        let options =
-            options.name("muster").ping_interval(Duration::from_secs(5)).request_timeout(Some(Duration::from_secs(5)));
-        let client = options.connect(servers).await.with_context(|| {
-            format!("cannot reach NATS at {place}; start it with `nats-server -js`, or correct --nats")
-        })?;
+    pub async fn connect(access: &Access) -> Result<Self> {
+        let deadline = access.deadline();
+        let (client, place) = access.open(deadline).await?;
         let info = client.server_info();
         ensure!(
             is_supported(&info.version),
@@ -90,14 +80,26 @@ impl Bus {
         );
         let bus = Self { jetstream: jetstream::new(client.clone()), client, refusal: Default::default() };
         // Clustered servers name their cluster, and need time to elect a leader when they start.
-        bus.create_streams(info.cluster.is_some()).await.with_context(|| {
-            format!("cannot set up muster's streams at {place}; check that JetStream is on (`nats-server -js`)")
-        })?;
+        while let Err(error) = bus.create_streams(info.cluster.is_some()).await {
+            if !error.is::<Outage>() || tokio::time::Instant::now() > deadline {
+                let remedy = "check that JetStream is on (`nats-server -js`), and that a cluster has three nodes up";
+                return Err(error.context(format!("cannot set up muster's streams at {place}; {remedy}")));
+            }
+        }
         Ok(bus)
     }
 
     pub fn is_connected(&self) -> bool {
         self.client.connection_state() == State::Connected
+    }
+
+    /// The bytes in one copy of the journal and the objects.
+    pub async fn stored_bytes(&self) -> Result<u64> {
+        let mut bytes = 0;
+        for stream in [JOURNAL, OBJECTS] {
+            bytes += self.jetstream.get_stream(stream).await?.cached_info().state.bytes;
+        }
+        Ok(bytes)
     }
 
     /// Streams that exist are left as they are, so an operator can size and replicate them.

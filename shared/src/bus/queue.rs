@@ -11,13 +11,22 @@ use async_nats::jetstream::{
 use futures::{Stream, StreamExt};
 
 use super::{Bus, WORK, store::persist};
-use crate::{codec, ids::Pool, wire::Ticket};
+use crate::{
+    codec,
+    ids::Pool,
+    wire::{Ticket, VERSION},
+};
 
 /// How long a ticket waits for a worker that took it and went silent.
 const ACK_WAIT: Duration = Duration::from_secs(10);
 
-fn subject(pool: &Pool) -> String {
-    format!("muster.work.{pool}")
+/// Each wire version has queues of its own, so a worker is never given a ticket that it would misread.
+fn name(pool: &Pool, wire: u32) -> String {
+    format!("{pool}_v{wire}")
+}
+
+fn subject(pool: &Pool, wire: u32) -> String {
+    format!("muster.work.{}", name(pool, wire))
 }
 
 /// One pool's share of the queue.
@@ -28,13 +37,13 @@ pub struct Delivery(Message);
 
 impl Bus {
     pub async fn publish(&self, pool: &Pool, ticket: &Ticket) -> Result<()> {
-        self.append(&subject(pool), codec::encode(ticket)).await.map(drop)
+        self.append(&subject(pool, VERSION), codec::encode(ticket)).await.map(drop)
     }
 
-    pub async fn queue(&self, pool: &Pool) -> Result<Queue> {
+    pub async fn queue(&self, pool: &Pool, wire: u32) -> Result<Queue> {
         let config = pull::Config {
-            durable_name: Some(pool.to_string()),
-            filter_subject: subject(pool),
+            durable_name: Some(name(pool, wire)),
+            filter_subject: subject(pool, wire),
             ack_wait: ACK_WAIT,
             // The defaults cap a pool at 1,000 attempts and 512 workers, and the second cannot be changed later.
             max_ack_pending: 1_000_000,
@@ -46,27 +55,27 @@ impl Bus {
                 .jetstream
                 .get_stream_no_info(WORK)
                 .await?
-                .get_or_create_consumer(&pool.to_string(), config.clone())
+                .get_or_create_consumer(&name(pool, wire), config.clone())
                 .await?)
         });
         Ok(Queue(consumer.await.with_context(|| format!("cannot open the queue of the pool {pool}"))?))
     }
 
-    /// The pools that have a queue.
-    pub async fn pools(&self) -> Result<Vec<Pool>> {
+    /// The pools that have a queue, each with its wire version.
+    pub async fn pools(&self) -> Result<Vec<(Pool, u32)>> {
         let mut names = self.jetstream.get_stream_no_info(WORK).await?.consumer_names();
         let mut pools = vec![];
         while let Some(name) = names.next().await {
-            pools.extend(name?.parse::<Pool>());
+            pools.extend(name?.rsplit_once("_v").and_then(|(pool, wire)| pool.parse().ok().zip(wire.parse().ok())));
         }
         Ok(pools)
     }
 
     /// Removes a pool that no worker will join again, with its tickets.
-    pub async fn remove_pool(&self, pool: &Pool) -> Result<()> {
+    pub async fn remove_pool(&self, pool: &Pool, wire: u32) -> Result<()> {
         let work = self.jetstream.get_stream_no_info(WORK).await?;
-        work.purge().filter(subject(pool)).await?;
-        work.delete_consumer(&pool.to_string()).await?;
+        work.purge().filter(subject(pool, wire)).await?;
+        work.delete_consumer(&name(pool, wire)).await?;
         Ok(())
     }
 }

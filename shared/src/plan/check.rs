@@ -7,6 +7,7 @@ use crate::{
     fault::{Faults, suggest},
     job::{Job, PlanSpec, Role, SubtaskSpec},
     limits,
+    outcome::PlanLimit,
     pattern::Catalogue,
     setup::{BYTES_PER_TOKEN, Setup},
     text,
@@ -25,7 +26,8 @@ pub fn structure(spec: &PlanSpec, job: &Job, origin: Origin) -> Result<Vec<Vec<u
     }
     let mut faults = Faults::default();
     if !by_user && count > job.max_subtasks() {
-        faults.add("subtasks", format!("there are {count}, and max_subtasks is {}; combine some", job.max_subtasks()));
+        let message = format!("there are {count}, and max_subtasks is {}; combine some", job.max_subtasks());
+        faults.add_past(Some(PlanLimit::MaxSubtasks), "subtasks", message);
     }
     let mut positions: HashMap<&str, u32> = HashMap::new();
     for (subtask, index) in spec.subtasks.iter().zip(0..) {
@@ -179,6 +181,6 @@ fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup) {
             "`{}` needs about {needs} tokens with its files, which exceeds the {has} that the context of {} has room for; give it fewer files",
             subtask.id, model.name
         );
-        faults.add(key, message);
+        faults.add_past(Some(PlanLimit::Context), key, message);
     }
 }

@@ -101,10 +101,15 @@ pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -
         transcript: vec![],
         time_left: assignment.timeout,
     };
+    let (run, subtask) = (&ticket.run, assignment.subtask.as_str());
+    tracing::info!(%run, subtask, attempt = ticket.attempt, "attempt started");
     let result = attempt.work().await;
-    if let Err(Halt::Failed { failure, .. }) = &result {
-        tracing::info!(subtask = ?assignment.subtask, cause = %failure.cause, "the attempt failed");
-    }
+    let (outcome, cause) = match &result {
+        Ok(_) => ("succeeded", None),
+        Err(Halt::Failed { failure, .. }) => ("failed", Some(failure.cause.to_string())),
+        Err(Halt::Suspended) => ("suspended", None),
+    };
+    tracing::info!(%run, subtask, attempt = ticket.attempt, outcome, cause, "attempt ended");
     Done { result, calls: attempt.calls, transcript: attempt.transcript }
 }
 

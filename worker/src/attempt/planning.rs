@@ -4,8 +4,9 @@
 use muster_shared::{
     blob::Blob,
     codec,
+    fault::Faults,
     job::{PlanSpec, Role},
-    outcome::{Cause, Failure, Form},
+    outcome::{Cause, Failure, Form, PlanLimit},
     plan::{Origin, check},
     setup::{BYTES_PER_TOKEN, File, LABEL_BYTES, Model, Setup},
     text,
@@ -36,15 +37,16 @@ impl Attempt<'_> {
             .call(&Prompt { system, user: draft.finish(self.feedback().await?, model), schema: schema(&setup, &files) })
             .await?;
 
-        let plan = find(&reply)
-            .and_then(|spec| check::resolve(&tidy(spec), &setup, Origin::Planner).map_err(|faults| faults.to_string()));
+        let spec = find(&reply).map_err(|why| Faults::one("", why));
+        let plan = spec.and_then(|spec| check::resolve(&tidy(spec), &setup, Origin::Planner));
         match plan {
             Ok(plan) => Ok(Made::plain(codec::encode(&plan), Form::Text)),
             Err(faults) => {
+                let (limit, faults) = (faults.0.iter().find_map(|fault| fault.limit), faults.to_string());
                 self.log("faults in the plan", &faults);
                 let failure =
                     Failure::new(Cause::InvalidPlan, format!("the plan is not valid: {}", faults.replace('\n', ". ")));
-                Err(Halt::Failed { failure, feedback: feedback(&reply, &faults) })
+                Err(Halt::Failed { failure: failure.past(limit), feedback: feedback(&reply, &faults) })
             }
         }
     }
@@ -61,7 +63,7 @@ impl Attempt<'_> {
                 text::count(files.len(), "file"),
                 model.name
             );
-            return Err(Failure::new(Cause::ContextOverflow, reason).into());
+            return Err(Failure::new(Cause::ContextOverflow, reason).past(Some(PlanLimit::Context)).into());
         }
         let share = fair_share(files.iter().map(|file| file.text_bytes.unwrap_or(0)).collect(), room);
         let mut draft = Draft::default();
@@ -102,6 +104,7 @@ fn system(setup: &Setup, files: &[File]) -> String {
     let mut rules = vec![
         format!("Make at most {} subtasks. If one worker can do the whole task well in one answer, make a single subtask.", setup.job.max_subtasks()),
         "A worker sees only the conventions, its own instruction and files, and the results of the subtasks in its `depends_on`. It does not see the task, so make each instruction complete.".into(),
+        "An `instruction` is an order that says what the worker must do. It is never the answer.".into(),
         "Put each decision that more than one worker would face, such as a format or a name, in `conventions`.".into(),
         "Give each subtask a short unique `id`. Leave `depends_on` empty unless it needs the result of an earlier subtask.".into(),
         "`done_when` says how to tell that the subtask is finished.".into(),

@@ -83,7 +83,8 @@ impl Provider {
     /// Succeeds only if the model finished its answer.
     pub async fn send(&self, body: Bytes, exchange: &mut Exchange) -> Result<(), Failure> {
         let result = self.exchange(body, exchange).await;
-        // Some servers quote the key in their errors.
+        // Some servers quote the key in their errors, and a proxy may put those in an answer.
+        exchange.text = self.redact(&exchange.text);
         result
             .map_err(|failure| Failure::new(failure.cause, format!("{}: {}", self.name, self.redact(&failure.reason))))
     }

@@ -13,13 +13,14 @@ use muster_shared::{
     bus::Reply,
     codec,
     ids::{AttemptId, Millis, Pool, RunId},
-    wire::{Ask, Assignment, Call, Request, Verdict},
+    wire::{Ask, Assignment, Call, Demand, Request, Verdict},
 };
 use serde::Serialize;
 
 use self::permits::Waiter;
 use super::hosted::Hosted;
 use crate::{
+    observe::Over,
     run::{Event, Moment, Record, Run},
     scheduler::Scheduler,
 };
@@ -141,7 +142,18 @@ impl Core {
                 let workers = codec::encode(&self.scheduler.fleet.workers());
                 self.actions.push(Action::Answer(reply, workers));
             }
+            Ask::Demand { pool } => self.answer(reply, &self.demand(now).remove(&pool).unwrap_or_default()),
         }
+    }
+
+    pub fn demand(&self, now: Millis) -> BTreeMap<Pool, Demand> {
+        let unpermitted =
+            self.waiters.iter().filter_map(|Waiter { call, .. }| Some((self.run(&call.run)?, call.attempt)));
+        self.scheduler.demand(self.runs.values().map(Hosted::run), unpermitted, now)
+    }
+
+    pub fn scheduler(&self) -> &Scheduler {
+        &self.scheduler
     }
 
     fn answer(&mut self, reply: Reply, answer: &impl Serialize) {
@@ -181,11 +193,12 @@ impl Core {
         self.hostings.get(run) == Some(&hosting)
     }
 
-    /// Carries out what waited on the run's write.
-    pub fn wrote(&mut self, run: &RunId, sequence: u64) {
-        let Some(sequel) = self.runs.get_mut(run).map(|hosted| hosted.wrote(sequence)) else { return };
+    /// Carries out what waited on the run's write, and returns what the record has brought to an end.
+    pub fn wrote(&mut self, run: &RunId, sequence: u64) -> Over {
+        let sequel = self.runs.get_mut(run).map(|hosted| hosted.wrote(sequence)).unwrap_or_default();
         sequel.publish.into_iter().for_each(|attempt| self.publish(run, attempt));
         sequel.grant.into_iter().for_each(|reply| self.answer(reply, &Verdict::Granted));
+        sequel.over
     }
 
     fn publish(&mut self, id: &RunId, attempt: AttemptId) {

@@ -12,7 +12,7 @@ use super::Core;
 use crate::run::{Admission, Moment};
 
 pub struct Waiter {
-    call: Call,
+    pub call: Call,
     bounds: Tokens,
     reply: Reply,
 }

@@ -90,12 +90,12 @@ impl Core {
         vanished.into_iter().for_each(|(run, attempt)| self.publish(&run, attempt));
     }
 
-    /// The answer to an inquiry. Returns whether the attempt is lost, as it is unless its worker has spoken since.
-    pub fn unreported(&mut self, run: &RunId, attempt: AttemptId, moment: Moment) -> bool {
-        let Some(hosted) = self.runs.get_mut(run) else { return false };
-        let silence = hosted.silent.get(&attempt).copied().filter(|silence| silence.ticks >= SILENT_TICKS);
-        let Some(silence) = silence.filter(|_| hosted.run().live().contains(&attempt)) else { return false };
-        hosted.step(|run| run.handle(Event::Lost { attempt, alone: !silence.has_company }, moment));
-        true
+    /// The answer to an inquiry. The attempt is lost, unless its worker has spoken since.
+    pub fn unreported(&mut self, run: &RunId, attempt: AttemptId, moment: Moment) {
+        if let Some(hosted) = self.runs.get_mut(run)
+            && let Some(silence) = hosted.silent.get(&attempt).copied().filter(|silence| silence.ticks >= SILENT_TICKS)
+        {
+            hosted.step(|run| run.handle(Event::Lost { attempt, alone: !silence.has_company }, moment));
+        }
     }
 }

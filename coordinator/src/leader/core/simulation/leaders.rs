@@ -88,10 +88,10 @@ impl World {
             }
             Happening::Ask { ask, reply } => core.hear(ask, reply, moment.now),
             Happening::Stored { hosting, sequence, .. } if core.is_hosting(&id, hosting) => match sequence {
-                Some(sequence) => core.wrote(&id, sequence),
+                Some(sequence) => drop(core.wrote(&id, sequence)),
                 None => core.set_aside(id),
             },
-            Happening::Unreported { attempt, .. } => drop(core.unreported(&id, attempt, moment)),
+            Happening::Unreported { attempt, .. } => core.unreported(&id, attempt, moment),
             _ => {}
         }
         self.act(leader, moment)

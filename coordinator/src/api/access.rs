@@ -1,0 +1,49 @@
+//! Who may make a request, and how large it may be. Both are settled before its body is held in memory.
+
+use std::time::Duration;
+
+use axum::{
+    extract::{Request, State},
+    http::{HeaderMap, Method, StatusCode, header},
+    middleware::Next,
+    response::Response,
+};
+use futures::{TryStreamExt, future};
+use muster_shared::limits;
+use subtle::ConstantTimeEq;
+
+use super::{Api, Refusal, Shared};
+
+pub async fn guard(State(api): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
+    let Err(refusal) = judge(&api, request.method(), request.headers()) else { return Ok(next.run(request).await) };
+    // A client that is cut off while it sends never reads why.
+    let discarding = request.into_body().into_data_stream().try_for_each(|_| future::ok(()));
+    let _ = tokio::time::timeout(Duration::from_secs(5), discarding).await;
+    Err(refusal)
+}
+
+fn judge(api: &Api, method: &Method, headers: &HeaderMap) -> Result<(), Refusal> {
+    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    let has = |token: &Option<String>| {
+        token.as_ref().zip(given).is_some_and(|(token, given)| given.ct_eq(token.as_bytes()).into())
+    };
+    let length = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    let (options, is_reader) = (&api.options, has(&api.options.read_token));
+    if options.token.is_some() && !has(&options.token) && !is_reader {
+        let why = "the token is missing or wrong; set MUSTER_TOKEN to the coordinator's";
+        Err(Refusal::new(StatusCode::UNAUTHORIZED, why))
+    } else if is_reader && !method.is_safe() {
+        Err(Refusal::new(StatusCode::FORBIDDEN, "this token can only read; set MUSTER_TOKEN to the one that can write"))
+    } else if options.token.is_none() && headers.contains_key(header::ORIGIN) {
+        // With no token, any web page could post to loopback. Browsers name its origin when it does.
+        let why = "a web page may use the API only with a token; set MUSTER_TOKEN on the coordinator";
+        Err(Refusal::new(StatusCode::FORBIDDEN, why))
+    } else if let Some(length) = length.filter(|length| *length > api.request_bytes) {
+        let (size, most) = (limits::size(length), limits::size(api.request_bytes));
+        let why =
+            format!("the request is {size}, and this coordinator's --max-request-mib allows {most}; split the job");
+        Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why))
+    } else {
+        Ok(())
+    }
+}

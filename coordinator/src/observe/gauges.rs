@@ -1,0 +1,87 @@
+//! The gauges that only the leader knows. They change all at once, and a pool that has gone leaves none behind.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use muster_shared::{
+    ids::{ModelName, Pool},
+    outcome::Cause,
+    service::register,
+    wire::{Demand, Held},
+};
+use prometheus::{
+    IntGaugeVec, Opts, Registry,
+    core::{Collector, Desc},
+    proto::MetricFamily,
+};
+
+pub struct Survey {
+    pub pools: BTreeMap<Pool, Demand>,
+    pub breakers: Vec<(Pool, ModelName, bool)>,
+    pub running: usize,
+    pub paused: BTreeMap<Cause, usize>,
+    pub longest_idle: Duration,
+    pub other_wire: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Gauges(Arc<Mutex<Option<Survey>>>);
+
+impl Gauges {
+    pub fn show(&self, survey: Option<Survey>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = survey;
+    }
+}
+
+impl Collector for Gauges {
+    fn desc(&self) -> Vec<&Desc> {
+        vec![]
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(Survey::gather).unwrap_or_default()
+    }
+}
+
+impl Survey {
+    fn gather(&self) -> Vec<MetricFamily> {
+        let registry = Registry::new();
+        let gauge = |name: &str, help: &str, labels: &[&str]| {
+            let gauge = register(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+            move |labels: &[&str], value: usize| gauge.with_label_values(labels).set(value as i64)
+        };
+        let by_pool = |name: &str, help: &str, value: fn(&Demand) -> usize| {
+            let set = gauge(name, help, &["pool"]);
+            self.pools.iter().for_each(|(pool, demand)| set(&[&pool.to_string()], value(demand)));
+        };
+        by_pool("muster_work_runnable", "Running and ready work, less what is held back.", |demand| demand.runnable);
+        by_pool("muster_work_running", "Attempts that are live.", |demand| demand.running);
+        by_pool("muster_work_ready", "Subtasks that wait for no dependency or backoff.", |demand| demand.ready);
+        by_pool("muster_work_unserved", "Ready subtasks that no worker can do.", |demand| demand.unserved);
+        by_pool("muster_pool_workers", "Workers that take new work.", |demand| demand.workers);
+        by_pool("muster_pool_slots", "Attempts that the pool can hold at once.", |demand| demand.slots);
+        let set = gauge("muster_work_held", "Work that more workers would not speed up.", &["pool", "reason"]);
+        for (pool, demand) in &self.pools {
+            let Held { rate_limit, breaker, budget, lack } = demand.held;
+            for (reason, count) in
+                [("rate_limit", rate_limit), ("breaker", breaker), ("budget", budget), ("lack", lack)]
+            {
+                set(&[&pool.to_string(), reason], count);
+            }
+        }
+        let set = gauge("muster_breaker_open", "1 while a model's breaker holds its calls.", &["pool", "model"]);
+        for (pool, model, is_open) in &self.breakers {
+            set(&[&pool.to_string(), &model.to_string()], (*is_open).into());
+        }
+        let set = gauge("muster_runs_paused", "Runs that wait to be resumed.", &["cause"]);
+        self.paused.iter().for_each(|(cause, count)| set(&[&cause.to_string()], *count));
+        gauge("muster_runs_running", "Runs that are running.", &[])(&[], self.running);
+        let idle = "The longest that any running run has gone without an attempt succeeding or failing.";
+        gauge("muster_run_idle_seconds", idle, &[])(&[], self.longest_idle.as_secs() as usize);
+        gauge("muster_workers_incompatible", "Workers of another wire version.", &[])(&[], self.other_wire);
+        registry.gather()
+    }
+}

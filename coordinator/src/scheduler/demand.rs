@@ -1,0 +1,78 @@
+//! How many slots each pool could use. Autoscalers follow this, so it leaves out what more workers would not speed up.
+
+use std::collections::BTreeMap;
+
+use muster_shared::{
+    ids::{AttemptId, Millis, ModelName, Pool},
+    wire::{Demand, Held},
+};
+
+use super::{Limiter, Scheduler};
+use crate::run::Run;
+
+/// Lets up to `room` of `wanted` through, and counts the rest in `held`.
+fn admit(wanted: &mut usize, room: usize, held: &mut usize) {
+    *held += wanted.saturating_sub(room);
+    *wanted = room.min(*wanted);
+}
+
+impl Scheduler {
+    /// `unpermitted` are the attempts that hold a slot while they wait for a permit.
+    pub fn demand<'a>(
+        &self,
+        runs: impl Iterator<Item = &'a Run>,
+        unpermitted: impl Iterator<Item = (&'a Run, AttemptId)>,
+        now: Millis,
+    ) -> BTreeMap<Pool, Demand> {
+        let mut pools: BTreeMap<Pool, Demand> = BTreeMap::new();
+        let mut granted: BTreeMap<&ModelName, usize> = BTreeMap::new();
+        let unused = Limiter::default();
+        for run in runs {
+            for (lane, live) in run.live_by_lane() {
+                pools.entry(run.pool_of(lane).clone()).or_default().running += live;
+            }
+            for (lane, queue) in run.lanes() {
+                let (pool, mut wanted) = (run.pool_of(lane), queue.due(now));
+                let Demand { ready, held, unserved, .. } = pools.entry(pool.clone()).or_default();
+                *ready += wanted;
+                if self.lack(run, lane).is_some() {
+                    *unserved += wanted;
+                    if self.fleet.size(pool) > 0 {
+                        admit(&mut wanted, 0, &mut held.lack);
+                    }
+                }
+                let Some(model) = run.model_in(lane) else { continue };
+                if let Some(breaker) = self.breaker(run, lane).filter(|breaker| !breaker.is_closed()) {
+                    admit(&mut wanted, breaker.lets_dispatch(now).into(), &mut held.breaker);
+                }
+                // It takes an attempt to find that the money has run out, and so to pause the run.
+                let affordable = if self.short_of_money.contains(run.id()) { 0 } else { run.affordable(model) };
+                admit(&mut wanted, affordable.max(run.live().is_empty().into()), &mut held.budget);
+                let room = self.limiters.get(&model.name).unwrap_or(&unused).room(&model.limits, now);
+                let granted = granted.entry(&model.name).or_default();
+                admit(&mut wanted, room.saturating_sub(*granted), &mut held.rate_limit);
+                *granted += wanted;
+            }
+        }
+        for (run, attempt) in unpermitted.filter_map(|(run, id)| Some((run, run.attempt(id)?))) {
+            let held = &mut pools.entry(run.pool_of(&attempt.lane).clone()).or_default().held;
+            *if self.short_of_money.contains(run.id()) { &mut held.budget } else { &mut held.rate_limit } += 1;
+        }
+        for worker in self.fleet.workers() {
+            pools.entry(worker.pool.clone()).or_default();
+        }
+        for (pool, demand) in &mut pools {
+            let Held { rate_limit, breaker, budget, lack } = demand.held;
+            demand.runnable = (demand.running + demand.ready).saturating_sub(rate_limit + breaker + budget + lack);
+            (demand.workers, demand.slots) = (self.fleet.size(pool), self.fleet.slots(pool));
+        }
+        pools
+    }
+
+    /// Each model that a pool has called, and whether its breaker is holding calls back.
+    pub fn breakers(&self) -> impl Iterator<Item = (&Pool, &ModelName, bool)> {
+        self.breakers
+            .iter()
+            .flat_map(|(pool, models)| models.iter().map(move |(model, breaker)| (pool, model, !breaker.is_closed())))
+    }
+}

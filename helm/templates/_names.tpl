@@ -1,0 +1,46 @@
+{{/* Short enough for a pool's name, or a StatefulSet's revision hash, to follow. */}}
+{{- define "muster.name" -}}
+{{- contains "muster" .Release.Name | ternary .Release.Name (printf "%s-muster" .Release.Name) | trunc 35 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "muster.secret" -}}
+{{- .Values.existingSecret | default (include "muster.name" .) -}}
+{{- end -}}
+
+{{/* These two take a list: the root, a component, and optionally a pool. */}}
+{{- define "muster.selector" -}}
+app.kubernetes.io/name: muster
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+{{- with index . 1 }}
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+{{- range slice . 2 }}
+muster/pool: {{ quote . }}
+{{- end }}
+{{- end -}}
+
+{{- define "muster.labels" -}}
+{{ include "muster.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end -}}
+
+{{/* Each pool over its defaults, as YAML. */}}
+{{- define "muster.pools" -}}
+{{- $pools := dict -}}
+{{- range $name, $own := .Values.pools -}}
+{{- if kindIs "map" $own -}}
+{{- $pool := mustMergeOverwrite (deepCopy $.Values.poolDefaults) (deepCopy $own) -}}
+{{- $_ := set $pool "image" (mustMergeOverwrite (deepCopy $.Values.image) $pool.image) -}}
+{{- $_ := set $pool "settings" (mustMergeOverwrite (deepCopy $.Values.settings) $pool.settings) -}}
+{{- $_ := set $pools $name $pool -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $pools -}}
+{{- end -}}
+
+{{- define "muster.storageMib" -}}
+{{- $size := .Values.nats.size -}}
+{{- $whole := mul (regexFind "[0-9]+" $size) (hasSuffix "Ti" $size | ternary 1048576 1024) -}}
+{{- empty .Values.nats.url | ternary (div (mul $whole 9) 10) $whole -}}
+{{- end -}}

@@ -1,0 +1,90 @@
+//! The chart as helm renders it. `scripts/test-cluster` runs it on real pods.
+
+use muster_tests::{Process, Ran, Sandbox, assert_has, ops_tool, project};
+use serde_json::{Value, json};
+
+pub fn helm(args: &[&str]) -> Ran {
+    let place = Sandbox::default();
+    let mut command = place.command(ops_tool("helm"));
+    Process::start(command.current_dir(project("")).args(["template", "muster", "helm"]).args(args)).finish()
+}
+
+struct Chart(Vec<Value>);
+
+impl Chart {
+    fn with(args: &[&str]) -> Self {
+        let rendered = helm(args).exits(0).stdout;
+        let documents = rendered.split("\n---\n").map(|document| serde_saphyr::from_str::<Value>(document).unwrap());
+        Self(documents.filter(|document| !document.is_null()).collect())
+    }
+
+    fn get(&self, kind: &str, name: &str) -> &Value {
+        self.0.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name).unwrap_or(&Value::Null)
+    }
+
+    fn pod(&self, name: &str) -> &Value {
+        &self.get("Deployment", name)["spec"]["template"]["spec"]
+    }
+}
+
+#[test]
+fn the_defaults_give_a_standby_synced_storage_and_a_grace_that_covers_the_drain() {
+    let chart = Chart::with(&[]);
+    assert_eq!(chart.get("Deployment", "muster-coordinator")["spec"]["replicas"], 2);
+    assert_has(&chart.get("ConfigMap", "muster-nats")["data"], &["sync_interval: always", "max_file_store: 9216Mi"]);
+    let worker = chart.pod("muster-worker-default");
+    assert_eq!(worker["terminationGracePeriodSeconds"], 635);
+    assert_eq!(worker["containers"][0]["command"].as_array().unwrap().last().unwrap(), "--grace=630s");
+    assert!(!worker.to_string().contains("MUSTER_TOKEN"), "workers do not get the API's token");
+}
+
+#[test]
+fn a_pool_takes_the_defaults_that_it_does_not_replace_even_with_false_zero_or_nothing() {
+    let chart = Chart::with(&["-f", "tests/helm/everything.yaml"]);
+    let [default, python] =
+        ["default", "python"].map(|pool| &chart.pod(&format!("muster-worker-{pool}"))["containers"][0]);
+    assert_eq!(
+        [default, python].map(|worker| worker["command"].to_string().contains("--allow-commands")),
+        [false, true]
+    );
+    assert_eq!(json!([default["envFrom"], python["envFrom"]]), json!([[{"secretRef": {"name": "keys"}}], null]));
+    assert_eq!(
+        [&default["image"], &python["image"]],
+        [&json!(concat!("muster:", env!("CARGO_PKG_VERSION"))), &json!("example.com/muster-python:7")]
+    );
+    let replicas = |pool: &str| chart.get("Deployment", &format!("muster-worker-{pool}"))["spec"]["replicas"].clone();
+    assert_eq!(["default", "python", "idle"].map(replicas), [json!(null), json!(null), json!(0)]);
+    assert!(chart.get("Secret", "muster").is_null());
+
+    let scaler = &chart.get("ScaledObject", "muster-worker-default")["spec"];
+    let trigger = json!({"url": "http://muster.default.svc:7400/metrics/pools/default", "valueLocation": "runnable", "targetValue": "8"});
+    assert_eq!((&scaler["minReplicaCount"], &scaler["triggers"][0]["metadata"]), (&json!(0), &trigger));
+
+    // helm writes large numbers in its own way, and muster must read them.
+    let settings = chart.get("ConfigMap", "muster")["data"]["pool-python.yaml"].as_str().unwrap();
+    assert_has(settings, &["PIP_INDEX_URL", "tokens_per_minute"]);
+    Sandbox::default().write("s.yaml", settings).muster(&["doctor", "--config", "s.yaml"]).exits(0);
+}
+
+#[test]
+fn an_outside_nats_replaces_the_charts_own() {
+    let chart = Chart::with(&["-f", "tests/helm/outside-nats.yaml"]);
+    assert!(chart.get("StatefulSet", "muster-nats").is_null() && chart.pod("muster-worker-default").is_null());
+    assert_has(
+        chart.pod("muster-worker-other"),
+        &["tls://nats.example.com:4222", "MUSTER_NATS_CREDS", "nats/nats.creds"],
+    );
+}
+
+#[test]
+fn bad_values_are_refused_by_name() {
+    for (value, named) in [
+        ("pools.default.slot=4", "slot"),
+        ("pools.Bad_Name.slots=4", "Bad_Name"),
+        ("nats.replicas=2", "replicas"),
+        ("ingress.enabled=true", "ingress.host"),
+        ("poolDefaults.autoscaling.minReplicas=11", "maxReplicas"),
+    ] {
+        assert_has(helm(&["--set", value]).exits(1).stderr, &[named]);
+    }
+}

@@ -1,0 +1,116 @@
+//! What a release stored opens whole in every later one.
+
+use std::{fs, path::Path};
+
+use muster_tests::{Fleet, Model, Nats, Process, Reply, Sandbox, wait_until};
+use serde_json::{Value, json};
+
+use crate::{asks, column, job, many};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
+const LOCAL: &str = "../home/.muster/local";
+
+/// Everything that the CLI can say of each stored run.
+fn read_out(user: &Sandbox) -> Value {
+    let read = |listed: &Value| {
+        let report = user.on("status", listed, &["--json"]).exits(0).json();
+        let ids = column(&report, "subtasks", "id");
+        let logs = ids.as_array().unwrap().iter().map(|id| user.on("logs", listed, &[id.as_str().unwrap(), "--json"]));
+        json!({"report": report, "logs": logs.map(|ran| ran.exits(0).json()).collect::<Value>()})
+    };
+    user.muster(&["list", "--json"]).exits(0).json().as_array().unwrap().iter().map(read).collect()
+}
+
+/// Later versions may add fields.
+fn assert_holds(now: &Value, then: &Value, place: &str) {
+    match (now, then) {
+        (_, Value::Object(fields)) => {
+            fields.iter().for_each(|(key, then)| assert_holds(&now[key], then, &format!("{place}.{key}")))
+        }
+        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
+            now.iter().zip(then).for_each(|(now, then)| assert_holds(now, then, place))
+        }
+        _ => assert_eq!(now, then, "{place}"),
+    }
+}
+
+#[test]
+fn every_stored_format_opens_whole_and_its_unfinished_runs_go_on() {
+    for format in 1..=muster_shared::codec::FORMAT {
+        let (model, fixture) = (Model::echoing(), format!("{FIXTURES}/format-{format}"));
+        let user = Sandbox::with(&model);
+        fs::create_dir_all(user.path(LOCAL)).unwrap();
+        Process::start(user.command("tar").args(["xzf", &format!("{fixture}.tar.gz"), "-C", LOCAL])).finish().exits(0);
+        let then: Value = serde_json::from_slice(&fs::read(format!("{fixture}.json")).unwrap()).unwrap();
+        assert_holds(&read_out(&user), &then, &fixture);
+
+        let fleet = Fleet::default();
+        let restore = ["restore", &format!("{fixture}.backup"), "--nats", &fleet.nats[0].url()];
+        user.start("muster-coordinator", &restore).finish().exits(0);
+        assert_holds(&read_out(&fleet.user()), &then, "the backup");
+
+        for report in then.as_array().unwrap().iter().map(|run| &run["report"]) {
+            let before = model.count();
+            user.on("retry", report, &["--budget-tokens", "1000000"]).exits(0);
+            for done in report["subtasks"].as_array().unwrap().iter().filter(|subtask| subtask["status"] == "succeeded")
+            {
+                assert!(
+                    model.calls()[before..].iter().all(|call| done["id"] != call.subject()),
+                    "{done} is paid twice"
+                );
+            }
+        }
+    }
+}
+
+/// A format's fixture is written once, and never replaced.
+#[test]
+#[ignore = "it adds a fixture"]
+fn the_current_format_has_a_fixture() {
+    let fixture = format!("{FIXTURES}/format-{}", muster_shared::codec::FORMAT);
+    if !Path::new(&format!("{fixture}.json")).exists() {
+        let user = store_a_run_of_each_kind();
+        fs::write(format!("{fixture}.json"), format!("{}\n", read_out(&user))).unwrap();
+        let pack = ["czf", &format!("{fixture}.tar.gz"), "-C", LOCAL, "store"];
+        Process::start(user.command("tar").args(pack)).finish().exits(0);
+        let mut nats = Nats::with(&format!("jetstream {{ store_dir: {:?} }}", user.path(LOCAL).join("store")));
+        nats.start();
+        user.start("muster-coordinator", &["backup", &format!("{fixture}.backup"), "--nats", &nats.url()])
+            .finish()
+            .exits(0);
+    }
+    assert!(Path::new(&format!("{fixture}.tar.gz")).exists());
+}
+
+fn store_a_run_of_each_kind() -> Sandbox {
+    let model = Model::new(|call| match (call.subject(), call.earlier) {
+        ("plan", 0) => Reply::text(json!({"subtasks": [asks("loop", &["loop"])]})),
+        ("plan", _) => {
+            Reply::text(json!({"conventions": ["Be brief"], "subtasks": [asks("long", &[]), asks("next", &["long"])]}))
+        }
+        ("long", _) => Reply::output("é ".repeat(4000)),
+        ("flaky", 0) => Reply::error(500, "api_error", "boom"),
+        ("degraded", 0 | 1) => Reply::text("no JSON"),
+        ("refused", _) => Reply::error(400, "invalid_request_error", "no"),
+        ("hangs", _) => loop {
+            std::thread::park();
+        },
+        _ => call.echo(),
+    });
+    let user = Sandbox::with(&model);
+    user.settings("models: {openai/worker: {context: 6000, usd_per_million: {input: 2, output: 10}}}");
+    user.run(json!({"task": "Planned, repaired and condensed", "model": "openai/worker"}), 0);
+    let subtasks =
+        json!([asks("flaky", &[]), asks("degraded", &[]), asks("refused", &[]), asks("skipped", &["refused"])]);
+    user.run(job(subtasks, json!({"tolerate": 1, "merge": "synthesize", "models": {"fallback": "openai/spare"}})), 3);
+    user.run(job(many(8), json!({"budget": {"tokens": 1600}, "max_output_tokens": 100})), 4);
+    user.write("rows.csv", "name\nÅsa\nBo\n");
+    user.run("task: Rows\neach: {rows: rows.csv, run: 'echo {name}', check: grep .}\ncheck: grep Bo", 0);
+
+    user.write("job.yaml", job(json!([asks("done", &[]), asks("hangs", &["done"])]), json!({})).to_string());
+    let mut running = user.start("muster", &["run", "job.yaml"]);
+    wait_until("the call", || !model.calls_about("hangs").is_empty());
+    user.muster(&["cancel", &running.said("Run ")]).exits(0);
+    running.finish().exits(1);
+    user
+}
