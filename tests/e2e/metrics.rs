@@ -50,6 +50,9 @@ fn troubled_model() -> Model {
         ("flaky", 0) => Reply::error(500, "api_error", "boom"),
         ("throttled", 0) => Reply::throttled("0"),
         _ if call.model == "dead" => Reply::error(503, "api_error", "down"),
+        _ if call.model == "slow" => loop {
+            std::thread::park();
+        },
         _ => call.echo(),
     })
 }
@@ -90,11 +93,12 @@ fn the_metrics_are_true_and_feed_every_query_of_the_dashboard_and_the_alerts() {
     user.run(job(many(1), json!({"budget": {"tokens": 10}})), 4);
     user.submit(job(many(20), json!({"model": "openai/dead", "tolerate": 1})));
     user.submit(job(many(1), json!({"pool": "nobody"})));
+    user.submit(job(many(1), json!({"model": "openai/slow"})));
     // Alerts that wait for a time are pending, which is as good.
     for alert in ["MusterBudgetPause", "MusterPlanLimitHit", "MusterBreakerOpen", "MusterNoWorkers"] {
         wait_until(alert, || !prometheus.values(&format!("ALERTS{{alertname=\"{alert}\"}}")).is_empty());
     }
-    assert_eq!(value("count(ALERTS)"), 4.0);
+    assert_eq!(value(r#"count(ALERTS{alertname!="MusterFailureRate"})"#), 4.0);
 
     let dashboard: Value = serde_json::from_slice(&fs::read(project("deploy/dashboard.json")).unwrap()).unwrap();
     for target in dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())

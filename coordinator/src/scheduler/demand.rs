@@ -1,13 +1,13 @@
 //! How many slots each pool could use. Autoscalers follow this, so it leaves out what more workers would not speed up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_shared::{
-    ids::{AttemptId, Millis, ModelName, Pool},
+    ids::{Millis, ModelName, Pool},
     wire::{Demand, Held},
 };
 
-use super::{Limiter, Scheduler};
+use super::{AttemptKey, Limiter, Scheduler};
 use crate::run::Run;
 
 /// Lets up to `room` of `wanted` through, and counts the rest in `held`.
@@ -21,13 +21,20 @@ impl Scheduler {
     pub fn demand<'a>(
         &self,
         runs: impl Iterator<Item = &'a Run>,
-        unpermitted: impl Iterator<Item = (&'a Run, AttemptId)>,
+        mut unpermitted: BTreeSet<AttemptKey>,
         now: Millis,
     ) -> BTreeMap<Pool, Demand> {
         let mut pools: BTreeMap<Pool, Demand> = BTreeMap::new();
         let mut granted: BTreeMap<&ModelName, usize> = BTreeMap::new();
         let unused = Limiter::default();
+        // An attempt that was refused sits out the hold on its worker, before it asks again.
+        unpermitted.extend(self.limiters.values().filter(|it| it.is_held(now)).flat_map(Limiter::expected).cloned());
         for run in runs {
+            let waiting = unpermitted.iter().filter(|(id, attempt)| id == run.id() && run.live().contains(attempt));
+            for attempt in waiting.filter_map(|(_, attempt)| run.attempt(*attempt)) {
+                let held = &mut pools.entry(run.pool_of(&attempt.lane).clone()).or_default().held;
+                *if self.short_of_money.contains(run.id()) { &mut held.budget } else { &mut held.rate_limit } += 1;
+            }
             for (lane, live) in run.live_by_lane() {
                 pools.entry(run.pool_of(lane).clone()).or_default().running += live;
             }
@@ -53,10 +60,6 @@ impl Scheduler {
                 admit(&mut wanted, room.saturating_sub(*granted), &mut held.rate_limit);
                 *granted += wanted;
             }
-        }
-        for (run, attempt) in unpermitted.filter_map(|(run, id)| Some((run, run.attempt(id)?))) {
-            let held = &mut pools.entry(run.pool_of(&attempt.lane).clone()).or_default().held;
-            *if self.short_of_money.contains(run.id()) { &mut held.budget } else { &mut held.rate_limit } += 1;
         }
         for worker in self.fleet.workers() {
             pools.entry(worker.pool.clone()).or_default();

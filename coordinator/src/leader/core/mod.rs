@@ -147,8 +147,7 @@ impl Core {
     }
 
     pub fn demand(&self, now: Millis) -> BTreeMap<Pool, Demand> {
-        let unpermitted =
-            self.waiters.iter().filter_map(|Waiter { call, .. }| Some((self.run(&call.run)?, call.attempt)));
+        let unpermitted = self.waiters.iter().map(|Waiter { call, .. }| (call.run.clone(), call.attempt)).collect();
         self.scheduler.demand(self.runs.values().map(Hosted::run), unpermitted, now)
     }
 

@@ -64,6 +64,10 @@ impl Limiter {
         self.expected.insert(attempt);
     }
 
+    pub fn expected(&self) -> &BTreeSet<AttemptKey> {
+        &self.expected
+    }
+
     fn concurrency(&self, limits: &RateLimits) -> Option<usize> {
         limits.concurrency.map(|most| most as usize).into_iter().chain(self.learned.concurrency()).min()
     }
