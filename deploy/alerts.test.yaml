@@ -31,6 +31,21 @@ tests:
               summary: No coordinator leads, so no run makes progress.
               runbook: docs/runbook.md#musternoleader
 
+  # One fleet's leader does not hide that another has only workers left.
+  - interval: 1m
+    input_series:
+      - {series: 'muster_leader{namespace="prod"}', values: '1x10'}
+      - {series: 'muster_build_info{namespace="prod"}', values: '1x10'}
+      - {series: 'muster_build_info{namespace="staging"}', values: '1x10'}
+    alert_rule_test:
+      - alertname: MusterNoLeader
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: staging}
+            exp_annotations:
+              summary: No coordinator leads, so no run makes progress.
+              runbook: docs/runbook.md#musternoleader
+
   - interval: 1m
     input_series:
       - {series: 'muster_run_idle_seconds', values: '0+60x40 0'}
@@ -76,6 +91,20 @@ tests:
               summary: Over a quarter of attempts fail or are lost.
               runbook: docs/runbook.md#musterfailurerate
 
+  # Failures that all came before their series was first scraped still count.
+  - interval: 1m
+    input_series:
+      - {series: 'muster_attempts_ended_total{outcome="failed"}', values: '_x20 41x30'}
+    alert_rule_test:
+      - {alertname: MusterFailureRate, eval_time: 45m}
+      - alertname: MusterFailureRate
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Over a quarter of attempts fail or are lost.
+              runbook: docs/runbook.md#musterfailurerate
+
   # One failure in a quiet hour is no alarm.
   - interval: 1m
     input_series:
@@ -110,6 +139,19 @@ tests:
               summary: A run is paused at its budget.
               runbook: docs/runbook.md#musterbudgetpause
       - {alertname: MusterBudgetPause, eval_time: 63m}
+      - {alertname: MusterProviderPause, eval_time: 60m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'muster_runs_paused{cause="bad_key"}', values: '1x5'}
+    alert_rule_test:
+      - alertname: MusterProviderPause
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: bad_key}
+            exp_annotations:
+              summary: A run is paused with bad_key.
+              runbook: docs/runbook.md#musterproviderpause
 
   - interval: 1m
     input_series:

@@ -1,6 +1,6 @@
 # A fleet on one machine, with Prometheus on :9090 and Grafana on :3000.
 #
-#   export MUSTER_TOKEN=$(openssl rand -hex 16) ANTHROPIC_API_KEY=...
+#   export MUSTER_TOKEN=$(openssl rand -hex 16) NATS_TOKEN=$(openssl rand -hex 16) ANTHROPIC_API_KEY=...
 #   docker compose -f deploy/compose.yaml up --build -d
 #   muster --server http://127.0.0.1:7400 doctor
 name: muster
@@ -15,7 +15,7 @@ x-muster: &muster
 
 x-environment: &environment
   MUSTER_NATS: nats://nats:4222
-  MUSTER_NATS_TOKEN: &nats-token nats-${MUSTER_TOKEN:?set MUSTER_TOKEN to a random string of letters and digits}
+  MUSTER_NATS_TOKEN: &nats-token nats-${NATS_TOKEN:?set NATS_TOKEN to a random string of letters and digits}
   MUSTER_NATS_WAIT: 2m
   MUSTER_CONFIG: /etc/muster/settings.yaml
   OTEL_EXPORTER_OTLP_ENDPOINT:
@@ -34,7 +34,7 @@ services:
     ports: ["127.0.0.1:7400:7400"]
     environment:
       <<: *environment
-      MUSTER_TOKEN:
+      MUSTER_TOKEN: ${MUSTER_TOKEN:?set MUSTER_TOKEN to a random string}
       MUSTER_READ_TOKEN:
       MUSTER_RETAIN:
       MUSTER_STORAGE_MIB: 10240

@@ -3,8 +3,14 @@ image:
   repository: muster
   # Default: the chart's appVersion.
   tag: ""
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# What the objects' names start with. Default: the release's name.
+fullnameOverride: ""
+# For every object and pod.
+commonLabels: {}
 
 # A Secret with the keys `token`, `read-token` (optional) and `nats-token` (letters and digits, for the chart's own NATS).
 # Without it the chart makes one, and keeps it across upgrades. Tools that only render charts, such as Argo CD, need it.
@@ -33,8 +39,11 @@ coordinator:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 2Gi}
+  serviceAccountName: ""
   env: []
+  podLabels: {}
   podAnnotations: {}
+  priorityClassName: ""
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -51,11 +60,12 @@ poolDefaults:
   allowCommands: false
   # Secrets whose keys become variables, such as ANTHROPIC_API_KEY.
   secrets: []
-  # Merged over the top-level `image` and `settings`.
+  # Merged over the top-level `image` and `settings`. A pool's settings are `providers` and `commands`.
   image: {}
   settings: {}
   # The time that a stopping worker has to finish its attempts. Keep it above your jobs' `timeout`, and nothing is redone.
   graceSeconds: 630
+  # A pool that raises its request above this limit must raise the limit too.
   resources:
     requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 1Gi}
@@ -70,7 +80,9 @@ poolDefaults:
   env: []
   volumes: []
   volumeMounts: []
+  podLabels: {}
   podAnnotations: {}
+  priorityClassName: ""
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -98,7 +110,9 @@ nats:
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
+  podLabels: {}
   podAnnotations: {}
+  priorityClassName: ""
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -3,7 +3,10 @@ groups:
   - name: muster
     rules:
       - alert: MusterNoLeader
-        expr: max by (namespace) (muster_leader) == 0 or absent(muster_leader)
+        expr: >-
+          max by (namespace) (muster_leader) == 0
+          or (group by (namespace) (muster_build_info) unless group by (namespace) (muster_leader))
+          or absent(muster_leader)
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -22,11 +25,17 @@ groups:
         annotations:
           summary: Work in the pool {{ $labels.pool }} has no worker that can do it.
           runbook: docs/runbook.md#musternoworkers
+      # A series appears with its first count, which `increase` alone would miss.
+      - record: muster:attempts_ended:increase15m
+        expr: >-
+          sum by (namespace, outcome) (
+          (max_over_time(muster_attempts_ended_total[15m]) unless muster_attempts_ended_total offset 15m)
+          or increase(muster_attempts_ended_total[15m]))
       - alert: MusterFailureRate
         expr: >-
-          sum by (namespace) (rate(muster_attempts_ended_total{outcome=~"failed|lost"}[15m]))
-          / sum by (namespace) (rate(muster_attempts_ended_total{outcome=~"failed|lost|succeeded"}[15m])) > 0.25
-          and sum by (namespace) (increase(muster_attempts_ended_total{outcome=~"failed|lost"}[15m])) >= 10
+          sum by (namespace) (muster:attempts_ended:increase15m{outcome=~"failed|lost"})
+          / sum by (namespace) (muster:attempts_ended:increase15m{outcome=~"failed|lost|succeeded"}) > 0.25
+          and sum by (namespace) (muster:attempts_ended:increase15m{outcome=~"failed|lost"}) >= 10
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -45,6 +54,14 @@ groups:
         annotations:
           summary: A run is paused at its budget.
           runbook: docs/runbook.md#musterbudgetpause
+      - alert: MusterProviderPause
+        expr: >-
+          max by (namespace, cause)
+          (muster_runs_paused{cause=~"bad_key|unknown_model|out_of_credit|unavailable|circuit_breaker"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A run is paused with {{ $labels.cause }}.
+          runbook: docs/runbook.md#musterproviderpause
       - alert: MusterPlanLimitHit
         expr: sum by (namespace, limit) (increase(muster_plan_limits_hit_total[15m])) > 0
         labels: {severity: info}

@@ -1,6 +1,8 @@
-{{/* Short enough for a pool's name, or a StatefulSet's revision hash, to follow. */}}
+{{/* Short enough for a pool's name, or a StatefulSet's revision hash, to follow. A Service's name starts with a letter. */}}
 {{- define "muster.name" -}}
-{{- contains "muster" .Release.Name | ternary .Release.Name (printf "%s-muster" .Release.Name) | trunc 35 | trimSuffix "-" -}}
+{{- $name := contains "muster" .Release.Name | ternary .Release.Name (printf "%s-muster" .Release.Name) -}}
+{{- $name = regexMatch "^[0-9]" $name | ternary (printf "muster-%s" .Release.Name) $name | replace "." "-" -}}
+{{- .Values.fullnameOverride | default $name | trunc 35 | trimSuffix "-" -}}
 {{- end -}}
 
 {{- define "muster.secret" -}}
@@ -23,6 +25,9 @@ muster/pool: {{ quote . }}
 {{ include "muster.selector" . }}
 app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- with (first .).Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
 {{- end -}}
 
 {{/* Each pool over its defaults, as YAML. */}}
@@ -31,6 +36,9 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- range $name, $own := .Values.pools -}}
 {{- if kindIs "map" $own -}}
 {{- $pool := mustMergeOverwrite (deepCopy $.Values.poolDefaults) (deepCopy $own) -}}
+{{- if or $pool.image.repository $pool.image.tag -}}
+{{- $_ := set $pool.image "digest" ($pool.image.digest | default "") -}}
+{{- end -}}
 {{- $_ := set $pool "image" (mustMergeOverwrite (deepCopy $.Values.image) $pool.image) -}}
 {{- $_ := set $pool "settings" (mustMergeOverwrite (deepCopy $.Values.settings) $pool.settings) -}}
 {{- $_ := set $pools $name $pool -}}

@@ -13,6 +13,9 @@ securityContext: {{- toYaml $root.Values.podSecurityContext | nindent 2 }}
 {{- with $root.Values.imagePullSecrets }}
 imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- end }}
+{{- with $own.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
 {{- range $key := list "nodeSelector" "tolerations" "affinity" }}
 {{- with get $own $key }}
 {{ $key }}: {{- toYaml . | nindent 2 }}
@@ -26,10 +29,16 @@ topologySpreadConstraints:
       matchLabels: {{- last . | nindent 8 }}
 {{- end -}}
 
+{{/* Takes a list: the root, the component's values, and the labels that the chart needs. */}}
+{{- define "muster.podLabels" -}}
+{{- merge (last . | fromYaml) ((index . 1).podLabels | default dict) ((first .).Values.commonLabels | default dict) | toYaml -}}
+{{- end -}}
+
 {{/* Takes a list: the root, an image and resources. */}}
 {{- define "muster.container" -}}
 {{- $image := index . 1 -}}
-image: {{ printf "%s:%s" $image.repository ($image.tag | default (first .).Chart.AppVersion) | quote }}
+{{- $digest := empty $image.digest | ternary "" (printf "@%s" $image.digest) -}}
+image: {{ printf "%s:%s%s" $image.repository ($image.tag | default (first .).Chart.AppVersion) $digest | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 securityContext: {{- toYaml (first .).Values.securityContext | nindent 2 }}
 resources: {{- toYaml (last .) | nindent 2 }}
@@ -116,6 +125,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: {{ first . }}
+  namespace: {{ (index . 1).Release.Namespace | quote }}
   labels: {{- include "muster.labels" (rest .) | nindent 4 }}
 spec:
   maxUnavailable: {{ eq (index . 2) "worker" | ternary "25%" "1" }}

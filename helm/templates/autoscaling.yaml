@@ -9,7 +9,9 @@
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
-  name: {{ $name | trunc 54 | trimSuffix "-" }}
+  {{- /* KEDA adds 9 characters to this for its HPA's name. */}}
+  name: {{ gt (len $name) 54 | ternary (printf "%s-%s" (trunc 47 $name) (sha256sum $name | trunc 6)) $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" (list $ "worker" $pool) | nindent 4 }}
 spec:
   scaleTargetRef: {name: {{ $name }}}
@@ -34,6 +36,7 @@ apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" (list $ "worker" $pool) | nindent 4 }}
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $name }}}

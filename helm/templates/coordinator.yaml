@@ -5,6 +5,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ $name }}-coordinator
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" $who | nindent 4 }}
 spec:
   replicas: {{ $own.replicas }}
@@ -15,7 +16,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "muster.labels" $who | nindent 8 }}
+        {{- include "muster.podLabels" (list . $own (include "muster.labels" $who)) | nindent 8 }}
         muster/metrics: "true"
       annotations: {{- merge (dict "checksum/settings" (toYaml .Values.settings | sha256sum)) $own.podAnnotations | toYaml | nindent 8 }}
     spec:
@@ -51,6 +52,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" $who | nindent 4 }}
 spec:
   selector: {{- include "muster.selector" $who | nindent 4 }}

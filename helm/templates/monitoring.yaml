@@ -5,6 +5,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}-metrics
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" (list . "metrics") | nindent 4 }}
 spec:
   clusterIP: None
@@ -21,6 +22,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- merge (dict) .Values.serviceMonitor.labels $labels | toYaml | nindent 4 }}
 spec:
   selector:
@@ -34,8 +36,9 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- merge (dict) .Values.prometheusRule.labels $labels | toYaml | nindent 4 }}
-spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+spec: {{- .Files.Get "files/alerts.yaml" | replace "absent(muster_leader)" (printf "absent(muster_leader{namespace=%q})" .Release.Namespace) | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---
@@ -43,6 +46,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $name }}-dashboard
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- merge (dict) .Values.dashboard.labels $labels | toYaml | nindent 4 }}
 data:
   muster.json: | {{- .Files.Get "files/dashboard.json" | nindent 4 }}

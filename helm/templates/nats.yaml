@@ -29,6 +29,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" $who | nindent 4 }}
 data:
   nats.conf: | {{- include "muster.natsConfig" . | nindent 4 }}
@@ -37,6 +38,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" $who | nindent 4 }}
 spec:
   clusterIP: None
@@ -51,6 +53,7 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" $who | nindent 4 }}
 spec:
   serviceName: {{ $name }}
@@ -61,7 +64,7 @@ spec:
   template:
     metadata:
       # With no version among these, an upgrade of muster restarts no server.
-      labels: {{- include "muster.selector" $who | nindent 8 }}
+      labels: {{- include "muster.podLabels" (list . $own (include "muster.selector" $who)) | nindent 8 }}
       annotations: {{- merge (dict "checksum/config" (include "muster.natsConfig" . | sha256sum)) $own.podAnnotations | toYaml | nindent 8 }}
     spec:
       {{- include "muster.pod" (list . $own (include "muster.selector" $who)) | nindent 6 }}

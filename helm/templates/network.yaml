@@ -6,6 +6,7 @@ apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" (list $ "coordinator") | nindent 4 }}
   annotations: {{- toYaml .annotations | nindent 4 }}
 spec:
@@ -33,6 +34,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" (list . "") | nindent 4 }}
 spec:
   podSelector:

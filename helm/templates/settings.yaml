@@ -3,6 +3,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" (list . "") | nindent 4 }}
 data:
   coordinator.yaml: {{ toYaml .Values.settings | quote }}
@@ -16,6 +17,7 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" (list . "") | nindent 4 }}
 data:
   {{- range list "token" "read-token" "nats-token" }}

@@ -6,6 +6,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" $who | nindent 4 }}
 spec:
   {{- if eq $own.autoscaling.kind "none" }}
@@ -16,7 +17,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "muster.labels" $who | nindent 8 }}
+        {{- include "muster.podLabels" (list $ $own (include "muster.labels" $who)) | nindent 8 }}
         muster/metrics: "true"
       annotations: {{- merge (dict "checksum/settings" (toYaml $own.settings | sha256sum)) $own.podAnnotations | toYaml | nindent 8 }}
     spec:

@@ -82,9 +82,33 @@ fn bad_values_are_refused_by_name() {
         ("pools.default.slot=4", "slot"),
         ("pools.Bad_Name.slots=4", "Bad_Name"),
         ("nats.replicas=2", "replicas"),
+        ("settings.providers.own.base_ur=x", "base_ur"),
+        ("pools.default.settings.model=openai/m", "model"),
+        ("coordinator.retain=30 dais", "retain"),
+        ("pools.default=null,test.model=openai/m", "test.model"),
         ("ingress.enabled=true", "ingress.host"),
         ("poolDefaults.autoscaling.minReplicas=11", "maxReplicas"),
     ] {
         assert_has(helm(&["--set", value]).exits(1).stderr, &[named]);
     }
+}
+
+#[test]
+fn objects_have_distinct_names_their_namespace_and_the_teams_labels_and_digest() {
+    let digest = format!("sha256:{}", "0".repeat(64));
+    let values = format!(
+        "enabled=true,fullnameOverride={},commonLabels.team=ml,image.digest={digest},poolDefaults.autoscaling.kind=keda,\
+         pools.gpu-large-memory-a.slots=1,pools.gpu-large-memory-b.image.tag=own",
+        "n".repeat(35)
+    );
+    let chart = Chart::with(&["-n", "ml", "--set", &values]);
+    let mut names = std::collections::BTreeSet::new();
+    for object in &chart.0 {
+        let metadata = &object["metadata"];
+        assert!(names.insert(format!("{} {}", object["kind"], metadata["name"])), "{metadata}");
+        assert_eq!([&metadata["namespace"], &metadata["labels"]["team"]], ["ml", "ml"]);
+    }
+    let image =
+        |pool| chart.pod(&format!("{}-worker-gpu-large-memory-{pool}", "n".repeat(35)))["containers"][0]["image"].clone();
+    assert_eq!([image("a"), image("b")], [format!("muster:{}@{digest}", env!("CARGO_PKG_VERSION")), "muster:own".into()]);
 }

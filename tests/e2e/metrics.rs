@@ -106,6 +106,9 @@ fn the_metrics_are_true_and_feed_every_query_of_the_dashboard_and_the_alerts() {
         let query = target["expr"].as_str().unwrap().replace("$namespace", ".*");
         let query = query.replace("$__rate_interval", "5m").replace("$__range", "1h");
         wait_until(&query, || prometheus.values(&query).iter().any(|value| *value > 0.0));
+        if query.contains("max_over_time(muster_cost_usd_total") {
+            assert!((value(&query) - usd).abs() < 1e-9, "the spend panel counts from the first call");
+        }
     }
 
     let pages = [&fleet.url, &worker].map(|url| Fleet::request(&format!("{url}/metrics"), None, None).1);

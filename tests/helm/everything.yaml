@@ -6,7 +6,8 @@ traces: {endpoint: "http://collector:4318", content: true}
 env: [{name: MUSTER_LOG, value: debug}]
 imagePullSecrets: [{name: registry}]
 existingSecret: tokens
-coordinator: {retain: 30d, nodeSelector: {tier: control}}
+commonLabels: {team: ml}
+coordinator: {retain: 30d, nodeSelector: {tier: control}, podLabels: {tier: control}, priorityClassName: high}
 poolDefaults: {allowCommands: true, secrets: [keys]}
 pools:
   default:

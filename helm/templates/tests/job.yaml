@@ -9,6 +9,9 @@
 {{- end }}
 {{- $job := dict "task" "helm test" "merge" "collect" "tolerate" 0 "pool" "helm_test" }}
 {{- with .Values.test.model }}
+{{- if not (hasKey (include "muster.pools" $ | fromYaml) "default") }}
+{{- fail "test.model is called in the pool `default`, which is removed; leave test.model empty" }}
+{{- end }}
 {{- $subtasks = append $subtasks (dict "id" "model" "instruction" "Say hello." "pool" "default") }}
 {{- $_ := set $job "model" . }}
 {{- end }}
@@ -17,6 +20,7 @@ apiVersion: v1
 kind: Pod
 metadata:
   name: {{ $name }}-test
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" $who | nindent 4 }}
   annotations:
     helm.sh/hook: test
