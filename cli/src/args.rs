@@ -72,7 +72,12 @@ pub enum Command {
         json: bool,
     },
     /// Stop a run, and keep what it has finished
-    Cancel { run: RunId },
+    Cancel {
+        run: RunId,
+        /// Delete the run and its results instead. This works when NATS is full
+        #[arg(long)]
+        delete: bool,
+    },
     /// Go on with a paused or cancelled run
     Resume {
         #[command(flatten)]
@@ -157,6 +162,15 @@ pub struct Again {
     pub run: RunId,
     #[command(flatten)]
     pub budget: BudgetArgs,
+    /// The time for one attempt from now on, such as 30m
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub timeout: Option<Duration>,
+    /// The cap on each call's output from now on
+    #[arg(long, value_name = "N")]
+    pub max_output_tokens: Option<u64>,
+    /// The fleet's pool of workers to use from now on, in place of the job's `pool`
+    #[arg(long, value_name = "NAME")]
+    pub pool: Option<Pool>,
     #[command(flatten)]
     pub follow: Follow,
 }

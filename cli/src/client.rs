@@ -60,6 +60,10 @@ impl Client {
         Ok(items)
     }
 
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.send(self.request(Method::DELETE, path)).await.map(drop)
+    }
+
     /// The report without its inputs and subtasks.
     pub async fn head(&self, run: &RunId) -> Result<Report> {
         let body = self.send(self.request(Method::GET, &format!("runs/{run}"))).await?;

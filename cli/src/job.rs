@@ -1,11 +1,18 @@
 //! Making a submission from the command line: the job, its overrides and its files.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
-use muster_shared::{api::Submission, document::Document, fault::Faults, ids::RunId, job::Job};
+use muster_shared::{api::Submission, document::Document, fault::Faults, ids::RunId, job::Job, template, text};
 
 use crate::{args::JobArgs, exit::Exit, files};
+
+/// The distinct checks whose syntax is read. Each takes a process.
+const MOST_READ: usize = 200;
 
 /// Where a job came from, so that a fault can be shown at its place.
 pub struct Source {
@@ -45,6 +52,13 @@ fn read(argument: &str, here: &Path) -> Result<(Job, Option<Document>, PathBuf)>
         if path.exists() && argument.contains(['.', '/']) {
             return Err(Exit::BadInput.error(format!("`{argument}` is a path, not a task; a job file's name ends in .yaml, .yml or .json, and material goes after --files")));
         }
+        if let Some(file) =
+            ["yaml", "yml"].map(|ending| format!("{argument}.{ending}")).iter().find(|it| Path::new(it).is_file())
+        {
+            return Err(Exit::BadInput.error(format!(
+                "did you mean the job file `{file}`? If `{argument}` is the task itself, end it with a full stop"
+            )));
+        }
         return Ok((Job { task: argument.into(), ..Job::default() }, None, here.to_owned()));
     }
     if !path.exists() && argument.contains(' ') {
@@ -54,6 +68,22 @@ fn read(argument: &str, here: &Path) -> Result<(Job, Option<Document>, PathBuf)>
     let document = Document::read(path)?;
     let base = here.join(path).parent().unwrap_or(here).canonicalize()?;
     Ok((document.parse()?, Some(document), base))
+}
+
+/// Has this machine's shell read the checks without running them. One that it cannot read would fail every paid answer.
+pub fn check_syntax(job: &Job) -> Result<(), Faults> {
+    let complaint = |command: &str| {
+        let read = Command::new("/bin/sh").env_clear().args(["-n", "-c", command]).output().ok()?;
+        (!read.status.success()).then(|| text::line(&String::from_utf8_lossy(&read.stderr), 200))
+    };
+    let (mut faults, mut seen) = (Faults::default(), BTreeSet::new());
+    for (key, command) in job.keyed_checks().filter(|(_, command)| seen.insert(*command)).take(MOST_READ) {
+        // A column's name need not be valid shell.
+        if let Some(why) = complaint(command).and_then(|_| complaint(&template::fill(command, |_| Some("x".into())))) {
+            faults.add(key, format!("the shell cannot read this command ({why}); correct it"));
+        }
+    }
+    faults.into_result()
 }
 
 impl Source {

@@ -1,4 +1,4 @@
-//! Deleting ended runs and what they stored. It needs no leader and no free space, since it is the remedy for a full store.
+//! Deleting runs and what they stored. It needs no leader and no free space, since it is the remedy for a full store.
 
 use std::{
     collections::BTreeSet,
@@ -11,6 +11,7 @@ use muster_shared::{
     bus::{Bus, Full},
     codec,
     ids::RunId,
+    wire::Request,
 };
 
 use crate::run::Record;
@@ -34,6 +35,17 @@ pub async fn sweep(bus: &Bus, sweep: &Sweep) -> Result<Swept> {
         }
     }
     Ok(swept)
+}
+
+/// Deletes a run in any state. Cancelling it first would take a write, which a full store refuses.
+pub async fn discard(bus: &Bus, run: &RunId) -> Result<()> {
+    bus.purge(run).await?;
+    tracing::info!(%run, "run deleted");
+    // A leader that holds the run finds it gone when it answers this, and deletes the request too.
+    match bus.request(run, Request::Cancel {}).await {
+        Err(error) if !error.is::<Full>() => Err(error),
+        _ => Ok(()),
+    }
 }
 
 fn is_older(moment: SystemTime, age: Duration) -> bool {

@@ -57,7 +57,7 @@ enum Chore {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let args = Args::parse();
+    let args: Args = service::arguments();
     let serve = async |options| {
         let bus = Bus::connect(&args.nats).await?;
         match &args.chore {

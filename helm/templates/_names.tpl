@@ -5,6 +5,12 @@
 {{- .Values.fullnameOverride | default $name | trunc 35 | trimSuffix "-" -}}
 {{- end -}}
 
+{{/* Takes a list: the root and an ordinal. With the namespace, since TLS clients refuse a wildcard over a single label. */}}
+{{- define "muster.natsHost" -}}
+{{- $name := printf "%s-nats" (include "muster.name" (first .)) -}}
+{{- printf "%s-%d.%s.%s.svc" $name (last .) $name (first .).Release.Namespace -}}
+{{- end -}}
+
 {{- define "muster.secret" -}}
 {{- .Values.existingSecret | default (include "muster.name" .) -}}
 {{- end -}}

@@ -55,7 +55,6 @@ readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 5, timeout
 
 {{- define "muster.env" -}}
 {{- $nats := .Values.nats -}}
-{{- $name := include "muster.name" . -}}
 - {name: MUSTER_LISTEN, value: "0.0.0.0:7400"}
 - {name: MUSTER_LOG_FORMAT, value: {{ .Values.logFormat }}}
 - {name: HOME, value: /home/muster}
@@ -65,7 +64,7 @@ readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 5, timeout
 {{- else }}
 {{- $urls := list }}
 {{- range until (int $nats.replicas) }}
-{{- $urls = append $urls (printf "nats://%s-nats-%d.%s-nats:4222" $name . $name) }}
+{{- $urls = append $urls (printf "nats://%s:4222" (include "muster.natsHost" (list $ .))) }}
 {{- end }}
 - {name: MUSTER_NATS, value: {{ join "," $urls | quote }}}
 - name: MUSTER_NATS_TOKEN

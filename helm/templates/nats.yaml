@@ -90,7 +90,7 @@ spec:
             # The server parses a variable's value, and would take a leading digit for a number.
             - {name: QUOTED_TOKEN, value: '"$(TOKEN)"'}
             {{- range until (gt (int $own.replicas) 1 | ternary 3 0) }}
-            - {name: ROUTE_{{ . }}, value: '"nats://route:$(TOKEN)@{{ $name }}-{{ . }}.{{ $name }}:6222"'}
+            - {name: ROUTE_{{ . }}, value: '"nats://route:$(TOKEN)@{{ include "muster.natsHost" (list $ .) }}:6222"'}
             {{- end }}
           volumeMounts:
             - {name: data, mountPath: /data}

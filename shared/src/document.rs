@@ -22,7 +22,7 @@ type Place = (usize, usize);
 /// Faults in a file, written as `file:line:column: key: message` above the line itself.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Rejected(String);
+pub struct Rejected(pub(crate) String);
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self, Rejected> {

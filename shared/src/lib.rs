@@ -19,6 +19,7 @@ pub mod pattern;
 pub mod plan;
 pub mod report;
 pub mod retry;
+pub mod script;
 pub mod service;
 pub mod settings;
 pub mod setup;

@@ -4,6 +4,7 @@ use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::{Context, Result, bail};
 use axum::{Router, http::StatusCode, routing::get};
+use clap::{Arg, Command};
 use prometheus::{
     HistogramOpts, HistogramVec, IntGauge, Opts, Registry, TextEncoder, core::Collector, exponential_buckets,
 };
@@ -28,6 +29,15 @@ pub fn init(program: &'static str, level: &str) -> Result<()> {
     traces::init(program)
 }
 
+/// Parses the command line. A blank variable counts as unset, as it does for `variable`.
+pub fn arguments<A: clap::Parser>() -> A {
+    fn without_blanks(command: Command) -> Command {
+        let is_blank = |arg: &Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+        command.mut_args(|arg| if is_blank(&arg) { arg.env(None) } else { arg }).mut_subcommands(without_blanks)
+    }
+    A::from_arg_matches(&without_blanks(A::command()).get_matches()).unwrap_or_else(|error| error.exit())
+}
+
 /// The `main` of a fleet's process. It exits with 2 if `prepare` fails, and with 1 if `serve` does.
 pub async fn main<T>(
     program: &'static str,
@@ -40,7 +50,11 @@ pub async fn main<T>(
     };
     traces::flush();
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
+    if variable("MUSTER_LOG_FORMAT").as_deref() == Some("json") {
+        tracing::error!("{error:#}");
+    } else {
+        eprintln!("error: {error:#}");
+    }
     ExitCode::from(code)
 }
 

@@ -93,6 +93,14 @@ impl Settings {
         let Some(path) = path else { return Ok(Self::default()) };
         let document = Document::read(path)?;
         let settings = document.parse::<Option<Self>>()?.unwrap_or_default();
+        // No line is shown, since it may hold a key.
+        let is_name = |variable: &String| variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if let Some((name, _)) = settings.providers.iter().find(|(_, it)| !it.api_key_env.iter().all(is_name)) {
+            return Err(Rejected(format!(
+                "{}: providers.{name}.api_key_env: is not a variable's name; put the key in an environment variable, and name that",
+                path.display()
+            )));
+        }
         settings.validate().map_err(|faults| document.reject(faults))?;
         Ok(settings)
     }

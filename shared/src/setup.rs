@@ -1,4 +1,4 @@
-//! What a run is given when it starts, and keeps unchanged: the job, its files, and the models it resolved.
+//! What a run is given when it starts: the job, its files, and the models it resolved.
 
 use std::collections::BTreeMap;
 
@@ -64,6 +64,10 @@ pub struct Model {
 }
 
 impl Model {
+    pub fn cap_output(&mut self, most: u64) {
+        self.max_output_tokens = self.context.map_or(most, |context| most.min(context / 2));
+    }
+
     /// The bytes of instruction, files and results that one call can take.
     pub fn room(&self) -> u64 {
         let input = self.context.map_or(ASSUMED_INPUT_TOKENS, |context| context.saturating_sub(self.max_output_tokens));

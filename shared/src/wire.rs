@@ -62,6 +62,20 @@ pub struct Restart {
     pub budget: Budget,
     /// Skip the subtasks that are not done, and merge the results that there are.
     pub finish: bool,
+    /// For every attempt from now on, in place of the job's and its subtasks' own.
+    #[serde(with = "humantime_serde")]
+    pub timeout: Option<Duration>,
+    /// For every call from now on.
+    pub max_output_tokens: Option<u64>,
+}
+
+impl Restart {
+    /// Whether it changes anything that a run which is going cannot take.
+    pub fn needs_a_stop(&self) -> bool {
+        // Of two local commands that resume a run together, the second only watches.
+        let moves = self.pool.as_ref().is_some_and(|pool| !pool.is_private());
+        moves || self.finish || self.timeout.is_some() || self.max_output_tokens.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -174,7 +188,7 @@ pub enum Ask {
 /// A pool's work, and the workers that it has for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
-    /// What could run now if there were slots for it: `running` and `ready`, less `held`.
+    /// What could run now if there were slots for it: `running` and `ready`, less `held`. At least 1 while there is any.
     pub runnable: usize,
     pub running: usize,
     /// Waiting for no dependency and no backoff.

@@ -8,6 +8,7 @@ fn bad_jobs_exit_with_2_and_their_place_cause_and_remedy_before_any_call() {
     let model = Model::echoing();
     let sandbox = Sandbox::with(&model);
     sandbox.write("a.txt", "a").write("latin.txt", b"caf\xe9").write("t.csv", "name,city\nx,y\n");
+    sandbox.write("t.xlsx", b"PK\xff");
     let plan = "task: t\nplan:\n  subtasks:\n    - {id: a, instruction: x}\n";
     let jobs = [
         "task: t\natempts: 2".to_owned(),
@@ -47,6 +48,10 @@ fn bad_jobs_exit_with_2_and_their_place_cause_and_remedy_before_any_call() {
         "task: ''".into(),
         "".into(),
         "- task: t".into(),
+        "task: t\nfiles: a.txt\neach: {schema: {sentiment: string}}".into(),
+        "task: t\neach: {rows: t.csv, run: 'echo {name} {customer}'}".into(),
+        "task: t\neach: {rows: t.csv, run: \"cat <<'END'\\n{name}\\nEND\"}".into(),
+        "task: t\neach: {rows: t.xlsx, run: ls}".into(),
     ];
     let refusal = |job: &String| sandbox.write("job.yaml", job).muster(&["run", "job.yaml"]).exits(2).stderr;
     let folder = sandbox.path("").canonicalize().unwrap();
@@ -63,9 +68,15 @@ fn bad_arguments_settings_and_keys_exit_with_2() {
         .write("job.json", job(many(1), json!({})).to_string())
         .write("broken.json", "{\"task\": \"t\",\n \"files\": [\"a\",]}");
     sandbox.write("typo.yaml", "models:\n  openai/gpt-5.1: {context: 5}");
+    sandbox.write("check.yaml", "task: t\nfiles: job.json\neach: {check: 'if true; then'}");
+    sandbox.write("pasted.yaml", "providers: {openai: {api_key_env: sk-pasted}}");
+    let said = sandbox.muster(&["run", "job.json", "--config", "pasted.yaml"]).exits(2).stderr;
+    assert!(said.contains("api_key_env") && !said.contains("sk-pasted"), "{said}");
     for (args, parts) in [
         (&["run", "job.json"][..], &["job.json:1:", "OPENAI_API_KEY is not set"][..]),
         (&["run", "Do something"], &["ANTHROPIC_API_KEY or OPENAI_API_KEY"]),
+        (&["run", "check.yaml"], &["check.yaml:3:", "the shell cannot read"]),
+        (&["run", "check"], &["`check.yaml`"]),
         (&["run", "absent.yaml"], &["cannot read absent.yaml"]),
         (&["run", "broken.json"], &["broken.json:2:", "trailing comma"]),
         (&["run", "Do it", "--files", "*.nope"], &["--files: `*.nope` matches no file"]),

@@ -35,6 +35,7 @@ fn the_defaults_give_a_standby_synced_storage_and_a_grace_that_covers_the_drain(
     let worker = chart.pod("muster-worker-default");
     assert_eq!(worker["terminationGracePeriodSeconds"], 635);
     assert_eq!(worker["containers"][0]["command"].as_array().unwrap().last().unwrap(), "--grace=630s");
+    assert_has(worker, &["nats://muster-nats-0.muster-nats.default.svc:4222"]);
     assert!(!worker.to_string().contains("MUSTER_TOKEN"), "workers do not get the API's token");
 }
 
@@ -108,7 +109,11 @@ fn objects_have_distinct_names_their_namespace_and_the_teams_labels_and_digest()
         assert!(names.insert(format!("{} {}", object["kind"], metadata["name"])), "{metadata}");
         assert_eq!([&metadata["namespace"], &metadata["labels"]["team"]], ["ml", "ml"]);
     }
-    let image =
-        |pool| chart.pod(&format!("{}-worker-gpu-large-memory-{pool}", "n".repeat(35)))["containers"][0]["image"].clone();
-    assert_eq!([image("a"), image("b")], [format!("muster:{}@{digest}", env!("CARGO_PKG_VERSION")), "muster:own".into()]);
+    let image = |pool| {
+        chart.pod(&format!("{}-worker-gpu-large-memory-{pool}", "n".repeat(35)))["containers"][0]["image"].clone()
+    };
+    assert_eq!(
+        [image("a"), image("b")],
+        [format!("muster:{}@{digest}", env!("CARGO_PKG_VERSION")), "muster:own".into()]
+    );
 }

@@ -100,10 +100,13 @@ fn a_worker_runs_commands_only_when_allowed_and_the_run_says_what_it_waits_for()
     watching.signal(Signal::SIGINT);
     assert_has(watching.finish().exits(130).stderr, &["running"]);
 
+    // A rolling update starts the new worker first.
+    fleet.add_worker(&model, &["--allow-commands"]);
+    wait_until("both workers", || user.muster(&["doctor"]).stdout.contains("workers of the pool default differ"));
+    assert_eq!(user.muster(&["logs", &run, "a", "--json"]).json(), json!([]));
     let stopped = fleet.workers.remove(0);
     stopped.signal(Signal::SIGTERM);
     stopped.finish().exits(0);
-    fleet.add_worker(&model, &["--allow-commands"]);
     assert_eq!(user.muster(&["watch", &run]).exits(0).json(), json!({"a": "ran\n"}));
 }
 

@@ -66,9 +66,9 @@ fn demand_leaves_out_what_more_workers_would_not_speed_up() {
     for pool in ["throttled", "dead", "keyless"] {
         fleet.add_worker(&model, &["--pool", pool]);
     }
-    await_demand(&fleet, "throttled", json!({"runnable": 0, "held/rate_limit": 100}));
-    await_demand(&fleet, "dead", json!({"runnable": 0, "held/breaker": 100}));
-    await_demand(&fleet, "keyless", json!({"runnable": 0, "held/lack": 100, "unserved": 100}));
+    await_demand(&fleet, "throttled", json!({"runnable": 1, "held/rate_limit": 100}));
+    await_demand(&fleet, "dead", json!({"runnable": 1, "held/breaker": 100}));
+    await_demand(&fleet, "keyless", json!({"runnable": 1, "held/lack": 100, "unserved": 100}));
     await_demand(&fleet, "narrow", json!({"runnable": 6, "held/rate_limit": 94}));
     await_demand(&fleet, "poor", json!({"runnable": 5, "held/budget": 95}));
     // One worker must come, or the run would wait for ever rather than pause.

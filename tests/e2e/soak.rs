@@ -42,7 +42,7 @@ fn soak_ten_thousand_subtasks_through_a_hundred_kills() {
     let user = fleet.user().set("MUSTER_SERVER", format!("http://{}", addresses[0]));
     (0..4).for_each(|_| _ = fleet.start_worker(&model, &WORKER));
 
-    // The budget runs out about ten times.
+    // The budget runs out several times.
     let step = subtasks as u64 * 25;
     let (mut budget, mut pauses, mut overspend) = (step, 0, 0);
     let more = json!({"tolerate": 0, "max_output_tokens": 50, "budget": {"tokens": budget}});

@@ -61,6 +61,25 @@ fn a_full_store_says_so_loses_nothing_and_goes_on_after_gc() {
 }
 
 #[test]
+fn a_run_that_fills_the_store_alone_can_be_read_and_deleted_and_the_fleet_goes_on() {
+    let model = Model::new(|call| Reply::output(call.subject().repeat(250_000)));
+    let mut fleet = Fleet::on(vec![Nats::with("jetstream { store_dir: store, max_file_store: 8MB }")], vec![]);
+    fleet.add_worker(&model, &["--slots", "1"]);
+    let user = fleet.user();
+    let waiting = user.submit(job(many(1), json!({"pool": "nobody"})));
+    let runaway = user.submit(job(many(40), json!({})));
+    wait_until("the reason", || user.status(&runaway)["reason"].as_str().is_some_and(|why| why.contains("--delete")));
+    assert_has(user.muster(&["result", &runaway, "--format", "jsonl"]).exits(0).stdout, &["s0s0"]);
+
+    for run in [&runaway, &waiting] {
+        user.muster(&["cancel", run, "--delete"]).exits(0);
+    }
+    let next = user.run(job(many(1), json!({})), 0);
+    assert_eq!(column(&fleet.json("/v1/runs"), "items", "run"), json!([next["run"]]));
+    wait_until("the leader to let go", || fleet.metrics().contains("muster_runs_running 0"));
+}
+
+#[test]
 fn retention_deletes_ended_runs_and_keeps_paused_ones() {
     let mut fleet = Fleet::on(vec![Nats::default()], vec![("MUSTER_RETAIN", "5s".into())]);
     fleet.add_worker(&Model::echoing(), &[]);

@@ -40,7 +40,7 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let args = Args::parse();
+    let args: Args = service::arguments();
     service::main(
         "muster-worker",
         || Ok(Settings::load(args.config.as_deref())?),

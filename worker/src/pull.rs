@@ -37,6 +37,8 @@ impl Drain {
 pub async fn work(worker: &Arc<Worker>, stop: &CancellationToken) -> Result<()> {
     let (mut attempts, recall, drain) = (JoinSet::new(), CancellationToken::new(), worker.options.drain);
     stop.run_until_cancelled(pull(worker, &mut attempts, &recall)).await.transpose()?;
+    while attempts.try_join_next().is_some() {}
+    tracing::info!(attempts = attempts.len(), "draining");
     if timeout(drain.finishing, finish(&mut attempts)).await.is_err() {
         recall.cancel();
         if timeout(drain.handing_back, finish(&mut attempts)).await.is_err() {

@@ -76,9 +76,13 @@ async fn fleet(link: &mut Link) -> Result<String> {
             text::count(worker.slots, "slot")
         )
     };
-    Ok(format!(
-        "a coordinator leads {}{}",
-        text::count(workers.len(), "worker"),
-        workers.iter().map(describe).collect::<String>()
-    ))
+    let listed: String = workers.iter().map(describe).collect();
+    let differs = |one: &&Worker| {
+        let mut pulling = workers.iter().filter(|other| other.pool == one.pool && !other.draining && !one.draining);
+        pulling.any(|other| (&other.providers, other.commands) != (&one.providers, one.commands))
+    };
+    if let Some(Worker { pool, .. }) = workers.iter().find(differs) {
+        bail!("the workers of the pool {pool} differ, so it does only what they all can; start them alike{listed}");
+    }
+    Ok(format!("a coordinator leads {}{listed}", text::count(workers.len(), "worker")))
 }

@@ -1,8 +1,9 @@
-//! Deleting ended runs.
+//! Deleting runs.
 
 use anyhow::Result;
 use muster_shared::{
     api::{Sweep, Swept},
+    ids::RunId,
     text,
 };
 
@@ -25,4 +26,10 @@ pub async fn gc(link: &mut Link, GcArgs { runs, older_than, dry_run, json }: GcA
     let verb = if dry_run { "Would delete" } else { "Deleted" };
     output::note(&format!("{verb} {}.{kept}", text::count(swept.deleted.len(), "run")));
     Ok(if sweep.runs.is_empty() || swept.kept.is_empty() { Exit::Succeeded } else { Exit::Failed })
+}
+
+pub async fn discard(link: &mut Link, run: &RunId) -> Result<Exit> {
+    link.client().await?.delete(&format!("runs/{run}")).await?;
+    output::note(&format!("Stopped and deleted the run {run}."));
+    Ok(Exit::Succeeded)
 }

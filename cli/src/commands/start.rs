@@ -7,7 +7,7 @@ use muster_coordinator::DEFAULT_MODEL;
 use muster_shared::{
     api::{Planned, Submission},
     fault::Faults,
-    ids::{ModelName, RunId},
+    ids::{ModelName, Pool, RunId},
     job::Role,
     outcome::Cause,
     report::{Progress, RunStatus},
@@ -83,6 +83,7 @@ pub async fn cancel(link: &mut Link, run: &RunId) -> Result<Exit> {
 }
 
 pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Exit> {
+    check_pool(link, args.pool.as_ref())?;
     let mut going = Going { client: link.client().await?, run: args.run.clone(), worker: None };
     let run = &args.run;
     let status = going.client.progress(run).await?.status;
@@ -107,7 +108,9 @@ pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Ex
         _ => {}
     }
     let restart = Restart {
-        pool: going.worker.as_ref().map(|worker| worker.pool.clone()),
+        pool: going.worker.as_ref().map(|worker| worker.pool.clone()).or(args.pool.clone()),
+        timeout: args.timeout,
+        max_output_tokens: args.max_output_tokens,
         budget: args.budget.budget(),
         finish: how == Again::Resume { finish: true },
     };
@@ -124,9 +127,8 @@ async fn begin(link: &mut Link, args: &JobArgs, slots: u16, plan_only: bool) -> 
     let run = submission.run.clone().context("the submission has no id")?;
     let mut worker = None;
     if link.is_local() {
-        if args.pool.is_some() {
-            return Err(Exit::BadInput.error("--pool names workers of a fleet; pass --server too, or leave it out"));
-        }
+        check_pool(link, args.pool.as_ref())?;
+        job::check_syntax(&submission.job).map_err(|faults| source.place(faults))?;
         let settings = link.settings()?;
         settle_models(&mut submission, &settings).map_err(|faults| source.place(faults))?;
         let started = LocalWorker::start(link.session().await?, &run, slots.into(), settings).await?;
@@ -138,10 +140,21 @@ async fn begin(link: &mut Link, args: &JobArgs, slots: u16, plan_only: bool) -> 
     Ok(Going { client, run, worker })
 }
 
+fn check_pool(link: &Link, pool: Option<&Pool>) -> Result<()> {
+    if link.is_local() && pool.is_some() {
+        return Err(Exit::BadInput.error("--pool names workers of a fleet; pass --server too, or leave it out"));
+    }
+    Ok(())
+}
+
 /// Gives a local job a model if it names none, and checks that this command can call each that it needs.
 fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(), Faults> {
     let (job, providers) = (&mut submission.job, Providers::new(settings));
     (submission.models, submission.breaker) = (settings.models.clone(), Some(settings.breaker));
+    let known = providers.describe().map(|(name, _)| name.to_string()).collect::<BTreeSet<String>>();
+    for model in settings.models.keys().filter(|model| !known.contains(model.provider())) {
+        output::note(&format!("Warning: the settings of {model} apply to nothing, since there is no such provider."));
+    }
     if job.roles().into_iter().any(|role| job.model_for(role).0.is_none()) {
         let callable = [DEFAULT_MODEL, OPENAI_MODEL]
             .into_iter()
@@ -200,7 +213,7 @@ impl Going {
         {
             output::result(result)?;
         }
-        output::note(&(summary::remarks(&report) + &summary::ending(&progress)));
+        output::note(&summary::conclusion(&report));
         Ok(exit)
     }
 }

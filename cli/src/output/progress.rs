@@ -46,7 +46,7 @@ struct Display {
 
 impl Display {
     fn new() -> Self {
-        let style = ProgressStyle::with_template("{spinner} {bar:20} {wide_msg}")
+        let style = ProgressStyle::with_template("{spinner} {bar:10} {wide_msg}")
             .unwrap_or_else(|_| ProgressStyle::default_bar());
         Self {
             bar: ProgressBar::new(1).with_style(style).with_finish(indicatif::ProgressFinish::AndClear),

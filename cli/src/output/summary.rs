@@ -8,7 +8,7 @@ use muster_shared::{
     api::Planned,
     money::dollars,
     outcome::Cause,
-    report::{AttemptLog, Counts, FailureGroup, Progress, Report, RunStatus, Stage, SubtaskReport, Usage},
+    report::{AttemptLog, Counts, FailureGroup, Progress, Report, RunStatus, Stage, Status, SubtaskReport, Usage},
     text,
 };
 
@@ -28,7 +28,7 @@ pub fn counts(counts: &Counts) -> String {
 
 pub fn spend(usage: &Usage) -> String {
     if usage.calls == 0 {
-        return "no model calls".into();
+        return "no tokens used".into();
     }
     let tokens = HumanCount(usage.input_tokens.saturating_add(usage.output_tokens));
     let cost = usage.usd.map_or("price unknown".into(), dollars);
@@ -54,6 +54,15 @@ fn took(progress: &Progress) -> Option<Duration> {
 
 /// Where the run stands, why, and what to do next.
 pub fn ending(progress: &Progress) -> String {
+    ending_after(progress, &[])
+}
+
+/// The remarks on a run, then its ending.
+pub fn conclusion(report: &Report) -> String {
+    remarks(report) + &ending_after(&report.progress, &report.findings.failures)
+}
+
+fn ending_after(progress: &Progress, failures: &[FailureGroup]) -> String {
     let run = &progress.run;
     let mut parts: Vec<String> = (progress.counts.total > 0).then(|| counts(&progress.counts)).into_iter().collect();
     parts.push(spend(&progress.usage));
@@ -66,24 +75,42 @@ pub fn ending(progress: &Progress) -> String {
             let can_finish = progress.stage == Stage::Working && progress.counts.succeeded > 0;
             let finish = can_finish.then(|| format!("\nOr merge what is done with: muster resume {run} --finish"));
             Some(format!(
-                "Go on with: muster resume {run} --budget-usd X (or --budget-tokens N){}",
+                "Go on with a new total: muster resume {run} --budget-usd X (or --budget-tokens N){}",
                 finish.unwrap_or_default()
             ))
         }
+        (RunStatus::Paused, Some(Cause::UnknownModel)) => Some(format!(
+            "A run keeps its models, so another name needs a new run. Otherwise go on with: muster resume {run}"
+        )),
         (RunStatus::Paused | RunStatus::Cancelled, _) => Some(format!("Go on with: muster resume {run}")),
         (RunStatus::Failed, _) if progress.planned_by.is_none() => {
             Some(format!("See why with: muster logs {run} plan"))
         }
-        (RunStatus::Failed | RunStatus::Partial, _) => {
-            Some(format!("See why with: muster logs {run} SUBTASK\nRun what is missing with: muster retry {run}"))
-        }
+        (RunStatus::Failed | RunStatus::Partial, _) => Some(remedy(progress, failures)),
         (RunStatus::Succeeded, _) => None,
     });
     lines.join("\n")
 }
 
+fn remedy(Progress { run, cause, .. }: &Progress, failures: &[FailureGroup]) -> String {
+    let has = |wanted: Cause| *cause == Some(wanted) || failures.iter().any(|group| group.cause == wanted);
+    // An id is offered for pasting only if no shell would read anything into it.
+    let is_plain =
+        |id: &&String| id.chars().all(|c| c.is_ascii_alphanumeric() || "._-/#".contains(c)) && !id.starts_with('#');
+    let failed = failures.iter().find(|group| group.status == Status::Failed).and_then(|group| group.subtasks.first());
+    let subtask = failed.filter(is_plain).map_or("SUBTASK", String::as_str);
+    let flags = [(Cause::Timeout, " --timeout TIME"), (Cause::Truncated, " --max-output-tokens N")];
+    let flags: String = flags.into_iter().filter(|(cause, _)| has(*cause)).map(|(_, flag)| flag).collect();
+    let kept = if has(Cause::ContextOverflow) {
+        "\nA run keeps its plan and its models' `context`, so what overflowed needs a new run."
+    } else {
+        ""
+    };
+    format!("See why with: muster logs {run} {subtask}\nRun what is missing with: muster retry {run}{flags}{kept}")
+}
+
 /// Warnings, conflicts, and what is missing, grouped by cause.
-pub fn remarks(report: &Report) -> String {
+fn remarks(report: &Report) -> String {
     let mut lines: Vec<String> =
         report.findings.warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect();
     lines.extend(report.findings.conflicts.iter().map(|conflict| format!("Conflict: {conflict}\n")));
@@ -117,15 +144,16 @@ pub fn status(report: &Report) -> String {
         text += &table(["SUBTASK", "STATUS", "ATTEMPTS", "SUMMARY"], subtasks.iter().take(MOST_LISTED).map(row));
         text += &if more > 0 { format!("and {more} more; --json lists them all\n\n") } else { "\n".into() };
     }
-    text + &remarks(report) + &ending(&report.progress)
+    text + &conclusion(report)
 }
 
 pub fn runs(runs: &[Progress]) -> String {
     let row = |run: &Progress| {
         let cost = run.usage.usd.map_or("unknown".into(), dollars);
+        let why = run.cause.filter(|_| run.status == RunStatus::Paused).map(|cause| format!(" ({cause})"));
         vec![
             run.run.to_string(),
-            run.status.to_string(),
+            format!("{}{}", run.status, why.unwrap_or_default()),
             format!("{}/{}", run.counts.succeeded, run.counts.total),
             cost,
             text::line(&run.task, 60),

@@ -12,7 +12,7 @@ use muster_shared::{
     api::{Submission, Sweep, Swept},
     fault::Faults,
     ids::RunId,
-    job::check_budget,
+    job::{check_bounds, check_budget},
     report::{Progress, RunStatus},
     wire::{Request, Restart},
 };
@@ -71,11 +71,12 @@ pub async fn retry(State(api): Shared, Path(run): Path<RunId>, body: Bytes) -> R
 async fn restart(api: &Api, run: &RunId, body: &[u8]) -> Result<Restart, Refusal> {
     let (restart, mut faults) = (parse::<Restart>(body)?, Faults::default());
     check_budget(&mut faults, "budget", &restart.budget);
+    check_bounds(&mut faults, restart.max_output_tokens, restart.timeout);
     let run = api.read(run).await?;
     intake::check_priced(&mut faults, "budget", &restart.budget, run.setup().models.values());
     match (restart.finish, run.check_finish()) {
-        (true, _) if run.progress().status == RunStatus::Running => {
-            faults.add("finish", "the run is still running; cancel it first")
+        _ if restart.needs_a_stop() && run.progress().status == RunStatus::Running => {
+            faults.add("", "the run is still running, so only its budget can change; cancel it first")
         }
         (true, Err(why)) => faults.add("finish", format!("{why}; resume the run without it")),
         _ => {}
@@ -99,4 +100,10 @@ pub async fn gc(State(api): Shared, body: Bytes) -> Result<Json<Swept>, Refusal>
         api.bus.last_input(run).await?.ok_or_else(|| Refusal::no_run(run))?;
     }
     Ok(Json(gc::sweep(&api.bus, &sweep).await?))
+}
+
+pub async fn discard(State(api): Shared, Path(run): Path<RunId>) -> Result<StatusCode, Refusal> {
+    api.bus.last_input(&run).await?.ok_or_else(|| Refusal::no_run(&run))?;
+    gc::discard(&api.bus, &run).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -34,7 +34,7 @@ pub fn router(bus: Bus, options: Options, registry: Registry) -> Router {
     let api = Arc::new(Api { bus: bus.clone(), options, request_bytes, replays: Replays::default() });
     Router::new()
         .route("/v1/runs", post(control::submit).get(reading::list))
-        .route("/v1/runs/{run}", get(reading::report))
+        .route("/v1/runs/{run}", get(reading::report).delete(control::discard))
         .route("/v1/runs/{run}/progress", get(reading::progress))
         .route("/v1/runs/{run}/subtasks", get(reading::subtasks))
         .route("/v1/runs/{run}/inputs", get(reading::inputs))

@@ -12,18 +12,19 @@ use muster_shared::{
 const MOST_INPUT: u64 = 100_000_000;
 
 pub fn model(name: &ModelName, given: &ModelSettings, max_output_tokens: u64) -> Model {
-    let context = given.context.or_else(|| context(name));
-    Model {
+    let mut model = Model {
         name: name.clone(),
-        context,
+        context: given.context.or_else(|| context(name)),
         price: given.usd_per_million.map(Price::flat).or_else(|| price(name)),
-        max_output_tokens: context.map_or(max_output_tokens, |context| max_output_tokens.min(context / 2)),
+        max_output_tokens,
         limits: RateLimits {
             requests_per_minute: given.requests_per_minute,
             tokens_per_minute: given.tokens_per_minute,
             concurrency: given.concurrency,
         },
-    }
+    };
+    model.cap_output(max_output_tokens);
+    model
 }
 
 fn quote(name: &ModelName, usage: &Usage) -> Option<genai_prices::PriceCalculation> {

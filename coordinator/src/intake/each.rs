@@ -9,6 +9,7 @@ use muster_shared::{
     job::{Batch, Each, Role},
     limits,
     plan::{Action, Origin, Part, Plan, Step, Subtask},
+    script::Script,
     setup::{BYTES_PER_TOKEN, File, LABEL_BYTES, Model, Setup},
     template, text,
 };
@@ -191,23 +192,33 @@ fn check_columns(key: &str, action: &Action, setup: &Setup) -> Result<(), Faults
         // Braces mean much else in a command, and hold JSON or code in an instruction.
         let meant = match action {
             Action::Run(command) => {
-                name != "files" && !command.contains(&format!("${{{name}}}")) && nearest(name, known()).is_some()
+                let follows = |mark: char| command.contains(&format!("{mark}{{{name}}}"));
+                let is_word = name.len() > 1 && is_phrase(name) && !name.contains(' ') && name != "print";
+                let is_meant = nearest(name, known()).is_some() || is_word && !"%#@^".chars().any(follows);
+                name != "files" && !follows('$') && is_meant
             }
-            Action::Instruction(_) => {
-                name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || " _-".contains(c))
-            }
+            Action::Instruction(_) => is_phrase(name),
         };
         if columns.contains(name) {
             if let Some((row, _)) = rows.clone().find(|(_, row)| !row.contains_key(name)) {
                 faults.add(key, format!("the row `{row}` has no `{name}`; add it there, or set it to null"));
             }
         } else if meant {
+            let escape = if matches!(action, Action::Run(_)) { "put spaces inside" } else { "double" };
             let remedy =
-                format!("use one of {}, or double the braces to keep them as text", text::some_of(known(), 30));
+                format!("use one of {}, or {escape} the braces to keep them as text", text::some_of(known(), 30));
             faults.add(key, format!("`{{{name}}}` is not a column; {}", suggest(name, known(), &remedy)));
         }
     }
+    if let Action::Run(command) = action {
+        let row = known().map(|column| (column.to_owned(), String::new())).collect();
+        Script::new(command, [].into_iter(), &row).err().into_iter().for_each(|why| faults.add(key, why));
+    }
     faults.into_result()
+}
+
+fn is_phrase(name: &str) -> bool {
+    name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || " _-".contains(c))
 }
 
 #[cfg(test)]

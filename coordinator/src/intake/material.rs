@@ -66,8 +66,10 @@ pub fn sort(job: &mut Job, mut uploads: Vec<Upload>, objects: &mut Objects) -> R
 impl Material {
     fn add_rows(&mut self, job: &Job, table: usize) -> Result<(), String> {
         let name = self.files[table].name.clone();
+        let named = |message: String| format!("`{name}` {message}");
+        let read = rows::reader(&name).map_err(named)?;
         let text = text::decode(&self.contents[table], job.encoding()).map_err(|_| not_text(&name, job))?;
-        let rows = rows::read(&name, &text).map_err(|message| format!("`{name}` {message}"))?;
+        let rows = read(&text).map_err(named)?;
         self.files.extend(rows.into_iter().zip(1..).map(|(row, number)| File {
             name: format!("{name}#{number}"),
             text_bytes: Some(row.len() as u64),

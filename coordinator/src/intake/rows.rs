@@ -6,25 +6,29 @@ use muster_shared::{limits, template};
 /// Marks the end of a table. A quote left open swallows it, which the parser itself would let pass.
 const END: &str = "\0";
 
-/// A message here goes after the file's name.
-pub fn read(name: &str, text: &str) -> Result<Vec<String>, String> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let rows = match name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase().as_str() {
-        "jsonl" | "ndjson" => json_lines(&text)?,
-        "csv" => table(&text, b",;\t")?,
-        "tsv" | "tab" | "txt" => table(&text, b"\t")?,
+type Rows = Result<Vec<String>, String>;
+
+/// What reads the text of a file of this name. A message from either goes after that name.
+pub fn reader(name: &str) -> Result<impl Fn(&str) -> Rows + use<>, String> {
+    let parse: fn(&str) -> Rows = match name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase().as_str() {
+        "jsonl" | "ndjson" => json_lines,
+        "csv" => |text| table(text, b",;\t"),
+        "tsv" | "tab" | "txt" => |text| table(text, b"\t"),
         _ => return Err("is not a kind of table that muster reads; save it as .csv, .tsv or .jsonl".into()),
     };
-    match rows.len() {
-        0 => Err("has no rows; add some".into()),
-        count if count > limits::SUBTASKS => {
-            Err(format!("has more than the limit of {} rows; split it", limits::SUBTASKS))
+    Ok(move |text: &str| {
+        let rows = parse(&text.replace("\r\n", "\n").replace('\r', "\n"))?;
+        match rows.len() {
+            0 => Err("has no rows; add some".into()),
+            count if count > limits::SUBTASKS => {
+                Err(format!("has more than the limit of {} rows; split it", limits::SUBTASKS))
+            }
+            _ => Ok(rows),
         }
-        _ => Ok(rows),
-    }
+    })
 }
 
-fn json_lines(text: &str) -> Result<Vec<String>, String> {
+fn json_lines(text: &str) -> Rows {
     let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty()).take(limits::SUBTASKS + 1);
     let rows = lines.map(|(line, number): (&str, u64)| match template::row(line.as_bytes()) {
         Ok(_) => Ok(line.to_owned()),
@@ -37,7 +41,7 @@ fn json_lines(text: &str) -> Result<Vec<String>, String> {
 }
 
 /// Spreadsheets separate "CSV" by commas, semicolons or tabs, by locale. The header shows which.
-fn table(text: &str, separators: &[u8]) -> Result<Vec<String>, String> {
+fn table(text: &str, separators: &[u8]) -> Rows {
     if let Some((&[separator], _)) =
         text.strip_prefix("sep=").and_then(|rest| rest.split_once('\n')).map(|(hint, rest)| (hint.as_bytes(), rest))
     {
@@ -52,11 +56,8 @@ fn table(text: &str, separators: &[u8]) -> Result<Vec<String>, String> {
         [] => rows(text, separators[0]),
         [separator] => rows(text, separator),
         _ => {
-            let is_even = |separator: &u8| {
-                records(text, *separator)
-                    .is_ok_and(|records| records.iter().all(|record| record.len() == records[0].len()))
-            };
-            match used.into_iter().filter(is_even).collect::<Vec<u8>>()[..] {
+            let fits = |separator: &u8| records(text, *separator).is_ok_and(|records| is_even(&records));
+            match used.into_iter().filter(fits).collect::<Vec<u8>>()[..] {
                 [separator] => rows(text, separator),
                 _ => Err("has more than one of comma, semicolon and tab in its header, so its separator is ambiguous; add a first line such as `sep=;`".into()),
             }
@@ -64,35 +65,85 @@ fn table(text: &str, separators: &[u8]) -> Result<Vec<String>, String> {
     }
 }
 
-/// The records that are not blank.
+fn is_even(records: &[StringRecord]) -> bool {
+    records.iter().all(|record| record.len() == records[0].len())
+}
+
+/// The records that are not blank. Spreadsheets quote values between tabs too, but dumps leave quotes there as text.
 fn records(text: &str, separator: u8) -> Result<Vec<StringRecord>, String> {
+    let quoted = parse(text, separator, true);
+    if separator != b'\t' || !text.contains('"') {
+        return quoted;
+    }
+    let Some(plain) = parse(text, separator, false).ok().filter(|plain| is_even(plain)) else { return quoted };
+    let Ok(quoted) = quoted else { return Ok(plain) };
+    match quoted.iter().find(|record| record.iter().any(|cell| cell.contains('\t') && cell.contains('\n'))) {
+        Some(record) => Err(format!(
+            "has a quoted value from line {} that runs over what look like rows, so it is ambiguous; save it as .csv or .jsonl",
+            line(record)
+        )),
+        None => Ok(quoted),
+    }
+}
+
+fn parse(text: &str, separator: u8, quoting: bool) -> Result<Vec<StringRecord>, String> {
     let ended = format!("{text}\n{END}");
+    let mut builder = csv::ReaderBuilder::new();
     let mut reader =
-        csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(ended.as_bytes());
+        builder.has_headers(false).flexible(true).quoting(quoting).delimiter(separator).from_reader(ended.as_bytes());
     let filled =
         reader.records().filter(|record| !record.as_ref().is_ok_and(|record| record.as_slice().trim().is_empty()));
     let mut records: Vec<StringRecord> = filled
         .take(limits::SUBTASKS + 3)
         .collect::<Result<_, _>>()
         .map_err(|error| format!("cannot be read: {error}"))?;
-    match records.pop() {
-        Some(last) if last.as_slice() != END && last.as_slice().ends_with(END) => {
-            Err(format!("has a quote that is never closed, from line {}; close it", line(&last)))
-        }
-        _ => Ok(records),
+    if let Some(last) = records.pop().filter(|last| last.as_slice() != END && last.as_slice().ends_with(END)) {
+        return Err(format!("has a quote that is never closed, from line {}; close it", line(&last)));
     }
+    match records.iter().find(|record| quoting && !is_well_quoted(&ended, record)) {
+        Some(record) => Err(format!(
+            "has text after a closing quote, from line {}; put quotes around the whole value, and double those within it",
+            line(record)
+        )),
+        None => Ok(records),
+    }
+}
+
+/// The parser reads `"Great" he said` by dropping its quotes.
+fn is_well_quoted(text: &str, record: &StringRecord) -> bool {
+    let mut rest = text[record.position().map_or(0, csv::Position::byte) as usize..].trim_start_matches('\n');
+    record.iter().all(|cell| {
+        let after = match rest.strip_prefix('"') {
+            // Spaces may follow the closing quote.
+            Some(within) => within
+                .strip_prefix(&cell.trim_end_matches(' ').replace('"', "\"\""))
+                .and_then(|after| after.trim_start_matches(' ').strip_prefix('"'))
+                .map(|after| after.trim_start_matches(' ')),
+            None => rest.strip_prefix(cell),
+        };
+        rest = after.and_then(|after| after.get(1..)).unwrap_or_default();
+        after.is_some()
+    })
 }
 
 fn line(record: &StringRecord) -> u64 {
     record.position().map_or(0, csv::Position::line)
 }
 
-fn rows(text: &str, separator: u8) -> Result<Vec<String>, String> {
+fn rows(text: &str, separator: u8) -> Rows {
     let records = records(text, separator)?;
     let Some((header, body)) = records.split_first() else { return Ok(vec![]) };
     let is_filled =
         |record: &StringRecord, column: usize| record.get(column).is_some_and(|cell| !cell.trim().is_empty());
-    if let Some(long) = body.iter().find(|record| (header.len()..record.len()).any(|column| is_filled(record, column)))
+    let is_wide = |record: &StringRecord| (1..record.len()).any(|column| is_filled(record, column));
+    if let Some(wide) = body.iter().find(|record| is_wide(record)).filter(|_| !is_wide(header)) {
+        return Err(format!(
+            "has one name on line {}, and more values on line {}; delete any title above the header, or put quotes around a value that holds the separator",
+            line(header),
+            line(wide)
+        ));
+    } else if let Some(long) =
+        body.iter().find(|record| (header.len()..record.len()).any(|column| is_filled(record, column)))
     {
         return Err(format!(
             "has {} values on line {}, and {} in its header; put quotes around a value that holds the separator",
@@ -119,7 +170,19 @@ fn rows(text: &str, separator: u8) -> Result<Vec<String>, String> {
 
 #[cfg(test)]
 mod tests {
-    use super::read;
+    fn read(name: &str, text: &str) -> super::Rows {
+        super::reader(name)?(text)
+    }
+
+    #[test]
+    fn quotes_that_no_spreadsheet_wrote_are_text_between_tabs() {
+        let rows = read("t.tsv", "a\tb\n1\t\"Great\" he said\n2\t\"5 inch\n3\tsize 7\"\n").unwrap();
+        assert_eq!(
+            rows,
+            [r#"{"a":"1","b":"\"Great\" he said"}"#, r#"{"a":"2","b":"\"5 inch"}"#, r#"{"a":"3","b":"size 7\""}"#]
+        );
+        assert_eq!(read("t.csv", "a,b\n\n\"\"\"x\"\" \" ,5\" y\n").unwrap(), [r#"{"a":"\"x\"  ","b":"5\" y"}"#]);
+    }
 
     #[test]
     fn a_table_reads_the_same_however_it_was_saved() {
@@ -143,6 +206,9 @@ mod tests {
         for (name, text, cause) in [
             ("t.csv", "a,b\n1,\"open\n2,x\n", "never closed, from line 2"),
             ("t.csv", "a,b\n1,2\n1,2,3\n", "3 values on line 3"),
+            ("t.csv", "a,b\n1,\"Great\" he said\n", "after a closing quote, from line 2"),
+            ("t.tsv", "a\tb\n1\t\"5 inch\n2\tsize 7\"\n", "from line 2 that runs over"),
+            ("t.csv", "Reviews,\na,b\n1,2\n", "title above the header"),
             ("t.csv", "a,a\n1,2\n", "two columns named `a`"),
             ("t.csv", "a,b;c\n1,2;3\n", "ambiguous"),
             ("t.csv", "a,b\n", "no rows"),

@@ -66,6 +66,7 @@ impl Election {
             }
         })
         .await;
+        tracing::info!(was_leading = *self.leading.borrow(), "stopping");
         // If this fails, a standby waits out the term instead.
         let _ = timeout(RENEWAL, lease.release()).await;
     }

@@ -87,7 +87,11 @@ impl Run {
                     }
                 }
             }
-            Decision::Resumed { pool, budget, retry, forgive, at } => {
+            Decision::Resumed { pool, budget, retry, forgive, at, timeout, max_output_tokens } => {
+                self.timeout = timeout.or(self.timeout);
+                if let Some((cap, setup)) = max_output_tokens.zip(self.start.setup.value.as_mut()) {
+                    Arc::make_mut(setup).models.values_mut().for_each(|model| model.cap_output(cap));
+                }
                 if !self.is_going() {
                     self.stints.push(*at);
                 }

@@ -42,7 +42,7 @@ impl Run {
                 .collect(),
             encoding: job.encoding.clone(),
             model: self.model(id).cloned(),
-            timeout: step.timeout.unwrap_or(job.timeout()),
+            timeout: self.timeout.or(step.timeout).unwrap_or(job.timeout()),
             feedback: node.tries.feedback.clone(),
             step,
         };

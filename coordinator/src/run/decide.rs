@@ -116,7 +116,7 @@ impl Run {
                 RunStatus::Paused | RunStatus::Cancelled if restart.finish => self.finish(restart, now),
                 RunStatus::Paused | RunStatus::Cancelled => self.resume(restart, false, now),
                 RunStatus::Running if !restart.budget.is_unlimited() => {
-                    self.resume(Restart { pool: None, ..restart }, false, now)
+                    self.resume(Restart { budget: restart.budget, ..Restart::default() }, false, now)
                 }
                 _ => {}
             },
@@ -128,9 +128,10 @@ impl Run {
     }
 
     fn resume(&mut self, restart: Restart, retry: bool, at: Millis) {
-        let pool = restart.pool.unwrap_or_else(|| self.pool.clone());
+        let pool = restart.pool.clone().unwrap_or_else(|| self.pool.clone());
         let forgive = self.progress().cause == Some(Cause::CircuitBreaker);
-        self.decide(Decision::Resumed { pool, budget: restart.budget.or(self.budget), retry, forgive, at });
+        let (budget, Restart { timeout, max_output_tokens, .. }) = (restart.budget.or(self.budget), restart);
+        self.decide(Decision::Resumed { pool, budget, retry, forgive, at, timeout, max_output_tokens });
     }
 
     pub fn pause_as_restored(&mut self) {

@@ -1,7 +1,7 @@
 //! What the coordinator records. These types are the storage format: add to them, and never
 //! change what one means.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use muster_shared::{
     blob::Blob,
@@ -96,6 +96,11 @@ pub enum Decision {
         forgive: bool,
         #[serde(default)]
         at: Millis,
+        /// These replace the job's from now on.
+        #[serde(default)]
+        timeout: Option<Duration>,
+        #[serde(default)]
+        max_output_tokens: Option<u64>,
     },
     /// What has not started is skipped, so that the results so far can be merged.
     Curtailed {

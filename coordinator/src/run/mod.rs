@@ -21,6 +21,7 @@ mod view;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use muster_shared::{
@@ -48,6 +49,8 @@ pub struct Run {
     state: State,
     pool: Pool,
     budget: Budget,
+    /// Set by a resume or a retry, in place of the job's and its subtasks' own.
+    timeout: Option<Duration>,
     plan: Option<Arc<Plan>>,
     graph: Graph,
     /// The synthesis or the final check, once the subtasks are settled.
@@ -104,6 +107,7 @@ impl Run {
             state: State::Running,
             pool: start.pool.clone(),
             budget: start.setup.get().job.budget,
+            timeout: None,
             closed: vec![],
             stints: vec![start.at],
             start,

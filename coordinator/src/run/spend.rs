@@ -122,10 +122,11 @@ fn ceiling(whose: &str, budget: Budget, spent: Amount, next: Amount, kept: Amoun
     let kept =
         if kept.tokens == 0 { String::new() } else { format!(", with {} kept back for the synthesis", show(kept)) };
     let reason = format!(
-        "the {whose} has used {} of its budget of {}, and the next call could take {}{kept}; raise the budget, or lower max_output_tokens",
+        "the {whose} has used {} of its budget of {}, and the next call could take {}{kept}; raise the budget in {}, or lower max_output_tokens",
         show(spent),
         show(limit),
-        show(next)
+        show(next),
+        if in_dollars { "dollars" } else { "tokens" }
     );
     Failure::new(Cause::CostCeiling, reason)
 }

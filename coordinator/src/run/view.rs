@@ -108,6 +108,14 @@ impl Run {
                 ));
             }
         }
+        let subtasks = self.plan().into_iter().flat_map(|plan| &plan.subtasks);
+        let firsts = subtasks.filter(|subtask| subtask.part.as_ref().is_some_and(|part| part.number == 1));
+        let split: Vec<&str> =
+            firsts.flat_map(|it| &it.files).map(|&file| self.setup().file(file).name.as_str()).collect();
+        if !split.is_empty() {
+            let names = text::some_of(split, 8);
+            warnings.push(format!("Too big for the model, so answered and checked in parts: {names}."));
+        }
         let degraded = self.graph.all().filter(|&node| self.graph[node].is_degraded());
         let degraded: Vec<String> = degraded.map(|node| self.name(node)).collect();
         if !degraded.is_empty() {

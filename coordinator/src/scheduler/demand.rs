@@ -66,7 +66,9 @@ impl Scheduler {
         }
         for (pool, demand) in &mut pools {
             let Held { rate_limit, breaker, budget, lack } = demand.held;
-            demand.runnable = (demand.running + demand.ready).saturating_sub(rate_limit + breaker + budget + lack);
+            // Held work keeps one worker, since a pool with none would at once ask for it back.
+            let work = demand.running + demand.ready;
+            demand.runnable = work.saturating_sub(rate_limit + breaker + budget + lack).max(work.min(1));
             (demand.workers, demand.slots) = (self.fleet.size(pool), self.fleet.slots(pool));
         }
         pools

@@ -62,9 +62,10 @@ impl Fleet {
     }
 
     /// What the pool does not offer of a model and the power to run commands, with the remedy.
+    ///
+    /// Any of its workers may pull a ticket, so it offers only what they all do.
     pub fn lack(&self, pool: &Pool, model: Option<&ModelName>, commands: bool) -> Option<String> {
-        let offers = |has: &dyn Fn(&Worker) -> bool| self.members(pool).any(|member| has(&member.worker));
-        if !offers(&|_| true) {
+        if self.members(pool).next().is_none() {
             return Some(match self.0.values().find(|member| member.worker.pool == *pool) {
                 Some(other) => format!(
                     "waiting for a worker in the pool `{pool}` of wire version {VERSION}, where {} has {}; run the coordinator's release",
@@ -72,16 +73,18 @@ impl Fleet {
                 ),
                 None => format!("waiting for a worker in the pool `{pool}`; start muster-worker"),
             });
-        } else if commands && !offers(&|worker| worker.commands) {
-            return Some(format!(
-                "waiting for a worker in the pool `{pool}` that runs commands; start one with --allow-commands"
-            ));
         }
-        let absent = model
-            .map(ModelName::provider)
-            .filter(|provider| !offers(&|worker| worker.providers.iter().any(|offered| offered == provider)))?;
-        Some(format!(
-            "waiting for a worker in the pool `{pool}` that can call the provider `{absent}`; give the workers its API key or its settings"
-        ))
+        let mut pulling = self.members(pool).map(|member| &member.worker).filter(|worker| !worker.draining);
+        pulling.find_map(|Worker { name, commands: runs_commands, providers, .. }| {
+            if commands && !runs_commands {
+                return Some(format!(
+                    "waiting for the pool `{pool}` to run commands, which its worker {name} does not; start every worker with --allow-commands"
+                ));
+            }
+            let absent = model.map(ModelName::provider).filter(|needed| !providers.iter().any(|it| it == needed))?;
+            Some(format!(
+                "waiting for the pool `{pool}` to call the provider `{absent}`, which its worker {name} cannot; give every worker its API key or its settings"
+            ))
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, ServerAddr};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use tokio::time::Instant;
 
 use crate::service::{self, variable};
@@ -84,6 +84,12 @@ impl Access {
         // The default interval takes three minutes to notice a silent link.
         let mut options = ConnectOptions::new()
             .name("muster")
+            // A subject that the user may not use is refused here alone: the request itself just times out.
+            .event_callback(|event| async move {
+                if let Event::ServerError(error) = event {
+                    tracing::error!("NATS refused something: {error}");
+                }
+            })
             .ping_interval(Duration::from_secs(5))
             .request_timeout(Some(Duration::from_secs(5)))
             .require_tls(self.nats_ca.is_some() || self.nats_cert.is_some() || server.tls_required());

@@ -82,7 +82,7 @@ impl Bus {
         // Clustered servers name their cluster, and need time to elect a leader when they start.
         while let Err(error) = bus.create_streams(info.cluster.is_some()).await {
             if !error.is::<Outage>() || tokio::time::Instant::now() > deadline {
-                let remedy = "check that JetStream is on (`nats-server -js`), and that a cluster has three nodes up";
+                let remedy = "check that JetStream is on (`nats-server -js`), that a cluster has three nodes up, and that the user's permissions and its account's limits allow them";
                 return Err(error.context(format!("cannot set up muster's streams at {place}; {remedy}")));
             }
         }

@@ -1,7 +1,7 @@
 //! The two operations that everything stored is built on: read a subject's last message, and
 //! write after a known one.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
 use async_nats::jetstream::{
@@ -26,7 +26,12 @@ pub(super) async fn persist<T, F: Future<Output = Result<T>>>(mut operation: imp
         match operation().await {
             Err(error) if error.is::<Full>() => return Err(error),
             Err(error) if Instant::now() < deadline => tracing::debug!("trying NATS again: {error:#}"),
-            Err(error) => return Err(error.context(Outage)),
+            Err(error) => {
+                // Each of the client's errors repeats the text of its source.
+                let (said, mut seen) = (format!("{error:#}"), BTreeSet::new());
+                let once: Vec<&str> = said.split(": ").filter(|part| seen.insert(*part)).collect();
+                return Err(anyhow::Error::msg(once.join(": ")).context(Outage));
+            }
             result => return result,
         }
         backoff.wait().await;

@@ -15,7 +15,7 @@ const RECENT: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(
-    "NATS has no room to store more ({0}); delete ended runs with `muster gc`, or give it more space. What it has stored is safe"
+    "NATS has no room to store more ({0}); delete ended runs with `muster gc`, or a live one with `muster cancel RUN --delete`, or give it more space. What it has stored is safe"
 )]
 pub struct Full(String);
 

@@ -2,9 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Display, ops::RangeInclusive, time::Duration};
 
-use serde_json::Value;
-
-use super::{Each, Job, SubtaskSpec};
+use super::{Each, Job, SubtaskSpec, schema::check_schema};
 use crate::{
     fault::{Faults, suggest},
     limits,
@@ -19,8 +17,7 @@ impl Job {
         within(&mut faults, "max_subtasks", self.max_subtasks, 1..=1000);
         within(&mut faults, "tolerate", self.tolerate, 0.0..=1.0);
         within(&mut faults, "attempts", self.attempts, 1..=100);
-        within(&mut faults, "max_output_tokens", self.max_output_tokens, 1..=100_000_000);
-        check_timeout(&mut faults, "timeout", self.timeout);
+        check_bounds(&mut faults, self.max_output_tokens, self.timeout);
         check_budget(&mut faults, "budget", &self.budget);
         filled(&mut faults, "check", self.check.as_ref());
         for (name, command) in &self.checks {
@@ -51,6 +48,16 @@ impl Job {
             (None, None) => {}
         }
         faults.into_result()
+    }
+
+    /// Each command that is a check, with its key.
+    pub fn keyed_checks(&self) -> impl Iterator<Item = (String, &str)> {
+        let named = self.checks.iter().map(|(name, command)| (format!("checks.{name}"), Some(command)));
+        let own = self.subtasks().enumerate().map(|(at, it)| (format!("plan.subtasks[{at}].check"), it.check.as_ref()));
+        let each = self.each.as_ref().and_then(|each| each.check.as_ref());
+        let all = named.chain([("check".into(), self.check.as_ref()), ("each.check".into(), each)]).chain(own);
+        let commands = all.filter_map(|(key, check)| Some((key, check?.as_str())));
+        commands.filter(|(_, check)| !self.checks.contains_key(*check))
     }
 
     fn check_each(&self, faults: &mut Faults, each: &Each) {
@@ -132,6 +139,11 @@ fn within<T: PartialOrd + Display>(faults: &mut Faults, key: &str, value: Option
     }
 }
 
+pub fn check_bounds(faults: &mut Faults, max_output_tokens: Option<u64>, timeout: Option<Duration>) {
+    within(faults, "max_output_tokens", max_output_tokens, 1..=100_000_000);
+    check_timeout(faults, "timeout", timeout);
+}
+
 fn check_timeout(faults: &mut Faults, key: &str, timeout: Option<Duration>) {
     if timeout.is_some_and(|timeout| timeout.is_zero() || timeout > Duration::from_secs(30 * 86_400)) {
         faults.add(key, "is out of range; use a time above 0 and up to 30 days, such as 10m");
@@ -144,27 +156,5 @@ pub fn check_budget(faults: &mut Faults, key: &str, budget: &Budget) {
     }
     if budget.tokens == Some(0) {
         faults.add(format!("{key}.tokens"), "0 is out of range; use a number above 0");
-    }
-}
-
-fn check_schema(faults: &mut Faults, key: &str, schema: Option<&Value>) {
-    let Some(schema) = schema else { return };
-    if depth(schema) > limits::NESTING {
-        faults.add(key, format!("nests deeper than {} levels; flatten it", limits::NESTING));
-    } else if !schema.is_object() {
-        faults.add(
-            key,
-            "is not a JSON Schema; write one in place, such as {type: object, properties: {name: {type: string}}}",
-        );
-    } else if let Err(error) = jsonschema::validator_for(schema) {
-        faults.add(key, format!("is not a valid JSON Schema: {error}; correct it, and keep every $ref within it"));
-    }
-}
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
     }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod lenient;
+mod schema;
 
 use std::time::Duration;
 
@@ -11,7 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::lenient::{List, list};
-pub use self::{check::check_budget, lenient::Batch};
+pub use self::{
+    check::{check_bounds, check_budget},
+    lenient::Batch,
+};
 use crate::{
     ids::{ModelName, Pool},
     money::Budget,

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use muster_shared::{
     blob::Blob,
     outcome::{self, Cause, Failure, Form},
+    script::Script,
     setup::File,
     template::{self, Row},
     text,
@@ -12,7 +13,7 @@ use muster_shared::{
 };
 
 use super::{Attempt, Halt, Made, answer::conform, asking::Piece, prompt::feedback};
-use crate::process::{Finished, Folder, Running, Script};
+use crate::process::{Finished, Folder, Running};
 
 impl Attempt<'_> {
     pub(super) async fn run_command(&mut self, command: &str) -> Result<Made, Halt> {
@@ -91,7 +92,7 @@ impl Attempt<'_> {
             _ => Row::new(),
         };
         let names = files.iter().filter(|file| !file.row).map(|file| file.name.as_str());
-        let mut script = Script::new(command, names, &row);
+        let mut script = Script::new(command, names, &row).map_err(|why| Failure::new(Cause::CommandFailed, why))?;
         script.variables.extend([
             ("MUSTER_RUN".into(), self.ticket.run.to_string()),
             ("MUSTER_SUBTASK".into(), self.assignment.subtask.replace('\0', "")),

@@ -3,11 +3,9 @@
 mod folder;
 mod group;
 mod running;
-mod script;
 
 pub use self::group::{GRACE, Group};
 pub(crate) use self::{
     folder::Folder,
     running::{Finished, Running},
-    script::Script,
 };

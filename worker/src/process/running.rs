@@ -7,13 +7,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use muster_shared::{limits, text};
+use muster_shared::{limits, script::Script, text};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, ChildStderr, ChildStdout, Command},
 };
 
-use super::{Folder, Group, Script};
+use super::{Folder, Group};
 
 /// What a command inherits: enough to find its tools and its language, and nothing that holds a secret.
 const INHERITED: [&str; 25] = [

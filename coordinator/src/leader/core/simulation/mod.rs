@@ -186,7 +186,7 @@ impl World {
         let progress = self.audit.run.progress();
         let topped_up = Budget { tokens: self.audit.budget.tokens.map(|tokens| tokens + 900), usd: None };
         let budget = if progress.cause == Some(Cause::CostCeiling) { topped_up } else { Budget::default() };
-        let restart = Restart { pool: None, budget, finish: self.strikes(0.05) };
+        let restart = Restart { budget, finish: self.strikes(0.05), ..Restart::default() };
         let request = match progress.status {
             // A request that is still on its way would lower the budget again.
             _ if self
