@@ -124,11 +124,11 @@ impl Metrics {
     fn count_call(&self, run: &Run, id: AttemptId, tokens: &Tokens, usd: f64) {
         let Some((attempt, model)) = run.attempt(id).zip(run.model_of(id)) else { return };
         let (name, role, kind) = (model.name.to_string(), word(attempt.lane.role), run.kind(attempt.node));
-        self.tokens.with_label_values(&[&name, &role, kind, "input"]).inc_by(tokens.input);
-        self.tokens.with_label_values(&[&name, &role, kind, "output"]).inc_by(tokens.output);
-        self.cached_tokens.with_label_values(&[&name, &role, kind]).inc_by(tokens.cache_read);
+        self.tokens.with_label_values::<&str>(&[&name, &role, kind, "input"]).inc_by(tokens.input);
+        self.tokens.with_label_values::<&str>(&[&name, &role, kind, "output"]).inc_by(tokens.output);
+        self.cached_tokens.with_label_values::<&str>(&[&name, &role, kind]).inc_by(tokens.cache_read);
         if model.price.is_some() {
-            self.dollars.with_label_values(&[&name, &role, kind]).inc_by(usd);
+            self.dollars.with_label_values::<&str>(&[&name, &role, kind]).inc_by(usd);
         }
         let (all, coordinating) = &mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
         *all += tokens.total() as f64;
