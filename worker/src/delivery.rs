@@ -54,10 +54,14 @@ async fn insist<T, F: Future<Output = Result<T>>>(
     mut write: impl FnMut() -> F,
 ) -> Option<T> {
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+    let mut warned = None;
     loop {
-        match write().await {
+        let error = match write().await {
             Ok(written) => return Some(written),
-            Err(error) => tracing::warn!(%run, attempt, "cannot write the {what}: {error:#}"),
+            Err(error) => format!("{error:#}"),
+        };
+        if warned.replace(error.clone()).as_ref() != Some(&error) {
+            tracing::warn!(%run, attempt, "cannot write the {what}, and will keep trying: {error}");
         }
         cancel.run_until_cancelled(backoff.wait()).await?;
     }
