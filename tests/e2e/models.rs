@@ -158,3 +158,30 @@ fn a_models_concurrency_setting_holds_whatever_the_slots() {
     Sandbox::with(&model).settings("models: {openai/worker: {concurrency: 2}}").run(job(many(16), json!({})), 0);
     assert_eq!(MOST.load(SeqCst), 2);
 }
+
+#[test]
+fn a_connection_to_llama_cpp_is_not_used_again() {
+    use std::io::{BufRead, BufReader, Read, Write};
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let settings = format!("providers: {{own: {{base_url: 'http://{}/v1'}}}}", listener.local_addr().unwrap());
+    let message = json!({"content": json!({"ok": true, "output": "done"}).to_string()});
+    let body = json!({"choices": [{"message": message, "finish_reason": "stop"}]}).to_string();
+    std::thread::spawn(move || {
+        let mut answered = vec![];
+        for connection in listener.incoming() {
+            let mut connection = BufReader::new(connection.unwrap());
+            let head = connection.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+            let length = head.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last().unwrap();
+            connection.read_exact(&mut vec![0; length]).unwrap();
+            let head = "HTTP/1.1 200 OK\r\nServer: llama.cpp\r\nContent-Type: application/json";
+            write!(connection.get_mut(), "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+            // It looks open, and would never answer again.
+            answered.push(connection);
+        }
+    });
+    let chain = json!([asks("a", &[]), asks("b", &["a"]), asks("c", &["b"])]);
+    let job = job(chain, json!({"model": "own/m", "attempts": 1, "timeout": "30s"}));
+    let sandbox = Sandbox::default();
+    sandbox.write("job.yaml", job.to_string()).write("own.yaml", settings);
+    sandbox.muster(&["run", "job.yaml", "--config", "own.yaml"]).exits(0);
+}

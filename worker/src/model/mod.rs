@@ -95,6 +95,7 @@ impl Provider {
             exchange.tokens = (error.is_connect() || error.is_builder()).then(Tokens::default);
             broken(format_args!("no answer from {}: {}", self.place(), anyhow::Error::from(error).root_cause()))
         })?;
+        self.recognise(response.headers());
         exchange.allowances =
             headers::allowances(response.headers()).map(|allowance| (allowance, Instant::now())).collect();
         if !response.status().is_success() {

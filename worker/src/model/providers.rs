@@ -28,6 +28,8 @@ pub struct Provider {
     key: Option<String>,
     /// Built on first use, since loading root certificates takes time.
     client: OnceLock<reqwest::Result<reqwest::Client>>,
+    /// Takes over from `client` for a server whose connections cannot be used again.
+    unpooled: OnceLock<reqwest::Result<reqwest::Client>>,
 }
 
 impl Providers {
@@ -96,14 +98,23 @@ impl Provider {
         } else {
             OutputCap::MaxTokens
         });
-        Ok(Self { name, api, output_cap, url, key_variable, key, client: OnceLock::new() })
+        Ok(Self { name, api, output_cap, url, key_variable, key, client: OnceLock::new(), unpooled: OnceLock::new() })
+    }
+
+    fn builder(&self) -> reqwest::ClientBuilder {
+        // A redirect would take the prompt somewhere that the operator did not name.
+        service::http_client(&self.url).redirect(reqwest::redirect::Policy::none())
+    }
+
+    /// llama.cpp announces keep-alive and closes after each stream, which fails a call that follows at once.
+    pub(super) fn recognise(&self, headers: &reqwest::header::HeaderMap) {
+        if headers.get(reqwest::header::SERVER).is_some_and(|server| server == "llama.cpp") {
+            self.unpooled.get_or_init(|| self.builder().pool_max_idle_per_host(0).build());
+        }
     }
 
     pub(super) fn request(&self) -> Result<reqwest::RequestBuilder, Failure> {
-        // A redirect would take the prompt somewhere that the operator did not name.
-        let client = self
-            .client
-            .get_or_init(|| service::http_client(&self.url).redirect(reqwest::redirect::Policy::none()).build());
+        let client = self.unpooled.get().unwrap_or_else(|| self.client.get_or_init(|| self.builder().build()));
         let client = client.as_ref().map_err(|error| {
             Failure::new(
                 Cause::Unavailable,
