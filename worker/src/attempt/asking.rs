@@ -105,6 +105,7 @@ impl Attempt<'_> {
                     draft.tagged("missing", &[], missing);
                 }
                 draft.paragraph(&format!("Task: {instruction}"));
+                draft.paragraph("Combine all the results above into one answer to that task.");
             }
             Purpose::Condense {} => draft
                 .paragraph(&format!("Shorten the results above. Do not carry out the aim, which is: {instruction}")),

@@ -31,8 +31,13 @@ impl Attempt<'_> {
         let model = self.model()?;
         let files: Vec<File> = setup.inputs().map(|(_, file)| file.clone()).collect();
         let system = system(&setup, &files);
-        let mut draft = self.material(&files, model, system.len() + setup.job.task.len()).await?;
-        draft.paragraph(&format!("Write the plan for this task: {}", setup.job.task));
+        let mut order = format!("Write the plan for this task: {}", setup.job.task);
+        if (1..=MOST_LISTED).contains(&files.len()) {
+            let names: Value = files.iter().map(|file| file.name.as_str()).collect();
+            order = format!("The files to assign: {names}\n\n{order}");
+        }
+        let mut draft = self.material(&files, model, system.len() + order.len()).await?;
+        draft.paragraph(&order);
         let reply = self
             .call(&Prompt { system, user: draft.finish(self.feedback().await?, model), schema: schema(&setup, &files) })
             .await?;
@@ -106,7 +111,7 @@ fn system(setup: &Setup, files: &[File]) -> String {
         "A worker sees only the conventions, its own instruction and files, and the results of the subtasks in its `depends_on`. It does not see the task, so make each instruction complete.".into(),
         "An `instruction` is an order that says what the worker must do. It is never the answer.".into(),
         "Put each decision that more than one worker would face, such as a format or a name, in `conventions`.".into(),
-        "Give each subtask a short unique `id`. Leave `depends_on` empty unless it needs the result of an earlier subtask.".into(),
+        "Give each subtask a short unique `id`. Leave `depends_on` empty unless it needs the result of an earlier subtask, and then give that subtask's `id`.".into(),
         "`done_when` says how to tell that the subtask is finished.".into(),
     ];
     if !files.is_empty() {
@@ -137,7 +142,7 @@ fn system(setup: &Setup, files: &[File]) -> String {
     });
     let check = if setup.job.checks.is_empty() { "" } else { r#","check":null"# };
     let shape = format!(
-        r#"{{"conventions":["..."],"subtasks":[{{"id":"...","instruction":"...","files":["..."],"depends_on":[],"done_when":"..."{check}}}]}}"#
+        r#"{{"conventions":["..."],"subtasks":[{{"id":"...","files":["..."],"instruction":"...","depends_on":[],"done_when":"..."{check}}}]}}"#
     );
     format!("{ROLE}\n\n- {}\n\nAnswer with JSON on one line, in this form: {shape}", rules.join("\n- "))
 }
@@ -159,8 +164,9 @@ fn schema(setup: &Setup, files: &[File]) -> Value {
     let subtask = object(
         [
             ("id", string()),
-            ("instruction", string()),
+            // A model that has chosen the files writes an instruction about them.
             ("files", names),
+            ("instruction", string()),
             ("depends_on", list(string())),
             ("done_when", string()),
         ]
