@@ -33,6 +33,7 @@ fn a_bad_plan_goes_back_with_its_fault_named_and_no_worker_is_paid_for_it() {
     };
     let faults = [
         (json!({"subtasks": [over("a", &["a.txt"], &["b"]), over("b", &["b.txt"], &["a"])]}), "cycle, a -> b -> a"),
+        (json!({"subtasks": [over("a", &["a.txt"], &["a"]), over("b", &["b.txt"], &["b"])]}), "`b` depends on itself"),
         (json!({"subtasks": [a, over("a", &["b.txt"], &[])]}), "`a` is a duplicate"),
         (json!({"subtasks": [a, over("b", &["b.txt"], &["ghost"])]}), "`ghost`, which is an unknown id"),
         (

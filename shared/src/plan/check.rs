@@ -44,7 +44,11 @@ pub fn structure(spec: &PlanSpec, job: &Job, origin: Origin) -> Result<Vec<Vec<u
     for (index, subtask) in spec.subtasks.iter().enumerate() {
         let mut known = BTreeSet::new();
         for (nth, id) in subtask.depends_on.iter().enumerate() {
-            if let Some(&position) = positions.get(id.as_str()) {
+            if *id == subtask.id {
+                let message =
+                    format!("`{id}` depends on itself, which is a cycle; remove `{id}` from its `depends_on`");
+                faults.add(format!("subtasks[{index}].depends_on"), message);
+            } else if let Some(&position) = positions.get(id.as_str()) {
                 known.insert(position);
             } else if !faults.is_full() {
                 let remedy = suggest(
@@ -60,10 +64,7 @@ pub fn structure(spec: &PlanSpec, job: &Job, origin: Origin) -> Result<Vec<Vec<u
     }
     if let Some(cycle) = find_cycle(&graph) {
         let ids: Vec<&str> = cycle.iter().map(|&index| spec.subtasks[index].id.as_str()).collect();
-        let message = match ids[..] {
-            [id, _] => format!("`{id}` depends on itself, which is a cycle; remove `{id}` from its `depends_on`"),
-            _ => format!("the dependencies form a cycle, {}; remove one of them", ids.join(" -> ")),
-        };
+        let message = format!("the dependencies form a cycle, {}; remove one of them", ids.join(" -> "));
         faults.add(format!("subtasks[{}].depends_on", cycle[0]), message);
     }
     faults.into_result().map(|()| graph)
