@@ -27,7 +27,7 @@ impl Default for Fleet {
 impl Fleet {
     /// Starts the servers and one coordinator.
     pub fn on(mut nats: Vec<Nats>, mut variables: Vec<(&'static str, String)>) -> Self {
-        nats.iter_mut().for_each(Nats::start);
+        nats.iter_mut().filter(|node| node.process.is_none()).for_each(Nats::start);
         variables.insert(0, ("MUSTER_NATS", nats.iter().map(Nats::url).collect::<Vec<_>>().join(",")));
         let mut fleet =
             Self { nats, url: String::new(), coordinators: vec![], workers: vec![], variables, places: vec![] };

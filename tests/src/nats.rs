@@ -4,9 +4,12 @@ use std::{
     net::TcpListener,
     path::PathBuf,
     sync::atomic::{AtomicU32, Ordering},
+    time::Instant,
 };
 
-use crate::{Process, Sandbox, nats_server};
+use serde_json::Value;
+
+use crate::{Fleet, Process, Sandbox, nats_server, wait_for, wait_until};
 
 pub struct Nats {
     /// What follows the address in its configuration file.
@@ -36,14 +39,28 @@ impl Nats {
         Self { config: config.into(), port: free_port(), process: None, place: Sandbox::default() }
     }
 
+    /// Three running nodes, all of them in JetStream's group.
     pub fn cluster() -> Vec<Self> {
-        let ports = [(); 3].map(|()| free_port());
+        let (ports, monitors) = ([(); 3].map(|()| free_port()), [(); 3].map(|()| free_port()));
         let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
-        let node = |port| {
+        let node = |(port, monitor): (u16, u16)| {
             let cluster = format!("cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: {routes:?} }}");
-            Self::with(&format!("server_name: n{port}\njetstream {{ store_dir: store }}\n{cluster}"))
+            Self::with(&format!(
+                "server_name: n{port}\nhttp: \"127.0.0.1:{monitor}\"\njetstream {{ store_dir: store }}\n{cluster}"
+            ))
         };
-        ports.map(node).into()
+        let leads_two = |monitor: &u16| {
+            let (_, said) = Fleet::request(&format!("http://127.0.0.1:{monitor}/jsz"), None, None);
+            serde_json::from_str::<Value>(&said).is_ok_and(|said| said["meta_cluster"]["replicas"][1].is_object())
+        };
+        // About one new 2.10 cluster in fifty leaves a node out for good.
+        wait_for("a cluster of three", || {
+            let mut nodes: Vec<Self> = ports.into_iter().zip(monitors).map(node).collect();
+            nodes.iter_mut().for_each(Self::start);
+            let started = Instant::now();
+            wait_until("an election", || monitors.iter().any(leads_two) || started.elapsed().as_secs() >= 15);
+            monitors.iter().any(leads_two).then_some(nodes)
+        })
     }
 
     pub fn url(&self) -> String {
