@@ -22,7 +22,7 @@ pub struct Nats {
 /// A port below those that the system hands out, so that no client takes it while its server is down.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let next = || (20_000 + (std::process::id() * 500 + TAKEN.fetch_add(1, Ordering::SeqCst)) % 12_000) as u16;
+    let next = || (20_000 + (std::process::id() * 13 + TAKEN.fetch_add(1, Ordering::SeqCst)) % 12_000) as u16;
     std::iter::repeat_with(next).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
