@@ -12,6 +12,8 @@ use super::{Bus, Entry, JOURNAL, store::persist};
 
 /// Two of these without a word from the server mean that the consumer is lost.
 const HEARTBEAT: Duration = Duration::from_secs(1);
+/// A consumer that delivers nothing for this long is replaced: heartbeats do not show that its node keeps up.
+const QUIET: Duration = Duration::from_secs(20);
 
 struct Feed {
     bus: Bus,
@@ -37,7 +39,7 @@ impl Feed {
                 Some(open) => open,
                 None => (persist(|| self.open()).await?, 0),
             };
-            if let Some(Ok(message)) = messages.next().await
+            if let Ok(Some(Ok(message))) = tokio::time::timeout(QUIET, messages.next()).await
                 && let Some(info) = message.info().ok().filter(|info| info.consumer_sequence == delivered + 1)
             {
                 (self.after, self.open) = (info.stream_sequence, Some((messages, delivered + 1)));
