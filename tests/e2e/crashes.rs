@@ -176,7 +176,7 @@ fn three_nodes_carry_a_run_through_the_loss_of_each_in_turn() {
             let ran = user.muster(&["status", &run, "--json"]);
             ran.code == Some(0) && ran.json()["counts"]["succeeded"].as_u64() > Some(allowed as u64 - 10)
         });
-        fleet.nats[node].start();
+        fleet.nats[node].rejoin();
     }
     let outputs = column(&user.watch(&run, 0), "subtasks", "output");
     assert!(outputs == json!((0..60).map(|n| format!("s{n}").repeat(2000)).collect::<Vec<_>>()));

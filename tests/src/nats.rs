@@ -16,6 +16,8 @@ pub struct Nats {
     pub config: String,
     pub port: u16,
     pub process: Option<Process>,
+    /// The monitoring port of a cluster's node.
+    monitor: Option<u16>,
     place: Sandbox,
 }
 
@@ -36,7 +38,7 @@ impl Default for Nats {
 impl Nats {
     /// Not yet started.
     pub fn with(config: &str) -> Self {
-        Self { config: config.into(), port: free_port(), process: None, place: Sandbox::default() }
+        Self { config: config.into(), port: free_port(), process: None, monitor: None, place: Sandbox::default() }
     }
 
     /// Three running nodes, all of them in JetStream's group.
@@ -45,9 +47,10 @@ impl Nats {
         let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
         let node = |(port, monitor): (u16, u16)| {
             let cluster = format!("cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: {routes:?} }}");
-            Self::with(&format!(
+            let config = format!(
                 "server_name: n{port}\nhttp: \"127.0.0.1:{monitor}\"\njetstream {{ store_dir: store }}\n{cluster}"
-            ))
+            );
+            Self { monitor: Some(monitor), ..Self::with(&config) }
         };
         let leads_two = |monitor: &u16| {
             let (_, said) = Fleet::request(&format!("http://127.0.0.1:{monitor}/jsz"), None, None);
@@ -78,6 +81,13 @@ impl Nats {
         let mut process = Process::start(self.place.command(nats_server()).args(["-c", "nats.conf"]));
         process.said("Server is ready");
         self.process = Some(process);
+    }
+
+    /// Starts a cluster's node again and waits until it has caught up, as a rolling restart does.
+    pub fn rejoin(&mut self) {
+        self.start();
+        let health = format!("http://127.0.0.1:{}/healthz", self.monitor.expect("a node of a cluster"));
+        wait_until("the node to catch up", || Fleet::request(&health, None, None).0 == 200);
     }
 
     pub fn kill(&mut self) {
