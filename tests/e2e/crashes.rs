@@ -41,7 +41,11 @@ fn a_late_answer_from_a_worker_that_was_given_up_counts_for_its_cost_alone() {
 
     answer.open();
     wait_until("the late answer to be sent", || model.answered() == 2);
+    // Otherwise the leader may call the attempt off before its answer is read, and it stays counted at its worst.
+    fleet.coordinators[0].signal(Signal::SIGSTOP);
     fleet.workers[0].signal(Signal::SIGCONT);
+    fleet.workers[0].said("attempt ended");
+    fleet.coordinators[0].signal(Signal::SIGCONT);
     wait_until("its true cost", || user.status(&run)["usage"]["unmetered_calls"] == 0);
     let report = user.status(&run);
     assert_eq!((&report["result"], model.count()), (&json!({"a": "a 1"}), 2));
