@@ -41,11 +41,17 @@ fn gc_deletes_ended_runs_with_their_objects_and_never_a_live_one() {
     user.on("resume", &paused, &["--budget-tokens", "100000"]).exits(0);
 }
 
-#[test]
-fn a_full_store_says_so_loses_nothing_and_goes_on_after_gc() {
+/// A fleet whose store a few of its model's answers fill.
+fn cramped() -> (Model, Fleet) {
     let model = Model::new(|call| Reply::output(call.subject().repeat(250_000)));
     let mut fleet = Fleet::on(vec![Nats::with("jetstream { store_dir: store, max_file_store: 8MB }")], vec![]);
     fleet.add_worker(&model, &["--slots", "1"]);
+    (model, fleet)
+}
+
+#[test]
+fn a_full_store_says_so_loses_nothing_and_goes_on_after_gc() {
+    let (model, fleet) = cramped();
     let user = fleet.user();
     let old = user.run(job(many(5), json!({})), 0);
     let run = user.submit(job(many(5), json!({})));
@@ -62,9 +68,7 @@ fn a_full_store_says_so_loses_nothing_and_goes_on_after_gc() {
 
 #[test]
 fn a_run_that_fills_the_store_alone_can_be_read_and_deleted_and_the_fleet_goes_on() {
-    let model = Model::new(|call| Reply::output(call.subject().repeat(250_000)));
-    let mut fleet = Fleet::on(vec![Nats::with("jetstream { store_dir: store, max_file_store: 8MB }")], vec![]);
-    fleet.add_worker(&model, &["--slots", "1"]);
+    let (_model, fleet) = cramped();
     let user = fleet.user();
     let waiting = user.submit(job(many(1), json!({"pool": "nobody"})));
     let runaway = user.submit(job(many(40), json!({})));
