@@ -29,7 +29,7 @@ pub fn init(program: &'static str, level: &str) -> Result<()> {
     traces::init(program)
 }
 
-/// Parses the command line. A blank variable counts as unset, as it does for `variable`.
+/// Parses the command line. An empty variable counts as unset.
 pub fn arguments<A: clap::Parser>() -> A {
     fn without_blanks(command: Command) -> Command {
         let is_blank = |arg: &Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());

@@ -125,9 +125,9 @@ async fn begin(link: &mut Link, args: &JobArgs, slots: u16, plan_only: bool) -> 
     let (mut submission, source) = job::load(args)?;
     submission.plan_only = plan_only;
     let run = submission.run.clone().context("the submission has no id")?;
+    check_pool(link, args.pool.as_ref())?;
     let mut worker = None;
     if link.is_local() {
-        check_pool(link, args.pool.as_ref())?;
         job::check_syntax(&submission.job).map_err(|faults| source.place(faults))?;
         let settings = link.settings()?;
         settle_models(&mut submission, &settings).map_err(|faults| source.place(faults))?;
