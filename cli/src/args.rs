@@ -61,10 +61,12 @@ pub enum Command {
     Watch(Shown),
     /// Print or save a run's results
     Result(ResultArgs),
+    /// Bring a code job's branch and every patch, failed and cancelled ones too, into the repository
+    Fetch(FetchArgs),
     /// Show each attempt's prompt, answer and check output
     Logs {
         run: RunId,
-        /// A subtask's id, or `plan`, `synthesis` or `check`
+        /// A subtask's id, or `plan`, `join`, `repair`, `synthesis` or `check`
         #[arg(allow_hyphen_values = true)]
         subtask: String,
         /// Print the attempts as JSON
@@ -113,6 +115,9 @@ pub struct JobArgs {
     /// The material, in place of the job's `files`
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     pub files: Vec<String>,
+    /// The git repository to edit, in place of the job's `repo`
+    #[arg(long, value_name = "PATH")]
+    pub repo: Option<PathBuf>,
     /// The model as provider/name, in place of the job's `model`
     #[arg(long, value_name = "M")]
     pub model: Option<ModelName>,
@@ -173,6 +178,20 @@ pub struct Again {
     pub pool: Option<Pool>,
     #[command(flatten)]
     pub follow: Follow,
+}
+
+#[derive(clap::Args)]
+pub struct FetchArgs {
+    pub run: RunId,
+    /// A repository that has the run's first commit. Default: the one that the run came from, or else this one
+    #[arg(long, value_name = "PATH")]
+    pub repo: Option<PathBuf>,
+    /// The name for the result's branch. Default: the report's
+    #[arg(long, value_name = "NAME")]
+    pub branch: Option<String>,
+    /// Print the branch and the patches as JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(clap::Args)]

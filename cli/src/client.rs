@@ -37,6 +37,10 @@ impl Client {
         parse(&self.send(self.request(Method::GET, path).query(query)).await?)
     }
 
+    pub async fn bytes(&self, path: &str) -> Result<Vec<u8>> {
+        self.send(self.request(Method::GET, path)).await
+    }
+
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         parse(&self.send(self.request(Method::POST, path).json(body)).await?)
     }

@@ -10,23 +10,23 @@ use ignore::WalkBuilder;
 use muster_shared::{
     api::Upload,
     fault::Faults,
-    job::Job,
+    job::{Against, Job},
     limits,
-    pattern::{Pattern, normalise},
+    pattern::{Pattern, name_of, normalise},
 };
 
 type Found = BTreeMap<String, PathBuf>;
 
-/// Reads every file that `job` names, and rewrites its patterns as relative to `base`, which is what the coordinator matches.
+/// Reads every file that `job` names on the disk, and rewrites its patterns as relative to `base`, which is what the coordinator matches.
 pub fn gather(job: &mut Job, base: &Path) -> Result<Vec<Upload>, Faults> {
     let (mut found, mut searched, mut faults) = (Found::new(), BTreeSet::new(), Faults::default());
-    for (key, pattern) in job.patterns_mut() {
+    for (key, against, pattern) in job.patterns_mut() {
         if pattern.trim().is_empty() {
             faults.add(key, "is empty; name a file, a folder or a glob");
             continue;
         }
         *pattern = relative(pattern, base);
-        if searched.insert(pattern.clone()) {
+        if against == Against::Sent && searched.insert(pattern.clone()) {
             match search(pattern, base) {
                 Ok(matches) => found.extend(matches),
                 Err(message) => faults.add(key, message),
@@ -65,7 +65,9 @@ fn search(pattern: &str, base: &Path) -> Result<Found, String> {
     walk.standard_filters(false).git_ignore(deep).hidden(!wild.iter().any(|part| part.starts_with('.')));
     walk.follow_links(true).max_depth((!deep).then_some(wild.len()));
     let matcher = Pattern::new(pattern);
-    let name = |path: &Path| normalise(&format!("./{prefix}/{}", name_of(path.strip_prefix(&root).unwrap_or(path))));
+    let name = |path: &Path| {
+        normalise(&format!("./{prefix}/{}", name_of(path.strip_prefix(&root).unwrap_or(path).as_os_str().as_bytes())))
+    };
     let mut found = Found::new();
     for entry in root.is_dir().then(|| walk.build()).into_iter().flatten() {
         match entry {
@@ -92,14 +94,6 @@ fn search(pattern: &str, base: &Path) -> Result<Found, String> {
         return Err(format!("`{pattern}` matches no file in {}{skipping}; correct the pattern", base.display()));
     }
     Ok(found)
-}
-
-/// A path as text. Bytes that are not UTF-8 are written as %XX, so that two such files keep two names.
-fn name_of(path: &Path) -> String {
-    let chunks = path.as_os_str().as_bytes().utf8_chunks();
-    chunks
-        .map(|chunk| chunk.invalid().iter().fold(chunk.valid().to_owned(), |name, byte| format!("{name}%{byte:02X}")))
-        .collect()
 }
 
 fn read(found: Found) -> Result<Vec<Upload>, String> {

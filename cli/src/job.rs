@@ -7,9 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use muster_shared::{api::Submission, document::Document, fault::Faults, ids::RunId, job::Job, template, text};
+use muster_shared::{
+    api::Submission, document::Document, fault::Faults, ids::RunId, job::Job, pattern::normalise, template, text,
+};
 
-use crate::{args::JobArgs, exit::Exit, files};
+use crate::{args::JobArgs, exit::Exit, files, repo};
 
 /// The distinct checks whose syntax is read. Each takes a process.
 const MOST_READ: usize = 200;
@@ -21,12 +23,13 @@ pub struct Source {
     flags: Vec<(&'static str, &'static str)>,
 }
 
-pub fn load(args: &JobArgs) -> Result<(Submission, Source)> {
+pub async fn load(args: &JobArgs) -> Result<(Submission, Source)> {
     let here = std::env::current_dir().context("cannot find the current folder")?;
-    let (mut job, document, base) = read(&args.job, &here)?;
+    let (mut job, document, mut base) = read(&args.job, &here)?;
     let budget = args.budget.budget();
     let flags = [
         ("files", "--files", !args.files.is_empty()),
+        ("repo", "--repo", args.repo.is_some()),
         ("model", "--model", args.model.is_some()),
         ("budget.usd", "--budget-usd", budget.usd.is_some()),
         ("budget.tokens", "--budget-tokens", budget.tokens.is_some()),
@@ -35,14 +38,30 @@ pub fn load(args: &JobArgs) -> Result<(Submission, Source)> {
         document,
         flags: flags.into_iter().filter(|(_, _, given)| *given).map(|(key, flag, _)| (key, flag)).collect(),
     };
+    job.repo = args.repo.as_ref().map(|path| here.join(path).to_string_lossy().into_owned()).or(job.repo);
+    if let Some(path) = &job.repo {
+        base = repo::locate(path, &base).map_err(|faults| source.place(faults))?;
+    }
     if !args.files.is_empty() {
-        job.files = args.files.iter().map(|pattern| here.join(pattern).to_string_lossy().into_owned()).collect();
+        // From outside the repository, a pattern that does not lead into it can only be meant from within.
+        let is_from_here =
+            |path: &PathBuf| job.repo.is_none() || Path::new(&normalise(&path.to_string_lossy())).starts_with(&base);
+        let placed =
+            |pattern: &String| Some(here.join(pattern)).filter(is_from_here).unwrap_or_else(|| base.join(pattern));
+        job.files = args.files.iter().map(|pattern| placed(pattern).to_string_lossy().into_owned()).collect();
     }
     job.model = args.model.clone().or(job.model);
     job.budget = budget.or(job.budget);
     let files = job.validate().and_then(|()| files::gather(&mut job, &base)).map_err(|faults| source.place(faults))?;
+    let repository = match job.repo {
+        Some(_) => Some(repo::snapshot(&mut job, &base).await.map_err(|faults| source.place(faults))?),
+        None => None,
+    };
     let (run, pool) = (Some(RunId::generate()), args.pool.clone());
-    Ok((Submission { run, job, files, pool, plan_only: false, models: Default::default(), breaker: None }, source))
+    Ok((
+        Submission { run, job, files, repository, pool, plan_only: false, models: Default::default(), breaker: None },
+        source,
+    ))
 }
 
 /// The job, its file if it has one, and the folder that its paths start from.

@@ -8,6 +8,7 @@ mod files;
 mod job;
 mod local;
 mod output;
+mod repo;
 
 use std::process::ExitCode;
 

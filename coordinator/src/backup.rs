@@ -136,7 +136,7 @@ async fn unpack(bus: &Bus, file: &mut impl Read, restored: &mut Restored, arriva
                         bus.submit(&arriving.run, submitted).await?;
                         (*arrival, restored.added) = (None, restored.added + 1);
                     }
-                    Input::Claimed(_) | Input::Requested(_) => bail!("the backup is damaged"),
+                    Input::Claimed(_) | Input::Saved(_) | Input::Requested(_) => bail!("the backup is damaged"),
                 }
             }
         }

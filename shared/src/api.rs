@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     breaker::BreakerSettings,
+    code::Base,
     fault::Faults,
-    ids::{ModelName, Pool, RunId},
+    ids::{AttemptId, ModelName, Pool, RunId},
     job::Job,
     settings::ModelSettings,
 };
@@ -23,6 +24,8 @@ pub struct Submission {
     /// Every file that the job's patterns are to match.
     #[serde(default)]
     pub files: Vec<Upload>,
+    /// For a job with `repo`. `files` then holds only its `assets` and `each.rows`.
+    pub repository: Option<Snapshot>,
     /// In place of the job's `pool`.
     pub pool: Option<Pool>,
     /// Pause as soon as there is a plan.
@@ -33,6 +36,47 @@ pub struct Submission {
     pub models: BTreeMap<ModelName, ModelSettings>,
     /// The `breaker` settings of a local run.
     pub breaker: Option<BreakerSettings>,
+}
+
+/// A repository as it is at one commit.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Snapshot {
+    pub base: Base,
+    /// A git bundle that holds the commit and its whole tree.
+    pub bundle: Upload,
+    /// The name and size of each file in the job's folder.
+    pub files: Vec<(String, u64)>,
+    /// What the run will not see, for its report.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+/// All the code that a run has made.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Patches {
+    pub base: Base,
+    /// The result, once it has passed the job's check.
+    pub branch: Option<Branch>,
+    pub patches: Vec<PatchReport>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Branch {
+    pub name: String,
+    pub commit: String,
+    /// The attempt whose bundle holds it. There is none if nothing changed.
+    pub attempt: Option<AttemptId>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PatchReport {
+    pub attempt: AttemptId,
+    pub subtask: String,
+    /// The attempt's, as in its log.
+    pub status: String,
+    pub commit: String,
+    pub files: u32,
 }
 
 /// A file, with its contents in either `text` or `base64`.

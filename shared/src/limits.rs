@@ -36,3 +36,17 @@ pub fn past_material(name: &str, bytes: u64, total: u64) -> Option<String> {
     (total > MATERIAL_BYTES)
         .then(|| format!("the files pass the limit of {} for one job; split the job", size(MATERIAL_BYTES)))
 }
+
+/// Says which limit a repository passes with this many files, of `bytes` in all.
+pub fn past_repository(files: usize, bytes: u64) -> Option<String> {
+    if files > SUBTASKS {
+        return Some(format!("it has {files} files, and the limit is {SUBTASKS}; name a folder within it"));
+    }
+    (bytes > MATERIAL_BYTES).then(|| {
+        format!(
+            "its files come to {}, and the limit is {}; use a smaller repository",
+            size(bytes),
+            size(MATERIAL_BYTES)
+        )
+    })
+}

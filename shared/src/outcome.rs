@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::{blob::Blob, breaker::Signature, text};
+use crate::{blob::Blob, breaker::Signature, code::Blame, text};
 
 /// Why an attempt, a subtask or a run did not succeed: a fixed word for programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,6 +37,17 @@ pub enum Cause {
     CostCeiling,
     /// A subtask failed its last try after a cooldown, or a run is paused because its model did.
     CircuitBreaker,
+    /// An agent used all of its iterations.
+    MaxIterations,
+    /// An agent with no check to pass changed nothing.
+    NoChange,
+    /// A command changed a file that is not its subtask's.
+    OutsideFiles,
+    /// Its patch and another change the same lines.
+    Conflict,
+    SetupFailed,
+    /// The plan gives the input to no subtask, and says why.
+    LeftAlone,
     DependencyFailed,
     RequiredFailed,
     TooManyFailures,
@@ -59,6 +70,9 @@ impl fmt::Display for Cause {
 #[serde(rename_all = "snake_case")]
 pub enum PlanLimit {
     MaxSubtasks,
+    MaxTotalSubtasks,
+    MaxDepth,
+    MaxWaves,
     Context,
 }
 
@@ -151,6 +165,9 @@ pub struct Product {
     /// Disagreements that a merge found between the results it was given.
     #[serde(default)]
     pub conflicts: Vec<String>,
+    /// Whether its agent ended by writing the done file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub signalled: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -164,4 +181,8 @@ pub enum Outcome {
     },
     /// The attempt stopped through no fault of its own, and uses none of `attempts`.
     Suspended {},
+    /// The patches that it was given conflict, or one of them fails the job's check. It goes again once they are mended.
+    Blamed {
+        blames: Vec<Blame>,
+    },
 }

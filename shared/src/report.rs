@@ -137,6 +137,8 @@ pub struct Findings {
     pub result: Option<Box<RawValue>>,
     /// The git branch that holds the work. A job without a repository has none.
     pub branch: Option<String>,
+    /// The commit that a code job started from.
+    pub base: Option<String>,
     /// Disagreements between results, as the synthesis reported them.
     pub conflicts: Vec<String>,
     pub conventions: Vec<String>,
@@ -186,6 +188,12 @@ pub struct SubtaskReport {
     pub degraded: bool,
     pub summary: Option<String>,
     pub notes: Option<String>,
+    /// In a code job: how its agent ended, and how often it worked and was checked.
+    pub exit: Option<String>,
+    pub iterations: Option<u32>,
+    /// In a code job: how many files its patch changes, and its commit on the branch.
+    pub changed_files: Option<u32>,
+    pub commit: Option<String>,
     pub cause: Option<Cause>,
     pub reason: Option<String>,
 }

@@ -1,12 +1,14 @@
 //! Filling in a command's placeholders. A value never becomes part of the script: the script
 //! refers to a variable or an argument that holds it, so the shell cannot take it for code.
 
+use std::{ffi::OsString, os::unix::ffi::OsStrExt};
+
 use crate::template::{Piece, Row, pieces};
 
 pub struct Script {
     pub text: String,
     /// The file names, as the script's arguments.
-    pub arguments: Vec<String>,
+    pub arguments: Vec<OsString>,
     pub variables: Vec<(String, String)>,
 }
 
@@ -34,10 +36,10 @@ struct Reader {
 }
 
 impl Script {
-    pub fn new<'a>(command: &str, files: impl Iterator<Item = &'a str>, row: &Row) -> Result<Self, String> {
+    pub fn new(command: &str, files: &[OsString], row: &Row) -> Result<Self, String> {
         // A leading dash would make a name an option.
-        let arguments =
-            files.map(|name| if name.starts_with('-') { format!("./{name}") } else { name.to_owned() }).collect();
+        let dot = |name: &OsString| if name.as_bytes().starts_with(b"-") { "./" } else { "" };
+        let arguments = files.iter().map(|name| OsString::from_iter([dot(name).as_ref(), name.as_os_str()])).collect();
         let mut script = Self { text: String::new(), arguments, variables: vec![] };
         let (mut reader, mut names_files) = (Reader::default(), false);
         for piece in pieces(command) {
@@ -131,8 +133,8 @@ mod tests {
     use super::*;
 
     fn run(command: &str, files: &[&str], value: &str) -> String {
-        let script =
-            Script::new(command, files.iter().copied(), &Row::from([("a b".to_owned(), value.to_owned())])).unwrap();
+        let files: Vec<OsString> = files.iter().map(Into::into).collect();
+        let script = Script::new(command, &files, &Row::from([("a b".to_owned(), value.to_owned())])).unwrap();
         let output = std::process::Command::new("/bin/sh")
             .args(["-c", &script.text, "sh"])
             .args(script.arguments)
@@ -163,7 +165,7 @@ mod tests {
     #[test]
     fn a_here_document_gets_a_value_as_it_is_or_is_refused() {
         assert_eq!(run("cat <<END | cat\nit's {a b}, \"{a b}\"\nEND", &[], "$(v)"), "it's $(v), \"$(v)\"\n");
-        assert!(Script::new("cat <<\"END\"\n{files}\nEND", [].into_iter(), &Row::new()).is_err());
+        assert!(Script::new("cat <<\"END\"\n{files}\nEND", &[], &Row::new()).is_err());
     }
 
     #[test]

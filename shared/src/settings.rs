@@ -1,6 +1,9 @@
 //! The settings file. Doc comments here become the descriptions in `muster schema settings`.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -85,6 +88,8 @@ pub struct RateLimits {
 pub struct CommandSettings {
     /// Environment variables that commands and checks inherit, beyond the usual ones such as PATH and HOME.
     pub env: Vec<String>,
+    /// Absolute paths that a code job's commands may write under, beyond their worktree and scratch space.
+    pub writable: Vec<PathBuf>,
 }
 
 impl Settings {
@@ -122,6 +127,9 @@ impl Settings {
             }
         }
         check_models(&mut faults, &self.models);
+        for (index, _) in self.commands.writable.iter().enumerate().filter(|(_, path)| !path.is_absolute()) {
+            faults.add(format!("commands.writable[{index}]"), "is not an absolute path; start it with /");
+        }
         let BreakerSettings { failures_in_a_row, same_error, cooldown } = self.breaker;
         for (key, count) in [("failures_in_a_row", failures_in_a_row), ("same_error", same_error)] {
             if count == 0 {

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::{
     blob::Blob,
     breaker::BreakerSettings,
+    code::Repository,
     ids::ModelName,
     job::{Job, Role},
     money::Price,
+    pattern::Catalogue,
     plan::{Plan, Subtask},
     settings::RateLimits,
 };
@@ -31,6 +33,11 @@ pub struct Setup {
     pub assets: Vec<u32>,
     pub models: BTreeMap<Role, Model>,
     pub breaker: BreakerSettings,
+    #[serde(default)]
+    pub repository: Option<Repository>,
+    /// What was known at the start that a reader of the report should know.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 /// A file or a row.
@@ -78,6 +85,12 @@ impl Model {
 impl Setup {
     pub fn file(&self, index: u32) -> &File {
         &self.files[index as usize]
+    }
+
+    /// The files that a plan may name.
+    pub fn catalogue(&self) -> Catalogue<'_> {
+        let count = self.repository.as_ref().map_or(self.files.len(), |repository| repository.tracked as usize);
+        Catalogue::new(self.files[..count].iter().map(|file| file.name.as_str()))
     }
 
     /// The inputs, with their positions.

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     blob::Blob,
-    breaker::Signature,
+    breaker::{BreakerSettings, Signature},
+    code::{Code, Patch},
     ids::{AttemptId, Pool, RunId},
     money::{Budget, Tokens},
     outcome::{Outcome, Output},
-    plan::{Part, Step},
+    plan::{Brief, Part, Step},
     setup::{File, Model},
 };
 
@@ -26,6 +27,7 @@ pub enum Input {
     Submitted(Submitted),
     Requested(Request),
     Claimed(Claim),
+    Saved(Saved),
     Reported(Report),
 }
 
@@ -87,6 +89,24 @@ pub struct Claim {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Saved {
+    pub attempt: AttemptId,
+    /// Counts the attempt's checkpoints, from 0.
+    pub number: u32,
+    pub checkpoint: Checkpoint,
+}
+
+/// How far a subtask has come. Its next attempt goes on from here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub patch: Option<Patch>,
+    /// Those that are over, in all of the subtask's attempts.
+    pub iterations: u32,
+    /// The agent's own record of its conversation. Without one, the next attempt starts a new conversation.
+    pub conversation: Option<Blob>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub attempt: AttemptId,
     pub outcome: Outcome,
@@ -94,6 +114,9 @@ pub struct Report {
     pub calls: Vec<Settlement>,
     /// An encoded `Vec<Passage>`.
     pub transcript: Option<Blob>,
+    /// Where it ended. A result's patch is here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Box<Checkpoint>>,
 }
 
 /// One piece of what an attempt sent or received.
@@ -140,13 +163,38 @@ pub struct Assignment {
     pub timeout: Duration,
     /// What went wrong in an earlier attempt.
     pub feedback: Option<Blob>,
+    #[serde(default)]
+    pub checkpoint: Option<Checkpoint>,
+    #[serde(default)]
+    pub code: Option<Box<Code>>,
+    #[serde(default)]
+    pub patience: Patience,
+}
+
+/// When an attempt gives up.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Patience {
+    pub iterations: u32,
+    /// How long one call may be refused for its rate.
+    pub rate_limit: Duration,
+    pub breaker: BreakerSettings,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { iterations: 10, rate_limit: Duration::from_secs(30 * 60), breaker: BreakerSettings::default() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
-    /// Split the job that this encoded `Setup` holds.
-    Plan { setup: Blob },
+    /// Split the job that this encoded `Setup` holds, or the part of it that `brief` gives.
+    Plan {
+        setup: Blob,
+        #[serde(default)]
+        brief: Option<Brief>,
+    },
     /// Do a subtask of the plan.
     Work {},
     /// Shorten a share of the results that are too much for one later call.
@@ -155,6 +203,10 @@ pub enum Purpose {
     Synthesize { plan: String, missing: String },
     /// Run the job's `check` on the collected results.
     Check {},
+    /// Join the patches, and run the job's `check` on them. With `bisect`, find the patch at fault if it fails.
+    Join { bisect: bool },
+    /// Make the joined tree pass the job's `check`.
+    Repair {},
 }
 
 /// A result that an attempt is given.

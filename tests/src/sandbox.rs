@@ -76,6 +76,41 @@ impl Sandbox {
         command
     }
 
+    /// Runs git in the folder `repo`, and gives what it prints.
+    #[track_caller]
+    pub fn git(&self, args: &[&str]) -> String {
+        let identity = ["-C", "repo", "-c", "user.name=Test", "-c", "user.email=test@localhost"];
+        Process::start(self.command("git").args(identity).args(args)).finish().exits(0).stdout
+    }
+
+    /// Adds `files` to the repository in the folder `repo`, and commits all that is there.
+    #[track_caller]
+    pub fn commit(&self, files: &[(&str, &str)]) -> &Self {
+        fs::create_dir_all(self.path("repo")).unwrap();
+        for (name, contents) in files {
+            self.write(format!("repo/{name}"), contents);
+        }
+        for args in [&["init", "-q", "-b", "main"][..], &["add", "-A"], &["commit", "-q", "-m", "Start"]] {
+            self.git(args);
+        }
+        self
+    }
+
+    /// A file on the branch of `report`.
+    #[track_caller]
+    pub fn delivered(&self, report: &Value, name: &str) -> String {
+        self.git(&["show", &format!("{}:{name}", report["branch"].as_str().unwrap())])
+    }
+
+    /// The subtask of each commit on the branch of `report`, oldest first.
+    #[track_caller]
+    pub fn commits(&self, report: &Value) -> Vec<String> {
+        let range = format!("main..{}", report["branch"].as_str().unwrap());
+        let log =
+            self.git(&["log", "--reverse", "--format=%(trailers:key=Muster-Subtask,valueonly,separator=%x2C)", &range]);
+        log.lines().map(Into::into).collect()
+    }
+
     /// Starts one of muster's three binaries.
     pub fn start(&self, program: &str, args: &[&str]) -> Process {
         Process::start(self.command(binary(program)).args(args))

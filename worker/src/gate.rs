@@ -12,18 +12,18 @@ use tokio::time::Instant;
 
 use crate::{
     attempt::{Attempt, Halt},
-    model::{Exchange, Prompt},
+    model::{Exchange, Prompt, Said},
     spans::CallSpan,
 };
 
 /// What a provider may add to a request's own bytes: its chat template, and its wording for a schema.
 const PROVIDER_TOKENS: u64 = 300;
-/// How long one call may be refused for its rate before the attempt fails.
-const THROTTLE_PATIENCE: Duration = Duration::from_secs(30 * 60);
+/// The longest that a provider may hold the fleet's calls with one refusal.
+const LONGEST_HOLD: Duration = Duration::from_secs(30 * 60);
 
 impl Attempt<'_> {
     /// The model's whole answer. One that was cut off or refused is never returned.
-    pub(crate) async fn call(&mut self, prompt: &Prompt) -> Result<String, Halt> {
+    pub(crate) async fn call(&mut self, prompt: &Prompt) -> Result<Said, Halt> {
         let model = self.model()?;
         let provider =
             self.worker.providers.get(&model.name).map_err(|why| Failure::new(Cause::Unavailable, why.to_string()))?;
@@ -31,8 +31,10 @@ impl Attempt<'_> {
         // No tokenizer makes more tokens than bytes.
         let bounds =
             Tokens { input: body.len() as u64 + PROVIDER_TOKENS, output: model.max_output_tokens, ..Tokens::default() };
-        self.log("system prompt", &prompt.system);
-        self.log("prompt", &prompt.user);
+        if prompt.turns.is_empty() {
+            self.log("system prompt", &prompt.system);
+            self.log("prompt", &prompt.user);
+        }
         let (mut backoff, mut throttled) =
             (Backoff::new(Duration::from_secs(1), Duration::from_secs(30)), Duration::ZERO);
         loop {
@@ -51,14 +53,16 @@ impl Attempt<'_> {
             CallSpan { call: &call, model, prompt, exchange: &exchange, error }.send(started.elapsed());
             self.settle(call, bounds, &exchange, reception).await;
             match (reception, result) {
-                (Reception::Throttled { wait }, _) if throttled < THROTTLE_PATIENCE => {
+                (Reception::Throttled { wait }, _) if throttled + wait <= self.assignment.patience.rate_limit => {
                     // The coordinator holds the whole fleet for this long, but may not have been told.
                     self.cancel.run_until_cancelled(tokio::time::sleep(wait)).await.ok_or(Halt::Suspended)?;
                     (throttled, self.time_left) = (throttled + wait, time_left);
                 }
                 (_, result) => {
                     self.log("answer", &exchange.text);
-                    return result.map(|()| exchange.text).map_err(|halt| advise(halt, model.max_output_tokens));
+                    return result
+                        .map(|()| provider.said(exchange))
+                        .map_err(|halt| advise(halt, model.max_output_tokens));
                 }
             }
         }
@@ -104,11 +108,11 @@ impl Attempt<'_> {
 fn judge(result: &Result<(), Halt>, wait: impl FnOnce() -> Duration) -> (String, Reception) {
     let failure = match result {
         Ok(()) => return ("answered".into(), Reception::Answered {}),
-        Err(Halt::Suspended) => return ("interrupted".into(), Reception::Unknown {}),
+        Err(Halt::Suspended | Halt::Blamed(_)) => return ("interrupted".into(), Reception::Unknown {}),
         Err(Halt::Failed { failure, .. }) => failure,
     };
     let reception = match failure.cause {
-        Cause::RateLimit => Reception::Throttled { wait: wait().clamp(Duration::from_millis(50), THROTTLE_PATIENCE) },
+        Cause::RateLimit => Reception::Throttled { wait: wait().clamp(Duration::from_millis(50), LONGEST_HOLD) },
         Cause::ProviderError | Cause::Timeout => Reception::Faulted { error: failure.signature() },
         _ => Reception::Answered {},
     };

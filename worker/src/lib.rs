@@ -1,4 +1,4 @@
-//! The worker: it pulls attempts, calls models, runs commands and reports. It keeps nothing between attempts.
+//! The worker: it pulls attempts, calls models, runs commands and reports. It keeps nothing that matters.
 //!
 //! This crate is internal to muster. Its Rust items are not an interface, and change freely.
 
@@ -10,7 +10,9 @@ mod metrics;
 mod model;
 pub mod process;
 mod pull;
+mod repo;
 mod spans;
+mod tools;
 
 use std::sync::Arc;
 
@@ -19,7 +21,7 @@ use muster_shared::{bus::Bus, ids::Pool, service, settings::Settings};
 use prometheus::Registry;
 use tokio_util::sync::CancellationToken;
 
-use self::{heartbeat::Held, metrics::Metrics};
+use self::{heartbeat::Held, metrics::Metrics, repo::Repos};
 pub use self::{
     model::{Providers, Unavailable},
     pull::Drain,
@@ -41,6 +43,7 @@ pub struct Worker {
     providers: Providers,
     held: Held,
     metrics: Metrics,
+    repos: Repos,
 }
 
 impl Worker {
@@ -53,6 +56,7 @@ impl Worker {
             providers,
             held: Held::default(),
             metrics: Metrics::new(options.slots),
+            repos: Repos::default(),
             options,
         }
     }
@@ -69,9 +73,11 @@ impl Worker {
         tokio::select! {
             result = pull::work(&worker, &stop) => result?,
             never = worker.keep_beating(&stop) => match never {},
+            never = worker.repos.keep_tidy() => match never {},
         }
         // Lets the coordinator forget this worker now. It would soon in any case.
         let _ = tokio::time::timeout(pull::FAREWELL, worker.beat(true)).await;
+        tokio::task::spawn_blocking(move || worker.repos.remove()).await?;
         Ok(())
     }
 }

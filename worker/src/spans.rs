@@ -30,7 +30,7 @@ impl CallSpan<'_> {
         span.set("gen_ai.provider.name", model.name.provider().to_owned());
         span.set("gen_ai.request.model", model.name.name().to_owned());
         span.count("gen_ai.request.max_tokens", model.max_output_tokens);
-        span.set("gen_ai.output.type", "json");
+        span.set("gen_ai.output.type", if prompt.schema.is_some() { "json" } else { "text" });
         if let Some(tokens) = exchange.tokens {
             span.count("gen_ai.usage.input_tokens", tokens.input);
             span.count("gen_ai.usage.output_tokens", tokens.output);

@@ -1,12 +1,15 @@
 //! `muster doctor`. It calls no model.
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
 use muster_shared::{
+    git::Git,
     report::Progress,
     text,
     wire::{self, Worker},
 };
-use muster_worker::Providers;
+use muster_worker::{Providers, process::can_confine};
 
 use super::Link;
 use crate::{
@@ -31,6 +34,14 @@ pub async fn doctor(link: &mut Link, install_nats: bool) -> Result<Exit> {
     if show("nats-server", nats_server(link, install_nats).await)? {
         show("local mode", local_mode(link).await)?;
     }
+    // Only a job with `repo` needs these.
+    let git = Git::isolated(Path::new("/")).version().await;
+    output::print(&git.map_or_else(|why| format!("off   git: {why}"), |version| format!("ok    git: {version}")))?;
+    output::print(if can_confine() {
+        "ok    Landlock: a code job's commands can write only in their worktree"
+    } else {
+        "off   Landlock: this system lacks it, so a code job's commands can write wherever you can"
+    })?;
     match link.settings() {
         Err(error) => drop(show("settings", Err(error))?),
         // A job of commands needs no model, so a provider without its key is no failure.

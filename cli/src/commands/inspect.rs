@@ -7,7 +7,7 @@ use muster_shared::{
     text,
 };
 
-use super::Link;
+use super::{Link, fetch};
 use crate::{
     args::{Format, ResultArgs, Shown},
     exit::Exit,
@@ -42,7 +42,11 @@ pub async fn status(link: &mut Link, shown: &Shown) -> Result<Exit> {
 }
 
 pub async fn result(link: &mut Link, args: &ResultArgs) -> Result<Exit> {
-    let report = link.client().await?.report(&args.shown.run).await?;
+    let client = link.client().await?;
+    let report = client.report(&args.shown.run).await?;
+    if let Err(error) = fetch::hand_over(&client, &report).await {
+        output::note(&format!("Warning: {error:#}."));
+    }
     if let Some(folder) = &args.out {
         let (written, missing) = export::files(&records::of(&report)?, folder, args.force)?;
         let missing =

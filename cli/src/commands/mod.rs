@@ -1,6 +1,7 @@
 //! The commands, and the coordinator that they talk to.
 
 mod doctor;
+mod fetch;
 mod gc;
 mod inspect;
 mod start;
@@ -33,6 +34,7 @@ pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
         Command::List { json } => inspect::list(&mut link, json).await,
         Command::Status(shown) => inspect::status(&mut link, &shown).await,
         Command::Result(args) => inspect::result(&mut link, &args).await,
+        Command::Fetch(args) => fetch::fetch(&mut link, &args).await,
         Command::Logs { run, subtask, json } => inspect::logs(&mut link, &run, &subtask, json).await,
         Command::Doctor { install_nats } => doctor::doctor(&mut link, install_nats).await,
         Command::Schema { of: Document::Job } => output::json(&schemars::schema_for!(Job)).map(|()| Exit::Succeeded),

@@ -17,7 +17,7 @@ use muster_shared::{
 };
 use muster_worker::Providers;
 
-use super::Link;
+use super::{Link, fetch};
 use crate::{
     args::{self, Follow, JobArgs, Shown},
     client::Client,
@@ -41,6 +41,8 @@ struct Going {
     client: Client,
     run: RunId,
     worker: Option<LocalWorker>,
+    /// The warnings that were given as it started.
+    said: Vec<String>,
 }
 
 pub async fn run(link: &mut Link, args: &JobArgs, follow: &Follow) -> Result<Exit> {
@@ -73,7 +75,9 @@ pub async fn submit(link: &mut Link, args: &JobArgs) -> Result<Exit> {
 }
 
 pub async fn watch(link: &mut Link, shown: &Shown) -> Result<Exit> {
-    Going { client: link.client().await?, run: shown.run.clone(), worker: None }.conclude(shown.json).await
+    Going { client: link.client().await?, run: shown.run.clone(), worker: None, said: vec![] }
+        .conclude(shown.json)
+        .await
 }
 
 pub async fn cancel(link: &mut Link, run: &RunId) -> Result<Exit> {
@@ -84,7 +88,7 @@ pub async fn cancel(link: &mut Link, run: &RunId) -> Result<Exit> {
 
 pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Exit> {
     check_pool(link, args.pool.as_ref())?;
-    let mut going = Going { client: link.client().await?, run: args.run.clone(), worker: None };
+    let mut going = Going { client: link.client().await?, run: args.run.clone(), worker: None, said: vec![] };
     let run = &args.run;
     let status = going.client.progress(run).await?.status;
     match (how, status) {
@@ -122,7 +126,7 @@ pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Ex
 }
 
 async fn begin(link: &mut Link, args: &JobArgs, slots: u16, plan_only: bool) -> Result<Going> {
-    let (mut submission, source) = job::load(args)?;
+    let (mut submission, source) = job::load(args).await?;
     submission.plan_only = plan_only;
     let run = submission.run.clone().context("the submission has no id")?;
     check_pool(link, args.pool.as_ref())?;
@@ -137,7 +141,11 @@ async fn begin(link: &mut Link, args: &JobArgs, slots: u16, plan_only: bool) -> 
     }
     let client = link.client().await?;
     client.post::<Progress>("runs", &submission).await.map_err(|error| source.explain(error))?;
-    Ok(Going { client, run, worker })
+    for warning in submission.repository.iter().flat_map(|snapshot| &snapshot.warnings) {
+        output::note(&format!("Warning: {warning}"));
+    }
+    let said = submission.repository.map(|snapshot| snapshot.warnings).unwrap_or_default();
+    Ok(Going { client, run, worker, said })
 }
 
 fn check_pool(link: &Link, pool: Option<&Pool>) -> Result<()> {
@@ -205,15 +213,18 @@ impl Going {
 
     async fn conclude(mut self, json: bool) -> Result<Exit> {
         let (progress, exit) = self.follow().await?;
-        let report = if json { self.client.report(&self.run).await? } else { self.client.head(&self.run).await? };
-        if json {
-            output::json(&report)?;
-        } else if let (Some(result), RunStatus::Succeeded | RunStatus::Partial) =
-            (&report.findings.result, progress.status)
-        {
-            output::result(result)?;
+        let mut report = if json { self.client.report(&self.run).await? } else { self.client.head(&self.run).await? };
+        // The branch is there before any program that reads the report looks for it.
+        let delivered = fetch::hand_over(&self.client, &report).await;
+        match (&report.findings.result, &report.findings.branch, progress.status) {
+            _ if json => output::json(&report)?,
+            // What a codemod prints for each file is seldom wanted, and `muster result` has it.
+            (Some(result), Some(branch), _) if !result.get().starts_with('"') => output::print(branch)?,
+            (Some(result), _, RunStatus::Succeeded | RunStatus::Partial) => output::result(result)?,
+            _ => {}
         }
+        report.findings.warnings.retain(|warning| !self.said.contains(warning));
         output::note(&summary::conclusion(&report));
-        Ok(exit)
+        delivered.map(|()| exit)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::HumanCount;
 use muster_shared::{
-    api::Planned,
+    api::{PatchReport, Planned},
     money::dollars,
     outcome::Cause,
     report::{AttemptLog, Counts, FailureGroup, Progress, Report, RunStatus, Stage, Status, SubtaskReport, Usage},
@@ -59,7 +59,13 @@ pub fn ending(progress: &Progress) -> String {
 
 /// The remarks on a run, then its ending.
 pub fn conclusion(report: &Report) -> String {
-    remarks(report) + &ending_after(&report.progress, &report.findings.failures)
+    let Report { progress, findings, .. } = report;
+    let has_leavings = findings.base.is_some()
+        && progress.planned_by.is_some()
+        && matches!(progress.status, RunStatus::Partial | RunStatus::Failed | RunStatus::Cancelled);
+    let fetch =
+        has_leavings.then(|| format!("\nGet every patch, failed ones too, with: muster fetch {}", progress.run));
+    remarks(report) + &ending_after(progress, &findings.failures) + &fetch.unwrap_or_default()
 }
 
 fn ending_after(progress: &Progress, failures: &[FailureGroup]) -> String {
@@ -92,13 +98,15 @@ fn ending_after(progress: &Progress, failures: &[FailureGroup]) -> String {
     lines.join("\n")
 }
 
-fn remedy(Progress { run, cause, .. }: &Progress, failures: &[FailureGroup]) -> String {
+fn remedy(Progress { run, cause, reason, .. }: &Progress, failures: &[FailureGroup]) -> String {
     let has = |wanted: Cause| *cause == Some(wanted) || failures.iter().any(|group| group.cause == wanted);
     // An id is offered for pasting only if no shell would read anything into it.
     let is_plain =
         |id: &&String| id.chars().all(|c| c.is_ascii_alphanumeric() || "._-/#".contains(c)) && !id.starts_with('#');
     let failed = failures.iter().find(|group| group.status == Status::Failed).and_then(|group| group.subtasks.first());
-    let subtask = failed.filter(is_plain).map_or("SUBTASK", String::as_str);
+    // The run's reason names the step that failed it, where that is no subtask.
+    let step = reason.as_ref().and_then(|reason| reason.strip_prefix("`@")?.split_once('`')).map(|(step, _)| step);
+    let subtask = step.or(failed.filter(is_plain).map(String::as_str)).unwrap_or("SUBTASK");
     let flags = [(Cause::Timeout, " --timeout TIME"), (Cause::Truncated, " --max-output-tokens N")];
     let flags: String = flags.into_iter().filter(|(cause, _)| has(*cause)).map(|(_, flag)| flag).collect();
     let kept = if has(Cause::ContextOverflow) {
@@ -162,6 +170,13 @@ pub fn runs(runs: &[Progress]) -> String {
     table(["RUN", "STATUS", "DONE", "COST", "TASK"], runs.iter().map(row))
 }
 
+pub fn patches(patches: &[PatchReport], refs: &[String]) -> String {
+    let row = |(patch, name): (&PatchReport, &String)| {
+        vec![name.clone(), patch.status.clone(), patch.files.to_string(), text::line(&patch.subtask, 200)]
+    };
+    table(["REF", "ATTEMPT", "FILES", "SUBTASK"], patches.iter().zip(refs).map(row))
+}
+
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = Vec<String>>) -> String {
     let rows: Vec<Vec<String>> = [header.map(String::from).to_vec()].into_iter().chain(rows).collect();
     let widths: Vec<usize> =
@@ -207,6 +222,9 @@ pub fn planned(Planned { job, estimate }: &Planned) -> Result<String> {
             estimate.usd.map_or("price unknown".into(), |[low, high]| format!("{} to {}", dollars(low), dollars(high)));
         lines.push(format!("# Estimated cost: {low} to {high} tokens, {cost}."));
         lines.push("# The range runs from short answers to answers of max_output_tokens, with no retries.".into());
+        if job.repo.is_some() {
+            lines.push("# It counts one call for each subtask. An agent makes one for each step, so expect several times this.".into());
+        }
     }
     if !job.files.is_empty() || job.each.is_some() {
         lines.push("# Paths are relative to the job, so save this in the same folder.".into());

@@ -2,6 +2,7 @@
 
 mod access;
 mod control;
+mod patches;
 mod planned;
 mod problem;
 mod reading;
@@ -41,6 +42,8 @@ pub fn router(bus: Bus, options: Options, registry: Registry) -> Router {
         .route("/v1/runs/{run}/logs", get(reading::logs))
         .route("/v1/runs/{run}/models", get(reading::models))
         .route("/v1/runs/{run}/plan", get(planned::plan))
+        .route("/v1/runs/{run}/patches", get(patches::list))
+        .route("/v1/runs/{run}/patches/{attempt}", get(patches::bundle))
         .route("/v1/runs/{run}/cancel", post(control::cancel))
         .route("/v1/runs/{run}/resume", post(control::resume))
         .route("/v1/runs/{run}/retry", post(control::retry))

@@ -8,8 +8,9 @@ use axum::{
 use muster_shared::{
     api::{Estimate, Planned},
     ids::RunId,
-    job::{Job, PlanSpec, Role, SubtaskSpec},
+    job::{Job, LeftAloneSpec, PlanSpec, Role, SubtaskSpec},
     money::Tokens,
+    pattern::Pattern,
     plan::{Action, Plan, Subtask},
     setup::{Model, Setup},
 };
@@ -34,14 +35,17 @@ fn written(setup: &Setup, plan: &Plan) -> Job {
     if !setup.job.needs_planner() {
         return setup.job.clone();
     }
-    let names = |files: &[u32]| files.iter().map(|&file| setup.file(file).name.clone()).collect();
+    let names = |files: &[u32]| -> Vec<String> { files.iter().map(|&file| setup.file(file).name.clone()).collect() };
     let spec = |subtask: &Subtask| {
         let step = plan.step(subtask);
         SubtaskSpec {
             id: subtask.id.clone(),
             instruction: Some(step.action.text().to_owned()),
             run: None,
-            files: names(&subtask.files),
+            files: owned(names(&subtask.files), &step.writes),
+            conventions: step.conventions.clone(),
+            max_iterations: step.max_iterations,
+            split: false,
             reads: names(&subtask.reads),
             depends_on: subtask.depends_on.iter().map(|&other| plan.subtasks[other as usize].id.clone()).collect(),
             done_when: step.done_when.clone(),
@@ -57,9 +61,21 @@ fn written(setup: &Setup, plan: &Plan) -> Job {
         plan: Some(PlanSpec {
             conventions: plan.conventions.clone(),
             subtasks: plan.subtasks.iter().map(spec).collect(),
+            left_alone: plan
+                .left_alone
+                .iter()
+                .map(|left| LeftAloneSpec { files: names(&left.files), reason: left.reason.clone() })
+                .collect(),
         }),
         ..setup.job.clone()
     }
+}
+
+/// The patterns, and the files that none of them matches.
+fn owned(mut files: Vec<String>, writes: &[String]) -> Vec<String> {
+    let patterns: Vec<Pattern> = writes.iter().map(|pattern| Pattern::new(pattern)).collect();
+    files.retain(|name| !patterns.iter().any(|pattern| pattern.matches(name)));
+    [writes.to_vec(), files].concat()
 }
 
 fn estimate(setup: &Setup, plan: &Plan) -> Estimate {

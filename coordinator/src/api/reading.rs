@@ -1,6 +1,9 @@
 //! Routes that report on runs. They show only what is recorded.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use axum::{
@@ -125,7 +128,8 @@ async fn find(bus: &Bus, run: &Run) -> Result<Findings> {
     };
     Ok(Findings {
         result,
-        branch: None,
+        branch: run.branch(),
+        base: run.setup().repository.as_ref().map(|repository| repository.base.commit.clone()),
         conflicts: run.synthesis().map(|synthesis| synthesis.conflicts.clone()).unwrap_or_default(),
         conventions: run.plan().map(|plan| plan.conventions.clone()).unwrap_or_default(),
         warnings: run.warnings(),
@@ -162,6 +166,10 @@ pub async fn subtasks(
     let contents = fetch(&api.bus, run.id(), outputs.iter().map(|(_, output)| output.clone()).collect()).await?;
     for ((item, output), bytes) in outputs.into_iter().zip(contents) {
         items[item].output = Some(output.form.to_json(&bytes)?);
+    }
+    if let Some(joined) = run.joined().and_then(|join| join.product.as_ref()) {
+        let mut commits: BTreeMap<String, String> = api.bus.get_record(run.id(), &joined.output.blob).await?;
+        items.iter_mut().for_each(|item| item.commit = commits.remove(&item.id));
     }
     Ok(paging.page(items, total))
 }

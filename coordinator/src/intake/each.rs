@@ -8,7 +8,8 @@ use muster_shared::{
     fault::{Faults, nearest, suggest},
     job::{Batch, Each, Role},
     limits,
-    plan::{Action, Origin, Part, Plan, Step, Subtask},
+    pattern::normalise,
+    plan::{ANYWHERE, Action, Origin, Part, Plan, Step, Subtask},
     script::Script,
     setup::{BYTES_PER_TOKEN, File, LABEL_BYTES, Model, Setup},
     template, text,
@@ -41,16 +42,25 @@ pub fn plan(
         (None, Some(instruction)) => ("each.instruction", Action::Instruction(instruction.clone())),
         (None, None) => ("task", Action::Instruction(setup.job.task.clone())),
     };
-    let model = setup.models.get(&Role::Worker);
+    let model = setup.models.get(&Role::Worker).filter(|_| each.run.is_none());
     check_columns(key, &action, setup)?;
-    let single =
-        Step { schema: each.schema.clone(), check: each.check.clone(), budget: each.budget, ..Step::new(action) };
-    let batched = Step { per_input: model.is_some(), ..single.clone() };
+    let is_code = setup.repository.is_some();
+    // A row is no file, so its subtask has none to keep to.
+    let roams = is_code && each.rows.is_some() && each.writes.is_empty();
+    let writes = if roams { vec![ANYWHERE.into()] } else { each.writes.iter().map(|it| normalise(it)).collect() };
+    let single = Step {
+        schema: each.schema.clone(),
+        check: each.check.clone(),
+        budget: each.budget,
+        writes,
+        ..Step::new(action)
+    };
+    let batched = Step { per_input: model.is_some() && !is_code, ..single.clone() };
     let capacity = capacity(each.batch.unwrap_or(Batch::Of(1)), model, &single, setup, &reads)?;
     let mut subtasks: Vec<Subtask> = vec![];
     let mut used = u64::MAX;
     for (position, file) in setup.inputs() {
-        let bytes = if model.is_some() { file.prompt_bytes() } else { file.content.size() };
+        let bytes = if model.is_some() || is_code { file.prompt_bytes() } else { file.content.size() };
         let alone = Subtask { id: file.name.clone(), step: SINGLE, files: vec![position], ..Subtask::default() };
         match subtasks.last_mut() {
             _ if bytes > capacity.room => {
@@ -89,7 +99,7 @@ pub fn plan(
     for subtask in &mut subtasks {
         subtask.reads = reads.iter().copied().filter(|file| !subtask.files.contains(file)).collect();
     }
-    Ok(Plan { origin: Origin::Each, conventions: vec![], steps: vec![single, batched], subtasks })
+    Ok(Plan::new(Origin::Each, vec![single, batched], subtasks))
 }
 
 fn capacity(
@@ -103,6 +113,11 @@ fn capacity(
         let (inputs, target) = if let Batch::Of(inputs) = batch { (inputs, u64::MAX) } else { (50, 1 << 20) };
         return Ok(Capacity { inputs, target, room: u64::MAX });
     };
+    if setup.repository.is_some() {
+        // An agent reads a large file in pieces, so none is split.
+        let (inputs, target) = if let Batch::Of(inputs) = batch { (inputs, u64::MAX) } else { (10, model.room() / 4) };
+        return Ok(Capacity { inputs, target, room: u64::MAX });
+    }
     let mut faults = Faults::default();
     for (key, position) in setup
         .inputs()
@@ -212,7 +227,7 @@ fn check_columns(key: &str, action: &Action, setup: &Setup) -> Result<(), Faults
     }
     if let Action::Run(command) = action {
         let row = known().map(|column| (column.to_owned(), String::new())).collect();
-        Script::new(command, [].into_iter(), &row).err().into_iter().for_each(|why| faults.add(key, why));
+        Script::new(command, &[], &row).err().into_iter().for_each(|why| faults.add(key, why));
     }
     faults.into_result()
 }

@@ -31,12 +31,8 @@ pub fn plan(setup: &Setup) -> Option<Plan> {
         files,
         ..Subtask::default()
     });
-    let plan = Plan {
-        origin: Origin::Fallback,
-        conventions: vec![],
-        steps: vec![Step::new(Action::Instruction(instruction))],
-        subtasks: subtasks.collect(),
-    };
+    let plan = Plan::new(Origin::Fallback, vec![Step::new(Action::Instruction(instruction))], subtasks.collect());
     let room = setup.models.get(&Role::Worker)?.room();
-    plan.subtasks.iter().all(|subtask| setup.prompt_bytes(&plan, subtask) <= room).then_some(plan)
+    let fits = |subtask: &Subtask| setup.repository.is_some() || setup.prompt_bytes(&plan, subtask) <= room;
+    plan.subtasks.iter().all(fits).then_some(plan)
 }

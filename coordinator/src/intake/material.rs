@@ -6,10 +6,10 @@ use bytes::Bytes;
 use muster_shared::{
     api::Upload,
     blob::Blob,
-    fault::Faults,
-    job::Job,
+    fault::{Faults, suggest},
+    job::{Against, Job},
     limits,
-    pattern::{Catalogue, normalise},
+    pattern::{Catalogue, is_inside, normalise},
     setup::{File, not_text},
     text,
 };
@@ -17,7 +17,7 @@ use muster_shared::{
 use super::{Objects, rows};
 
 pub struct Material {
-    /// The files in name order, then any rows.
+    /// The repository's files and then those that were sent, each in name order, and then any rows.
     pub files: Vec<File>,
     /// The bytes of each file, by the same positions.
     pub contents: Vec<Bytes>,
@@ -26,39 +26,62 @@ pub struct Material {
     pub reads: Vec<u32>,
 }
 
-pub fn sort(job: &mut Job, mut uploads: Vec<Upload>, objects: &mut Objects) -> Result<Material, Faults> {
+/// `files` are the repository's, if the job has one. Its patterns then select among those, and not among the uploads.
+pub fn sort(
+    job: &mut Job,
+    mut files: Vec<File>,
+    mut uploads: Vec<Upload>,
+    objects: &mut Objects,
+) -> Result<Material, Faults> {
     uploads.sort_by(|a, b| a.name.cmp(&b.name));
-    let contents = unpack(&mut uploads)?;
-    let catalogue = Catalogue::new(uploads.iter().map(|upload| upload.name.as_str()));
-    let mut faults = Faults::default();
-    for (key, pattern) in job.patterns_mut() {
-        if catalogue.select(pattern).is_empty() {
-            faults.add(
-                key,
-                format!("`{pattern}` matches none of the files that were sent; send it, or correct the pattern"),
-            );
-        }
-    }
-    faults.into_result()?;
-    let select =
-        |patterns: &[String]| patterns.iter().flat_map(|pattern| catalogue.select(pattern)).collect::<BTreeSet<u32>>();
-    let mut inputs = select(&job.files);
-    job.subtasks().for_each(|subtask| inputs.extend(select(&subtask.files)));
-    let files = uploads.iter().zip(&contents).zip(0..).map(|((upload, bytes), position)| File {
-        name: upload.name.clone(),
+    let (first_sent, mut contents) = (files.len(), vec![Bytes::new(); files.len()]);
+    contents.extend(unpack(&mut uploads)?);
+    files.extend(uploads.into_iter().zip(&contents[first_sent..]).map(|(upload, bytes)| File {
+        name: upload.name,
         content: objects.add(bytes.clone()),
         text_bytes: text::decode(bytes, job.encoding()).ok().map(|text| text.len() as u64),
         executable: upload.executable,
         row: false,
-        input: inputs.contains(&position),
-    });
-    let mut material =
-        Material { files: files.collect(), contents, assets: select(&job.assets).into_iter().collect(), reads: vec![] };
-    if let Some(each) = &job.each {
-        material.reads = select(&each.reads).into_iter().collect();
-        for table in each.rows.iter().flat_map(|pattern| catalogue.select(pattern)) {
-            material.add_rows(job, table as usize).map_err(|message| Faults::one("each.rows", message))?;
-        }
+        input: false,
+    }));
+    let [tracked, sent] = [&files[..first_sent], &files[first_sent..]]
+        .map(|files| Catalogue::new(files.iter().map(|file| file.name.as_str())));
+    let select = |against: Against, patterns: &[String]| -> BTreeSet<u32> {
+        let (catalogue, first) = if against == Against::Sent { (&sent, first_sent as u32) } else { (&tracked, 0) };
+        patterns.iter().flat_map(|pattern| catalogue.select(pattern)).map(|position| first + position).collect()
+    };
+    let mut faults = Faults::default();
+    for (key, against, pattern) in job.patterns_mut() {
+        let fault = match against {
+            Against::Future if !is_inside(&normalise(pattern)) => {
+                "is outside the job's folder; name files from that folder down".into()
+            }
+            Against::Future => continue,
+            _ if faults.is_full() || !select(against, std::slice::from_ref(pattern)).is_empty() => continue,
+            Against::Sent => "matches none of the files that were sent; send it, or correct the pattern".into(),
+            Against::Tracked => {
+                let remedy =
+                    suggest(pattern, tracked.names(), "paths start from `repo`, and the files must be committed");
+                format!("matches no file in the repository's HEAD; {remedy}")
+            }
+        };
+        faults.add(key, format!("`{pattern}` {fault}"));
+    }
+    faults.into_result()?;
+    let own = if job.repo.is_some() { Against::Tracked } else { Against::Sent };
+    let mut inputs = select(own, &job.files);
+    job.subtasks().for_each(|subtask| inputs.extend(select(own, &subtask.files)));
+    let each = job.each.as_ref();
+    let [assets, reads, tables] = [
+        (Against::Sent, &job.assets[..]),
+        (own, each.map_or(&[], |each| &each.reads)),
+        (Against::Sent, each.map_or(&[], |each| each.rows.as_slice())),
+    ]
+    .map(|(against, patterns)| Vec::from_iter(select(against, patterns)));
+    inputs.into_iter().for_each(|position| files[position as usize].input = true);
+    let mut material = Material { files, contents, assets, reads };
+    for table in tables {
+        material.add_rows(job, table as usize).map_err(|message| Faults::one("each.rows", message))?;
     }
     Ok(material)
 }

@@ -4,6 +4,7 @@ mod catalogue;
 mod each;
 mod fallback;
 mod material;
+mod repository;
 mod rows;
 
 use std::collections::BTreeMap;
@@ -49,7 +50,7 @@ pub fn prepare(submission: Submission, settings: &Settings) -> Result<(Submitted
 }
 
 pub(crate) fn resolve(submission: Submission, settings: &Settings) -> Result<(Setup, Option<Plan>, Objects), Faults> {
-    let Submission { mut job, files, models, breaker, .. } = submission;
+    let Submission { mut job, files, repository, models, breaker, .. } = submission;
     job.validate()?;
     let mut faults = Faults::default();
     check_models(&mut faults, &models);
@@ -64,18 +65,21 @@ pub(crate) fn resolve(submission: Submission, settings: &Settings) -> Result<(Se
     }
     faults.into_result()?;
     let mut objects = Objects::default();
-    let material = material::sort(&mut job, files, &mut objects)?;
+    let repository::Received { repository, tracked, warnings } = repository::receive(&job, repository, &mut objects)?;
+    let material = material::sort(&mut job, tracked, files, &mut objects)?;
     let setup = Setup {
         job,
         files: material.files,
         assets: material.assets,
         models,
         breaker: breaker.unwrap_or(settings.breaker),
+        repository,
+        warnings,
     };
     let plan = match (&setup.job.each, &setup.job.plan) {
         (Some(each), _) => Some(each::plan(each, &setup, material.reads, &material.contents, &mut objects)?),
         (_, Some(spec)) => {
-            Some(plan::check::resolve(spec, &setup, Origin::Job).map_err(|faults| faults.under("plan"))?)
+            Some(plan::check::resolve(spec, &setup, Origin::Job, None).map_err(|faults| faults.under("plan"))?)
         }
         (None, None) => {
             check_plannable(&setup)?;
@@ -109,7 +113,8 @@ pub fn check_priced<'a>(faults: &mut Faults, key: &str, budget: &Budget, models:
 /// Refuses material for which no plan could be valid, before the planner is paid to find that out.
 fn check_plannable(setup: &Setup) -> Result<(), Faults> {
     let (mut faults, mut total) = (Faults::default(), 0);
-    let Some(worker) = setup.models.get(&Role::Worker) else { return Ok(()) };
+    // Agents read what they need, and their work is planned in levels.
+    let Some(worker) = setup.models.get(&Role::Worker).filter(|_| setup.repository.is_none()) else { return Ok(()) };
     for (position, file) in setup.inputs() {
         total += file.prompt_bytes();
         if let Err(message) = setup.require_text(position) {

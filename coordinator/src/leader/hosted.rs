@@ -107,8 +107,13 @@ impl Hosted {
                 self.open.sequel.publish.push(attempt);
             }
             self.open.changed = true;
-            self.open.urgent |=
-                !matches!(decision, Decision::Claimed { .. } | Decision::Permitted { .. } | Decision::Settled { .. });
+            self.open.urgent |= !matches!(
+                decision,
+                Decision::Claimed { .. }
+                    | Decision::Permitted { .. }
+                    | Decision::Settled { .. }
+                    | Decision::Saved { .. }
+            );
             self.open.bytes += codec::encode(&decision).len();
             self.open.decisions.push(decision);
         }

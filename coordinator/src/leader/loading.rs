@@ -104,6 +104,7 @@ impl Leader {
             Input::Submitted(_) => None,
             Input::Requested(request) => Some(Event::Requested(request)),
             Input::Claimed(claim) => Some(Event::Claimed(claim)),
+            Input::Saved(saved) => Some(Event::Saved(saved)),
             Input::Reported(report) => {
                 let is_planning = self.core.run(&entry.run).is_some_and(|run| run.is_planning(report.attempt));
                 let plan = match &report.outcome {

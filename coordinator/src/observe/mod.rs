@@ -72,7 +72,7 @@ impl Observer {
             self.metrics.count(run, decision);
             match decision {
                 Decision::Started(_) => tracing::info!(run = %id, trace_id = %traces::trace_id(id), "run started"),
-                Decision::Amended(Amendment::Planned { .. } | Amendment::Prepared {}) => {
+                Decision::Amended(Amendment::Planned { .. } | Amendment::Prepared {} | Amendment::Assembled {}) => {
                     spans::plan(run, run.stint(), now)
                 }
                 Decision::Paused { failure, .. } => tracing::info!(run = %id, cause = %failure.cause, "run paused"),

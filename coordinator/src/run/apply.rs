@@ -10,6 +10,7 @@ use muster_shared::{
     plan::Plan,
     report::{RunStatus, Status},
     setup::LABEL_BYTES,
+    wire::Checkpoint,
 };
 
 use super::{
@@ -37,6 +38,7 @@ impl Run {
                     ended_at: None,
                     worker: None,
                     ending: None,
+                    patch: None,
                     counts: true,
                 });
                 self.live.insert(*attempt);
@@ -52,6 +54,13 @@ impl Run {
             Decision::Settled { attempt, call, charge, metered } => {
                 self.ledger.settle(self.payer(*attempt), (*attempt, *call), *charge, *metered)
             }
+            Decision::Saved { attempt, checkpoint, current } => {
+                let attempt = &mut self.attempts[*attempt as usize];
+                attempt.patch = checkpoint.patch.clone().map(Box::new).or(attempt.patch.take());
+                if *current {
+                    self.graph.update(attempt.node, |node| note_progress(node, checkpoint));
+                }
+            }
             Decision::Accepted { attempt, product, at } => {
                 let node = self.close(*attempt, Ending::Succeeded {}, Some(*at));
                 if self.subtask(node).is_some() {
@@ -66,6 +75,9 @@ impl Run {
                     note_ending(node, ending, *then);
                     // A 500 between two tries must not erase what a failed check said.
                     node.tries.feedback = feedback.clone().or(node.tries.feedback.take());
+                    if feedback.is_some() || *then == Then::Fallback {
+                        node.forget_conversation();
+                    }
                 });
                 self.graph.wait(node, *retry_at);
             }
@@ -76,6 +88,9 @@ impl Run {
                     format!("it depends on `{}`, which failed", self.name(*node)),
                 );
                 self.graph.skip_around(*node, &skipped);
+            }
+            Decision::Reopened { node, failure, feedback, rivals, resolver } => {
+                self.send_back(*node, failure, feedback.clone(), rivals, *resolver)
             }
             Decision::Waiting { reason } => self.waiting = reason.clone(),
             Decision::Paused { failure, abandoned } => {
@@ -119,26 +134,33 @@ impl Run {
 
     fn amend(&mut self, amendment: &Amendment) {
         match amendment {
-            Amendment::Planning {} => {
-                self.graph.add(Kind::Plan, Lane { role: Some(Role::Planner), ..Lane::default() }, None, vec![]);
-            }
+            Amendment::Planning {} => drop(self.add_planner(None)),
             Amendment::Prepared {} => {
                 if let Some(plan) = &self.start.prepared {
                     self.adopt(plan.get().clone());
                 }
             }
             Amendment::Planned { plan } => self.adopt(plan.get().clone()),
+            Amendment::Outlined { node, plan } => self.outline(*node, plan.get().clone()),
+            Amendment::Assembled {} => self.adopt(Arc::new(self.assemble(None))),
             Amendment::Condensing { node, shares } => {
                 let children: Vec<NodeId> = shares.iter().map(|share| self.add_condenser(*node, share)).collect();
                 self.graph.refeed(*node, &children);
             }
             Amendment::Synthesis {} => self.add_merge(Kind::Synthesis),
             Amendment::Check {} => self.add_merge(Kind::Check),
+            Amendment::Join {} => self.add_join(),
+            Amendment::Repair { feedback } => self.add_repair(feedback.clone()),
         }
     }
 
     fn adopt(&mut self, plan: Arc<Plan>) {
-        self.graph.add_plan(&plan);
+        let job = &self.setup().job;
+        let agents_run_commands = self.is_code() && (job.setup.is_some() || !job.checks.is_empty());
+        self.graph.add_plan(&plan, agents_run_commands);
+        if self.is_code() {
+            self.joining.rank(&plan);
+        }
         self.plan = Some(plan);
         let briefing = self.setup().models.get(&Role::Synthesizer).map_or(0, |model| self.briefing(model).0.len());
         self.synthesis_bytes = (self.setup().job.task.len() + briefing) as u64;
@@ -156,11 +178,11 @@ impl Run {
         let succeeded = self.graph.own().filter(|&node| self.graph[node].status == Status::Succeeded);
         let feeds = succeeded.map(|node| Feed { node, bytes: None }).collect();
         let role = (kind == Kind::Synthesis).then_some(Role::Synthesizer);
-        let needs = Lane { role, commands: self.setup().job.check.is_some(), ..Lane::default() };
+        let needs = Lane { role, commands: self.setup().job.check.is_some() && !self.is_code(), ..Lane::default() };
         self.merge = Some(self.graph.add(kind, needs, None, feeds));
     }
 
-    fn close(&mut self, id: AttemptId, ending: Ending, at: Option<Millis>) -> NodeId {
+    pub(super) fn close(&mut self, id: AttemptId, ending: Ending, at: Option<Millis>) -> NodeId {
         self.closed.push(id);
         self.live.remove(&id);
         self.ledger.write_off(id);
@@ -203,18 +225,24 @@ impl Run {
             run.graph[node].status == Status::Cancelled || retry && run.graph[node].is_missing()
         };
         // A merge that lacked a subtask's result is out of date once that subtask goes again.
-        if self.graph.own().any(|node| again(self, node))
-            && let Some(merge) = self.merge.take()
-        {
-            for node in merge..self.graph.all().end {
-                if self.graph[node].status == Status::Waiting {
-                    self.graph.stop(node, Status::Skipped, &Failure::new(Cause::Aborted, "a retry replaced it"));
-                }
-            }
+        if self.graph.own().any(|node| again(self, node)) {
+            self.drop_merge();
         }
         for node in self.graph.all() {
             if again(self, node) && self.is_wanted(node) {
                 self.graph.reopen(node);
+            }
+        }
+    }
+
+    /// Forgets all that followed the subtasks, since one of them is to go again.
+    pub(super) fn drop_merge(&mut self) {
+        let first =
+            [self.merge.take(), self.joining.join.take(), self.joining.repair.take()].into_iter().flatten().min();
+        let end = self.graph.all().end;
+        for node in first.unwrap_or(end)..end {
+            if self.graph[node].status == Status::Waiting {
+                self.graph.stop(node, Status::Skipped, &Failure::new(Cause::Aborted, "a retry replaced it"));
             }
         }
     }
@@ -225,9 +253,12 @@ impl Run {
             Kind::Plan => self.plan.is_none(),
             Kind::Subtask(_) => true,
             Kind::Condense => {
-                self.graph[node].parent.is_some_and(|parent| self.is_wanted(parent) && !self.graph[parent].is_missing())
+                let parent = self.graph[node].parent.filter(|_| self.graph[node].is_awaited());
+                parent.is_some_and(|parent| self.is_wanted(parent) && !self.graph[parent].is_missing())
             }
             Kind::Synthesis | Kind::Check => self.merge == Some(node),
+            Kind::Join => self.joining.join == Some(node),
+            Kind::Repair => self.joining.repair == Some(node),
         }
     }
 }
@@ -251,6 +282,18 @@ fn note_ending(node: &mut Node, ending: &Ending, then: Then) {
         Then::LastTry => tries.last_try = true,
         Then::Isolate => tries.isolated = true,
     }
+}
+
+fn note_progress(node: &mut Node, checkpoint: &Checkpoint) {
+    // Over an agent's many calls, faults with answers between them must not add up to a failure.
+    let has_gone_on = node.checkpoint.as_ref().is_none_or(|last| last.conversation != checkpoint.conversation);
+    if has_gone_on && node.failure.take_if(|failure| failure.cause == Cause::ProviderError).is_some() {
+        node.tries.errors.pop();
+    }
+    if let Some(rework) = node.rework.as_mut().filter(|_| checkpoint.conversation.is_some()) {
+        rework.carried = None;
+    }
+    node.checkpoint = Some(Box::new(checkpoint.clone()));
 }
 
 fn forgive_faults(node: &mut Node) {

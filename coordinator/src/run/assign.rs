@@ -1,15 +1,17 @@
 //! What an attempt is allowed to see: the conventions, its own instruction and files, and its
 //! direct dependencies' results.
 
+use std::collections::BTreeSet;
+
 use muster_shared::{
     ids::AttemptId,
     plan::{Action, Origin, Step},
     setup::{File, Model},
     text,
-    wire::{Assignment, Purpose, Source},
+    wire::{Assignment, Patience, Purpose, Source},
 };
 
-use super::{Kind, NodeId, Run, decide::CURTAILED};
+use super::{Kind, NodeId, Run};
 
 impl Run {
     /// The assignment for an attempt that no worker is known to have claimed.
@@ -24,7 +26,7 @@ impl Run {
             subtask: self.name(id),
             number: node.tries.errors.len() as u32 + 1,
             purpose,
-            conventions: vec![],
+            conventions: std::mem::take(&mut step.conventions),
             files: vec![],
             part: None,
             reads: vec![],
@@ -44,16 +46,27 @@ impl Run {
             model: self.model(id).cloned(),
             timeout: self.timeout.or(step.timeout).unwrap_or(job.timeout()),
             feedback: node.tries.feedback.clone(),
+            checkpoint: node.checkpoint.as_deref().cloned(),
+            code: self.code(id, &step).map(Box::new),
+            patience: Patience {
+                iterations: step.max_iterations.unwrap_or(job.patience().iterations),
+                breaker: setup.breaker,
+                ..job.patience()
+            },
             step,
         };
         let runs_a_command = assignment.step.check.is_some() || matches!(assignment.step.action, Action::Run(_));
-        if runs_a_command {
+        if runs_a_command || assignment.code.is_some() {
             assignment.assets = files(&setup.assets);
         }
         if let Some((subtask, _)) = self.subtask(id) {
-            assignment.conventions = self.plan()?.conventions.clone();
+            assignment.conventions.splice(..0, self.plan()?.conventions.clone());
             (assignment.files, assignment.reads, assignment.part) =
                 (files(&subtask.files), files(&subtask.reads), subtask.part.clone());
+        } else if node.kind == Kind::Repair {
+            let owned: BTreeSet<u32> = self.plan()?.subtasks.iter().flat_map(|subtask| subtask.files.clone()).collect();
+            (assignment.files, assignment.conventions) =
+                (files(&Vec::from_iter(owned)), self.plan()?.conventions.clone());
         } else if runs_a_command {
             // The job's check sees the inputs, though the synthesis that it checks does not.
             assignment.files = setup.inputs().map(|(_, file)| file).filter(|file| !file.row).cloned().collect();
@@ -65,12 +78,36 @@ impl Run {
         let job = &self.setup().job;
         let asking = |text: &str| Step::new(Action::Instruction(text.to_owned()));
         Some(match self.graph[node].kind {
-            Kind::Plan => (Purpose::Plan { setup: self.start.setup.blob.clone() }, asking(&job.task)),
-            Kind::Subtask(_) => (Purpose::Work {}, self.subtask(node)?.1.clone()),
+            Kind::Plan => {
+                let (brief, step) = self.brief(node).unzip();
+                (
+                    Purpose::Plan { setup: self.start.setup.blob.clone(), brief },
+                    step.unwrap_or_else(|| asking(&job.task)),
+                )
+            }
+            Kind::Subtask(_) => {
+                let mut step = self.subtask(node)?.1.clone();
+                // A model resolves the conflict of a command's patch.
+                if let (Action::Run(command), Some(_)) = (&step.action, self.model(node)) {
+                    step.action = Action::Instruction(format!("Keep the effect that this command had: {command}"));
+                }
+                (Purpose::Work {}, step)
+            }
+            Kind::Join => {
+                let bisect = self.joining.repair.is_none();
+                (Purpose::Join { bisect }, Step { check: job.check.clone(), ..asking(&job.task) })
+            }
+            Kind::Repair => {
+                let writes: BTreeSet<&String> = self.plan()?.steps.iter().flat_map(|step| &step.writes).collect();
+                let writes = writes.into_iter().cloned().collect();
+                (Purpose::Repair {}, Step { check: job.check.clone(), writes, ..asking(&job.task) })
+            }
             Kind::Condense => (Purpose::Condense {}, asking(self.aim(self.graph[node].parent?))),
             Kind::Synthesis => {
                 let (plan, missing) = self.briefing(self.model(node)?);
-                (Purpose::Synthesize { plan, missing }, Step { check: job.check.clone(), ..asking(&job.task) })
+                // In a code job the check is of the joined tree.
+                let check = job.check.clone().filter(|_| !self.is_code());
+                (Purpose::Synthesize { plan, missing }, Step { check, ..asking(&job.task) })
             }
             Kind::Check => {
                 (Purpose::Check {}, Step::new(Action::Run(job.check_command(job.check.as_ref()?).to_owned())))
@@ -91,17 +128,15 @@ impl Run {
                 step.action.text()
             ));
         } else {
-            let most = (room / plan.subtasks.len()).max(160);
+            let most = (room / plan.subtasks.len().max(1)).max(160);
             lines.extend(
                 plan.subtasks
                     .iter()
                     .map(|subtask| format!("- {}: {}", subtask.id, text::line(plan.step(subtask).action.text(), most))),
             );
         }
-        let is_curtailed =
-            |&node: &NodeId| self.graph[node].failure.as_ref().is_some_and(|failure| failure.reason == CURTAILED);
         let (curtailed, missing): (Vec<NodeId>, Vec<NodeId>) =
-            self.graph.own().filter(|&node| self.graph[node].is_missing()).partition(is_curtailed);
+            self.graph.own().filter(|&node| self.graph[node].is_missing()).partition(|&node| self.is_curtailed(node));
         // One line for them all, since the budget that is left was kept back for the results.
         let unrun = (!curtailed.is_empty()).then(|| {
             let names: Vec<String> = curtailed.iter().map(|&node| self.name(node)).collect();

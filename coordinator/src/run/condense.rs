@@ -62,6 +62,8 @@ impl Run {
     /// The bytes of `node`'s prompt before its feeds.
     pub(super) fn own_bytes(&self, node: NodeId, model: &Model) -> u64 {
         match self.plan().zip(self.subtask(node)) {
+            // An agent needs most of its window for the files that it reads and the checks that it runs.
+            Some(_) if self.is_code() => model.room() / 4 * 3,
             Some((plan, (subtask, _))) => self.setup().prompt_bytes(plan, subtask),
             None => {
                 let (plan, missing) = self.briefing(model);

@@ -5,21 +5,22 @@ use std::sync::Arc;
 use muster_shared::{
     ids::{AttemptId, Millis, RunId},
     job::Merge,
-    outcome::{Cause, Failure, Outcome, Product},
+    outcome::{Cause, Failure, Outcome},
     plan::Plan,
     report::{RunStatus, Status},
-    wire::{Claim, Report, Request, Restart},
+    wire::{Checkpoint, Claim, Report, Request, Restart, Saved},
 };
 
-use super::{Amendment, Decision, Kind, Loaded, NodeId, Run, Start, State};
+use super::{Amendment, Decision, Ending, Kind, NodeId, Run, Start, State};
 
-pub(super) const CURTAILED: &str = "a user finished the run without it";
+const CURTAILED: &str = "a user finished the run without it";
 
 /// A fact for the run to answer. Any may come twice, or late.
 #[derive(Clone, Debug)]
 pub enum Event {
     Requested(Request),
     Claimed(Claim),
+    Saved(Saved),
     /// With the plan itself, when the report is of a planner's success.
     Reported(Report, Option<Arc<Plan>>),
     /// `alone` if its worker held nothing else.
@@ -53,6 +54,7 @@ impl Run {
         match event {
             Event::Requested(request) => self.answer(request, moment.now),
             Event::Claimed(Claim { attempt, worker, .. }) => self.claim(attempt, worker),
+            Event::Saved(Saved { attempt, checkpoint, .. }) => self.save(attempt, checkpoint),
             Event::Reported(report, plan) => self.receive(report, plan, moment),
             Event::Lost { attempt, alone } if self.live.contains(&attempt) => self.lose(attempt, alone, moment.now),
             Event::Lost { .. } => {}
@@ -96,7 +98,7 @@ impl Run {
         self.fresh.push(decision);
     }
 
-    fn has_ended(&self) -> bool {
+    pub(super) fn has_ended(&self) -> bool {
         matches!(self.state, State::Ended { .. })
     }
 
@@ -153,7 +155,7 @@ impl Run {
         if self.check_finish().is_ok() {
             let cause = self.progress().cause.filter(|cause| *cause == Cause::CostCeiling).unwrap_or(Cause::Cancelled);
             self.resume(restart, false, now);
-            if self.merge.is_none() {
+            if !self.is_merging() {
                 self.decide(Decision::Curtailed { failure: Failure::new(cause, CURTAILED) });
             }
         }
@@ -166,26 +168,41 @@ impl Run {
     fn receive(&mut self, report: Report, plan: Option<Arc<Plan>>, moment: Moment) {
         let attempt = report.attempt;
         self.settle_all(attempt, &report.calls);
-        // A worker that we gave up on may still answer. That counts for its cost alone.
+        if let Some(checkpoint) = report.checkpoint {
+            self.save(attempt, *checkpoint);
+        }
+        // A worker that we gave up on may still answer. Its cost counts and its patch is kept, but it gives no result.
         if !self.live.contains(&attempt) {
             return;
         }
         match report.outcome {
-            Outcome::Succeeded(product) => self.accept(attempt, product, plan, moment.now),
+            Outcome::Succeeded(product) => match plan {
+                Some(plan) => self.accept_plan(attempt, product, plan, moment),
+                None => self.decide(Decision::Accepted { attempt, product, at: moment.now }),
+            },
+            Outcome::Blamed { blames } => {
+                self.suspend(attempt, moment.now);
+                blames.into_iter().for_each(|blame| self.blame(blame, moment.now));
+            }
             Outcome::Failed { failure, feedback } => self.fail(attempt, failure, feedback, moment),
             Outcome::Suspended {} => self.suspend(attempt, moment.now),
         }
     }
 
-    fn accept(&mut self, attempt: AttemptId, product: Product, plan: Option<Arc<Plan>>, at: Millis) {
-        let blob = product.output.blob.clone();
-        self.decide(Decision::Accepted { attempt, product, at });
-        if plan.is_some() {
-            self.adopt_plan(Amendment::Planned { plan: Loaded { blob, value: plan } });
+    fn save(&mut self, id: AttemptId, checkpoint: Checkpoint) {
+        let Some(attempt) = self.attempt(id) else { return };
+        let node = &self.graph[attempt.node];
+        // One that was called off is still the best place to go on from, until another starts.
+        let current = node.attempts.last() == Some(&id)
+            && matches!(attempt.ending, None | Some(Ending::Suspended {} | Ending::Cancelled {}));
+        let is_new = current && node.checkpoint.as_deref() != Some(&checkpoint)
+            || checkpoint.patch.is_some() && attempt.patch.as_deref() != checkpoint.patch.as_ref();
+        if is_new {
+            self.decide(Decision::Saved { attempt: id, checkpoint, current });
         }
     }
 
-    fn adopt_plan(&mut self, amendment: Amendment) {
+    pub(super) fn adopt_plan(&mut self, amendment: Amendment) {
         self.decide(Decision::Amended(amendment));
         if self.start.plan_only {
             self.pause(Failure::new(Cause::Planned, "the plan is ready, and none of it has been run"));
@@ -198,25 +215,21 @@ impl Run {
             self.give_up(parent, Failure::new(failure.cause, reason), now);
         }
         self.decide(Decision::GaveUp { node, failure: failure.clone() });
-        if self.graph[node].kind == Kind::Plan {
-            match self.start.prepared {
-                Some(_) => self.adopt_plan(Amendment::Prepared {}),
-                None => self.end(
-                    RunStatus::Failed,
-                    Some(Failure::new(failure.cause, format!("planning failed: {}", failure.reason))),
-                    now,
-                ),
-            }
-        } else {
+        if self.graph[node].kind != Kind::Plan {
             self.abort_if_doomed(now);
+        } else if self.is_wanted(node) {
+            self.give_up_planning(node, failure, now);
         }
     }
 
     /// Ends the run as soon as no outcome of the rest could save it.
     fn abort_if_doomed(&mut self, now: Millis) {
         let counts = self.graph.counts();
-        let (missing, tolerated) = (counts.failed + counts.skipped, self.setup().job.tolerated(counts.total));
-        if self.has_ended() || self.merge.is_some() || missing == 0 {
+        let (mut missing, tolerated) = (counts.failed + counts.skipped, self.setup().job.tolerated(counts.total));
+        if missing > tolerated {
+            missing -= self.graph.own().filter(|&node| self.is_curtailed(node)).count();
+        }
+        if self.has_ended() || self.is_merging() || missing == 0 {
             return;
         }
         let any_required = self.plan().is_some_and(|plan| plan.steps.iter().any(|step| step.required));
@@ -246,10 +259,13 @@ impl Run {
         if self.has_ended() || self.plan.is_none() || counts.finished() < counts.total {
             return;
         }
+        if self.is_code() && !self.advance_join(now) {
+            return;
+        }
         let job = &self.setup().job;
         match self.merge.map(|merge| (merge, self.graph[merge].status)) {
             None if job.merge() == Merge::Synthesize => self.decide(Decision::Amended(Amendment::Synthesis {})),
-            None if job.check.is_some() => self.decide(Decision::Amended(Amendment::Check {})),
+            None if job.check.is_some() && !self.is_code() => self.decide(Decision::Amended(Amendment::Check {})),
             None | Some((_, Status::Succeeded)) if counts.succeeded == counts.total => {
                 self.end(RunStatus::Succeeded, None, now)
             }
@@ -262,13 +278,23 @@ impl Run {
                 );
                 self.end(RunStatus::Partial, Some(Failure::new(Cause::SubtasksFailed, reason)), now);
             }
-            Some((merge, Status::Failed)) => {
-                let failure =
-                    self.graph[merge].failure.as_ref().map(|failure| Failure::new(failure.cause, self.fate(merge)));
-                self.end(RunStatus::Failed, failure, now);
-            }
+            Some((merge, Status::Failed)) => self.fail_with(merge, now),
             Some(_) => {}
         }
+    }
+
+    /// Ends the run for the failure of `node`.
+    pub(super) fn fail_with(&mut self, node: NodeId, now: Millis) {
+        let failure = self.graph[node].failure.as_ref().map(|failure| Failure::new(failure.cause, self.fate(node)));
+        self.end(RunStatus::Failed, failure, now);
+    }
+
+    pub(super) fn is_merging(&self) -> bool {
+        self.merge.or(self.joining.join).or(self.joining.repair).is_some()
+    }
+
+    pub(super) fn is_curtailed(&self, node: NodeId) -> bool {
+        self.graph[node].failure.as_ref().is_some_and(|failure| failure.reason == CURTAILED)
     }
 
     fn first_failure(&self) -> String {
@@ -289,7 +315,7 @@ impl Run {
         }
     }
 
-    fn end(&mut self, status: RunStatus, failure: Option<Failure>, at: Millis) {
+    pub(super) fn end(&mut self, status: RunStatus, failure: Option<Failure>, at: Millis) {
         self.decide(Decision::Ended { status, failure, at });
     }
 }

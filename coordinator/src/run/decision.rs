@@ -11,6 +11,7 @@ use muster_shared::{
     plan::Plan,
     report::{Progress, RunStatus},
     setup::Setup,
+    wire::Checkpoint,
 };
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +61,12 @@ pub enum Decision {
         charge: Charge,
         metered: bool,
     },
+    /// The attempt's patch is kept. If the attempt is its subtask's `current` one, the next goes on from here.
+    Saved {
+        attempt: AttemptId,
+        checkpoint: Checkpoint,
+        current: bool,
+    },
     Accepted {
         attempt: AttemptId,
         product: Product,
@@ -78,6 +85,16 @@ pub enum Decision {
     GaveUp {
         node: NodeId,
         failure: Failure,
+    },
+    /// An accepted patch has to be made again, on top of its `rivals` or, for a failed check, of all that is joined
+    /// before it. What was built on it goes again too, and so does the join.
+    Reopened {
+        node: NodeId,
+        failure: Failure,
+        feedback: Option<Blob>,
+        rivals: Vec<NodeId>,
+        /// Whether the worker model is to resolve the conflict, even for a command's subtask.
+        resolver: bool,
     },
     Waiting {
         reason: Option<String>,
@@ -157,6 +174,13 @@ pub enum Amendment {
     Planned {
         plan: Loaded<Plan>,
     },
+    /// One level's plan, with a planner for each part that it marks to be split.
+    Outlined {
+        node: NodeId,
+        plan: Loaded<Plan>,
+    },
+    /// The subtasks of all the levels, as one plan.
+    Assembled {},
     /// A node per share, whose results `node` is given in place of those they shorten.
     Condensing {
         node: NodeId,
@@ -164,6 +188,11 @@ pub enum Amendment {
     },
     Synthesis {},
     Check {},
+    Join {},
+    /// In place of a join whose tree fails the job's check, as the base does.
+    Repair {
+        feedback: Option<Blob>,
+    },
 }
 
 /// A run of a node's feeds, or a range of the bytes of one.

@@ -29,10 +29,13 @@ enum Response {
 fn response(cause: Cause) -> Response {
     match cause {
         Cause::BadKey | Cause::UnknownModel | Cause::OutOfCredit | Cause::Unavailable => Response::Pause,
-        Cause::BadRequest | Cause::ContextOverflow | Cause::CostCeiling => Response::GiveUp,
-        Cause::ProviderError | Cause::RateLimit | Cause::Timeout | Cause::CommandFailed | Cause::WorkerError => {
-            Response::Wait
-        }
+        Cause::BadRequest | Cause::ContextOverflow | Cause::CostCeiling | Cause::MaxIterations => Response::GiveUp,
+        Cause::ProviderError
+        | Cause::RateLimit
+        | Cause::Timeout
+        | Cause::CommandFailed
+        | Cause::SetupFailed
+        | Cause::WorkerError => Response::Wait,
         _ => Response::Correct,
     }
 }
@@ -89,7 +92,7 @@ impl Run {
             || tries.last_try
             || response == Response::GiveUp
             // The collected results would be the same, and so would the verdict.
-            || response == Response::Correct && node.kind == Kind::Check;
+            || response == Response::Correct && matches!(node.kind, Kind::Check | Kind::Join);
         let has_fallback =
             role.is_some_and(|role| role != Role::Fallback) && setup.models.contains_key(&Role::Fallback);
         Some(if is_misshapen && !tries.repaired {

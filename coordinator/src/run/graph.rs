@@ -1,19 +1,27 @@
 //! The run's work as a graph, and which of it is ready. A node is ready the moment its own
 //! dependencies have succeeded: there are no waves.
 
-use std::ops::{Index, Range};
+use std::{
+    collections::BTreeSet,
+    ops::{Index, Range},
+};
 
 use muster_shared::{
     blob::Blob,
     breaker::Signature,
+    code::Patch,
     ids::{AttemptId, Millis},
     job::Role,
     outcome::{Failure, Product},
     plan::{Action, Plan, in_order},
     report::{Counts, Status},
+    wire::Checkpoint,
 };
 
-use super::lane::{Lane, Lanes, Place, Queue};
+use super::{
+    lane::{Lane, Lanes, Place, Queue},
+    rework::Rework,
+};
 
 pub type NodeId = u32;
 
@@ -25,6 +33,8 @@ pub enum Kind {
     Condense,
     Synthesis,
     Check,
+    Join,
+    Repair,
 }
 
 /// A result that a node is given, or a range of its bytes.
@@ -47,9 +57,12 @@ pub struct Node {
     pub product: Option<Product>,
     /// Why it did not succeed, or why its last attempt did not.
     pub failure: Option<Failure>,
+    /// Where its next attempt starts. Once it has succeeded, this holds the result's patch.
+    pub checkpoint: Option<Box<Checkpoint>>,
+    pub(super) rework: Option<Box<Rework>>,
     pub(super) tries: Tries,
     /// What it needs, before any failure changes that.
-    needs: Lane,
+    pub(super) needs: Lane,
     dependents: Vec<NodeId>,
     unmet: usize,
     /// The length of the longest chain that waits on it.
@@ -134,7 +147,8 @@ impl Graph {
         id
     }
 
-    pub fn add_plan(&mut self, plan: &Plan) {
+    /// With `agents_run_commands`, a model's subtask needs that power even without a check of its own.
+    pub fn add_plan(&mut self, plan: &Plan, agents_run_commands: bool) {
         let (first, count) = (self.all().end, plan.subtasks.len());
         self.own = first..first + count as NodeId;
         self.counts = Counts { total: count, waiting: count, ..Counts::default() };
@@ -145,7 +159,7 @@ impl Graph {
             let needs = Lane {
                 pool: step.pool.clone(),
                 role: asks.then_some(Role::Worker),
-                commands: !asks || step.check.is_some(),
+                commands: !asks || step.check.is_some() || agents_run_commands,
                 isolated: false,
             };
             let unmet = subtask.depends_on.len();
@@ -198,9 +212,33 @@ impl Graph {
         }
     }
 
+    /// `id` and all that depends on it, however indirectly.
+    pub fn downstream(&self, id: NodeId) -> BTreeSet<NodeId> {
+        let (mut found, mut next) = (BTreeSet::from([id]), vec![id]);
+        while let Some(node) = next.pop() {
+            next.extend(self[node].dependents.iter().filter(|&&dependent| found.insert(dependent)));
+        }
+        found
+    }
+
+    /// Makes `id` wait for `dependencies` as they now stand, in place of any results that were condensed for it.
+    pub fn rewire(&mut self, id: NodeId, dependencies: Vec<NodeId>) {
+        let feeds: Vec<Feed> = dependencies.into_iter().map(|node| Feed { node, bytes: None }).collect();
+        let unmet = feeds.iter().filter(|feed| self[feed.node].status != Status::Succeeded).count();
+        self.update(id, |node| (node.feeds, node.unmet) = (feeds, unmet));
+    }
+
+    /// Cuts a node off from the parent that it was added to serve.
+    pub fn disown(&mut self, id: NodeId) {
+        self.update(id, |node| node.dependents.clear());
+    }
+
     pub fn reopen(&mut self, id: NodeId) {
         self.update(id, |node| {
             node.revision += 1;
+            if let Some(checkpoint) = node.checkpoint.as_mut().filter(|_| node.status == Status::Failed) {
+                checkpoint.iterations = 0;
+            }
             (node.status, node.failure, node.tries, node.not_before) = (Status::Waiting, None, Tries::default(), 0);
         });
     }
@@ -217,6 +255,8 @@ impl Node {
             attempts: vec![],
             product: None,
             failure: None,
+            checkpoint: None,
+            rework: None,
             tries: Tries::default(),
             needs,
             dependents: vec![],
@@ -239,6 +279,20 @@ impl Node {
             height,
             not_before,
         })
+    }
+
+    pub fn patch(&self) -> Option<&Patch> {
+        self.checkpoint.as_ref()?.patch.as_ref()
+    }
+
+    /// Whether any node waits on it.
+    pub fn is_awaited(&self) -> bool {
+        !self.dependents.is_empty()
+    }
+
+    /// Has its next attempt start a new conversation, from the same patch.
+    pub(super) fn forget_conversation(&mut self) {
+        self.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.conversation = None);
     }
 
     /// Whether the fallback model gave its result.

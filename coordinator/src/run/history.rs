@@ -31,6 +31,8 @@ impl Run {
             (Kind::Condense, _) => "condense",
             (Kind::Synthesis, _) => "synthesis",
             (Kind::Check, _) => "check",
+            (Kind::Join, _) => "join",
+            (Kind::Repair, _) => "repair",
         }
     }
 

@@ -11,8 +11,12 @@ mod decision;
 mod failing;
 mod graph;
 mod history;
+mod joining;
 mod lane;
 mod ledger;
+mod levels;
+mod patches;
+mod rework;
 mod spend;
 #[cfg(test)]
 pub mod tests;
@@ -25,6 +29,7 @@ use std::{
 };
 
 use muster_shared::{
+    code::Patch,
     ids::{AttemptId, Millis, Pool, RunId},
     money::Budget,
     outcome::Failure,
@@ -40,7 +45,7 @@ pub use self::{
     lane::{Lane, Queue, Rank},
     spend::Admission,
 };
-use self::{graph::Graph, ledger::Ledger};
+use self::{graph::Graph, joining::Joining, ledger::Ledger, levels::Level};
 
 #[derive(Debug, PartialEq)]
 pub struct Run {
@@ -52,7 +57,10 @@ pub struct Run {
     /// Set by a resume or a retry, in place of the job's and its subtasks' own.
     timeout: Option<Duration>,
     plan: Option<Arc<Plan>>,
+    /// Each planner's place in the planning.
+    levels: BTreeMap<NodeId, Level>,
     graph: Graph,
+    joining: Joining,
     /// The synthesis or the final check, once the subtasks are settled.
     merge: Option<NodeId>,
     attempts: Vec<Attempt>,
@@ -95,6 +103,8 @@ pub struct Attempt {
     pub ended_at: Option<Millis>,
     pub worker: Option<String>,
     pub ending: Option<Ending>,
+    /// The last that it saved, whatever became of it.
+    pub patch: Option<Box<Patch>>,
     /// False once it is handed back, or carried on by a repair or the fallback model.
     counts: bool,
 }
@@ -112,7 +122,9 @@ impl Run {
             stints: vec![start.at],
             start,
             plan: None,
+            levels: BTreeMap::new(),
             graph: Graph::default(),
+            joining: Joining::default(),
             merge: None,
             attempts: vec![],
             live: BTreeSet::new(),
@@ -140,6 +152,10 @@ impl Run {
 
     pub fn plan(&self) -> Option<&Plan> {
         self.plan.as_deref()
+    }
+
+    fn is_code(&self) -> bool {
+        self.setup().repository.is_some()
     }
 
     /// A local run has one worker, whatever pools its job names.
@@ -202,11 +218,13 @@ impl Run {
     /// What people call `node`.
     pub fn name(&self, node: NodeId) -> String {
         match self.graph[node].kind {
-            Kind::Plan => "@plan".into(),
+            Kind::Plan => self.lineage(node).fold("@plan".into(), |name, (_, part)| format!("{name}/{}", part.id)),
             Kind::Subtask(_) => self.subtask(node).map(|(subtask, _)| subtask.id.clone()).unwrap_or_default(),
             Kind::Condense => format!("@condense-{node}"),
             Kind::Synthesis => "@synthesis".into(),
             Kind::Check => "@check".into(),
+            Kind::Join => "@join".into(),
+            Kind::Repair => "@repair".into(),
         }
     }
 }

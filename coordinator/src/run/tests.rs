@@ -41,7 +41,13 @@ pub fn start(subtasks: &[(&str, &[&str])], more: Value) -> Start {
 
 pub fn success(text: &str) -> Outcome {
     let output = Output { blob: Blob::Inline(text.to_owned().into()), form: Form::Text };
-    Outcome::Succeeded(Product { output, summary: String::new(), notes: String::new(), conflicts: vec![] })
+    Outcome::Succeeded(Product {
+        output,
+        summary: String::new(),
+        notes: String::new(),
+        conflicts: vec![],
+        signalled: false,
+    })
 }
 
 impl Scenario {
@@ -92,7 +98,7 @@ impl Scenario {
 
     fn report(&mut self, attempt: AttemptId, outcome: Outcome) {
         let calls = vec![Settlement { call: 0, tokens: Tokens { input: 10, ..Tokens::default() }, metered: true }];
-        self.event(Event::Reported(Report { attempt, outcome, calls, transcript: None }, None));
+        self.event(Event::Reported(Report { attempt, outcome, calls, transcript: None, checkpoint: None }, None));
     }
 
     fn finish(&mut self, attempt: AttemptId, text: &'static str) {

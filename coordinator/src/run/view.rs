@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use muster_shared::{
     ids::timestamp,
-    outcome::Product,
+    outcome::{Cause, Failure, Product},
     plan::Origin,
     report::{FailureGroup, InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
     text,
@@ -25,9 +25,9 @@ impl Run {
             cause: failure.map(|failure| failure.cause),
             reason: failure.map(|failure| failure.reason.clone()).or(self.waiting.clone()),
             task: text::line(&self.setup().job.task, 120),
-            stage: match (&self.plan, self.merge) {
+            stage: match (&self.plan, self.is_merging()) {
                 (None, _) => Stage::Planning,
-                (_, None) => Stage::Working,
+                (_, false) => Stage::Working,
                 _ => Stage::Merging,
             },
             planned_by: self.plan().map(|plan| plan.origin),
@@ -92,12 +92,16 @@ impl Run {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = vec![];
+        let mut warnings = self.setup().warnings.clone();
         if let Some(plan) = self.plan().filter(|plan| plan.origin == Origin::Fallback) {
             let groups = text::count(plan.subtasks.len(), "subtask");
             warnings.push(format!(
                 "The planner gave no valid plan, so `plan_fallback` grouped the files into {groups}. {}",
-                self.fate(0)
+                self.levels
+                    .keys()
+                    .find(|&&node| self.graph[node].status == Status::Failed)
+                    .map(|&node| self.fate(node))
+                    .unwrap_or_default()
             ));
         }
         for node in self.graph.own().chain(self.merge) {
@@ -122,6 +126,17 @@ impl Run {
             let names = text::some_of(degraded.iter().map(String::as_str), 8);
             warnings.push(format!("Degraded: the fallback model gave the result of {names}."));
         }
+        let is_idle = |&node: &NodeId| {
+            let node = &self.graph[node];
+            self.is_code() && node.product.is_some() && node.patch().is_none() && node.lane().role.is_some()
+        };
+        let idle: Vec<String> = self.graph.own().filter(is_idle).map(|node| self.name(node)).collect();
+        if !idle.is_empty() {
+            warnings.push(format!(
+                "Passed without changing any file: {}.",
+                text::some_of(idle.iter().map(String::as_str), 8)
+            ));
+        }
         warnings
     }
 
@@ -131,6 +146,7 @@ impl Run {
         let (subtask, node) = (plan.subtasks.get(index)?, self.own(index));
         let tried = |&&attempt: &&u32| self.attempts[attempt as usize].counts;
         let filled = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let is_agent = self.is_code() && node.lane().role.is_some();
         Some(SubtaskReport {
             id: subtask.id.clone(),
             status: node.status,
@@ -142,6 +158,10 @@ impl Run {
             degraded: node.is_degraded(),
             summary: node.product.as_ref().and_then(|product| filled(&product.summary)),
             notes: node.product.as_ref().and_then(|product| filled(&product.notes)),
+            exit: exit(node).filter(|_| is_agent),
+            iterations: is_agent.then(|| node.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.iterations)),
+            changed_files: self.is_code().then(|| node.patch().map_or(0, |patch| patch.files)),
+            commit: None,
             cause: node.failure.as_ref().map(|failure| failure.cause),
             reason: node.failure.as_ref().map(|failure| failure.reason.clone()),
         })
@@ -161,9 +181,20 @@ impl Run {
                 }
             }
         }
+        let left_alone = self.plan().into_iter().flat_map(|plan| &plan.left_alone);
+        let left_alone: BTreeMap<u32, &str> =
+            left_alone.flat_map(|left| left.files.iter().map(|&file| (file, left.reason.as_str()))).collect();
+        // Subtasks that may write anywhere answer for the files that have no other owner.
+        let roaming = (0..subtasks.len())
+            .filter(|&index| self.plan().is_some_and(|plan| plan.step(&subtasks[index]).writes_anywhere()));
+        let roaming = roaming.map(|index| (true, self.own(index).status, Reverse(index))).max();
         self.setup().inputs().map(move |(position, file)| {
-            let index = deciders[position as usize].map(|(_, _, index)| index.0);
+            let left = left_alone.get(&position).map(|reason| Failure::new(Cause::LeftAlone, reason));
+            let decider = deciders[position as usize];
+            let index = decider.filter(|(answers_for, ..)| *answers_for).or(roaming).or(decider);
+            let index = index.filter(|_| left.is_none()).map(|(_, _, index)| index.0);
             let (status, failure) = match (index, &self.state) {
+                _ if left.is_some() => (Status::Skipped, left.as_ref()),
                 (Some(index), _) => (self.own(index).status, self.own(index).failure.as_ref()),
                 (None, State::Ended { status: RunStatus::Cancelled, failure, .. }) => {
                     (Status::Cancelled, failure.as_ref())
@@ -185,5 +216,20 @@ impl Run {
                 },
             )
         })
+    }
+}
+
+/// How an agent's loop ended, if it has, and if nothing else ended its subtask first.
+fn exit(node: &Node) -> Option<String> {
+    use Cause::*;
+    match (&node.product, &node.failure) {
+        (Some(product), _) => Some(if product.signalled { "file_signal" } else { "completed" }.into()),
+        (
+            _,
+            Some(Failure {
+                cause: cause @ (CircuitBreaker | RateLimit | CostCeiling | Blocked | MaxIterations), ..
+            }),
+        ) => (node.status == Status::Failed).then(|| cause.to_string()),
+        _ => None,
     }
 }

@@ -14,7 +14,7 @@ use super::{Bus, JOURNAL, store::persist};
 use crate::{
     codec,
     ids::{AttemptId, RunId},
-    wire::{Claim, Input, Report, Request, Submitted},
+    wire::{Claim, Input, Report, Request, Saved, Submitted},
 };
 
 /// A journal message. Sequences rise across all runs, so a run's own have gaps.
@@ -57,6 +57,11 @@ impl Bus {
     /// Returns whether this claim is the attempt's one winner.
     pub async fn claim(&self, run: &RunId, claim: Claim) -> Result<bool> {
         self.write_once(&input(run, format!("claimed.{}", claim.attempt)), Input::Claimed(claim)).await
+    }
+
+    pub async fn save(&self, run: &RunId, saved: Saved) -> Result<()> {
+        let subject = input(run, format!("saved.{}.{}", saved.attempt, saved.number));
+        self.write_once(&subject, Input::Saved(saved)).await.map(drop)
     }
 
     pub async fn report(&self, run: &RunId, report: Report) -> Result<()> {

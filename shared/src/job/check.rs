@@ -15,6 +15,19 @@ impl Job {
         let mut faults = Faults::default();
         filled(&mut faults, "task", Some(&self.task));
         within(&mut faults, "max_subtasks", self.max_subtasks, 1..=1000);
+        within(&mut faults, "max_total_subtasks", self.max_total_subtasks, 1..=limits::SUBTASKS as u32);
+        within(&mut faults, "max_depth", self.max_depth, 1..=8);
+        within(&mut faults, "max_waves", self.max_waves, 1..=limits::SUBTASKS as u32);
+        within(&mut faults, "max_iterations", self.max_iterations, 1..=1000);
+        check_timeout(&mut faults, "rate_limit_wait", self.rate_limit_wait);
+        filled(&mut faults, "repo", self.repo.as_ref());
+        filled(&mut faults, "setup", self.setup.as_ref());
+        let writes = self.each.as_ref().is_some_and(|each| !each.writes.is_empty());
+        for (key, is_set) in [("setup", self.setup.is_some()), ("each.writes", writes)] {
+            if is_set && self.repo.is_none() {
+                faults.add(key, "applies only to a job that edits a repository; add `repo`, or remove this key");
+            }
+        }
         within(&mut faults, "tolerate", self.tolerate, 0.0..=1.0);
         within(&mut faults, "attempts", self.attempts, 1..=100);
         check_bounds(&mut faults, self.max_output_tokens, self.timeout);
@@ -50,12 +63,13 @@ impl Job {
         faults.into_result()
     }
 
-    /// Each command that is a check, with its key.
+    /// Each command that is a check or the set-up, with its key.
     pub fn keyed_checks(&self) -> impl Iterator<Item = (String, &str)> {
         let named = self.checks.iter().map(|(name, command)| (format!("checks.{name}"), Some(command)));
         let own = self.subtasks().enumerate().map(|(at, it)| (format!("plan.subtasks[{at}].check"), it.check.as_ref()));
         let each = self.each.as_ref().and_then(|each| each.check.as_ref());
         let all = named.chain([("check".into(), self.check.as_ref()), ("each.check".into(), each)]).chain(own);
+        let all = all.chain([("setup".into(), self.setup.as_ref())]);
         let commands = all.filter_map(|(key, check)| Some((key, check?.as_str())));
         commands.filter(|(_, check)| !self.checks.contains_key(*check))
     }
@@ -99,6 +113,13 @@ impl Job {
         }
         if subtask.pool.is_some() && !by_user {
             faults.add(at("pool"), "a planner may not choose a pool; leave it out");
+        }
+        if subtask.split && by_user {
+            faults.add(at("split"), "only the planner splits a subtask further; remove this key");
+        }
+        within(faults, &at("max_iterations"), subtask.max_iterations, 1..=1000);
+        if !by_user && subtask.max_iterations.is_some() {
+            faults.add(at("max_iterations"), "a planner may not change the job's limits; leave it out");
         }
         filled(faults, &at("id"), Some(&subtask.id));
         if subtask.id.len() > 1024 {

@@ -19,9 +19,10 @@ pub use self::{
 use crate::{
     ids::{ModelName, Pool},
     money::Budget,
+    wire::Patience,
 };
 
-/// What muster is asked to do. Paths are relative to the job file.
+/// What muster is asked to do. Paths are relative to the job file, or to `repo` where that is set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a job: keys and values, starting with `task: ...`")]
 pub struct Job {
@@ -31,6 +32,12 @@ pub struct Job {
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
     pub files: Vec<String>,
+    /// A git repository, or a folder in one. The run edits it from HEAD, and ends on a new branch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+    /// With `repo`: a command that installs the project's dependencies in a worktree.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
     /// Files that every command and check finds in its folder, such as scripts. No model sees them.
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
@@ -43,9 +50,18 @@ pub struct Job {
     pub model: Option<ModelName>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub models: Roles,
-    /// The most subtasks that the planner may make. Default: 12.
+    /// The most subtasks that the planner may make in one plan. Default: 12.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_subtasks: Option<u32>,
+    /// The most subtasks that planning may make, over all its levels. Default: 1000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_total_subtasks: Option<u32>,
+    /// With `repo`: the most levels of planning. Default: 3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_depth: Option<u32>,
+    /// The longest chain of dependencies that planning may make. Default: 50.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_waves: Option<u32>,
     /// What to do when the planner gives no valid plan. Default: fail.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_fallback: Option<PlanFallback>,
@@ -64,6 +80,13 @@ pub struct Job {
     /// Tries per subtask. Default: 3.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempts: Option<u32>,
+    /// How often an agent may work and be checked, over all of its subtask's attempts. Default: 10.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_iterations: Option<u32>,
+    /// How long one call may be refused for its rate before its attempt fails. Default: 30m.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub rate_limit_wait: Option<Duration>,
     /// The time for one attempt, such as 90s. Default: 10m.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -149,6 +172,10 @@ pub struct Each {
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
     pub reads: Vec<String>,
+    /// With `repo`: what every subtask may write beyond its own files, such as their new names.
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub writes: Vec<String>,
     /// A JSON Schema for each input's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
@@ -169,6 +196,18 @@ pub struct PlanSpec {
     #[schemars(with = "List")]
     pub conventions: Vec<String>,
     pub subtasks: Vec<SubtaskSpec>,
+    /// Input files that no subtask is given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_alone: Vec<LeftAloneSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "`files`, and the `reason` that they are left alone")]
+pub struct LeftAloneSpec {
+    #[serde(deserialize_with = "list")]
+    #[schemars(with = "List")]
+    pub files: Vec<String>,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -181,7 +220,7 @@ pub struct SubtaskSpec {
     /// A shell command. Its dependencies' results come as JSON on standard input, and its standard output is the result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
-    /// The files that this subtask answers for.
+    /// The files that this subtask answers for. With `repo`, those that it may write; without any, it may write all.
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
     pub files: Vec<String>,
@@ -192,6 +231,10 @@ pub struct SubtaskSpec {
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
     pub depends_on: Vec<String>,
+    /// Decisions that it follows beyond the plan's.
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub conventions: Vec<String>,
     /// Tells the model what finished means.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub done_when: Option<String>,
@@ -210,9 +253,27 @@ pub struct SubtaskSpec {
     pub timeout: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Budget,
+    /// Default: the job's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_iterations: Option<u32>,
     /// The fleet's pool of workers that does it. Default: the job's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<Pool>,
+    /// The planner's mark for a part that another planner is to split.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub split: bool,
+}
+
+/// What a file pattern is matched against.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Against {
+    /// Files from the user's disk, which are sent with the job.
+    Sent,
+    /// The files of the repository's HEAD.
+    Tracked,
+    /// Those, and files that the run has yet to make.
+    Future,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -222,6 +283,27 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Job {
     pub fn max_subtasks(&self) -> usize {
         self.max_subtasks.unwrap_or(12) as usize
+    }
+
+    pub fn max_total_subtasks(&self) -> usize {
+        self.max_total_subtasks.unwrap_or(1000) as usize
+    }
+
+    pub fn max_depth(&self) -> u32 {
+        if self.repo.is_some() { self.max_depth.unwrap_or(3) } else { 1 }
+    }
+
+    pub fn max_waves(&self) -> u32 {
+        self.max_waves.unwrap_or(50)
+    }
+
+    pub fn patience(&self) -> Patience {
+        let usual = Patience::default();
+        Patience {
+            iterations: self.max_iterations.unwrap_or(usual.iterations),
+            rate_limit: self.rate_limit_wait.unwrap_or(usual.rate_limit),
+            ..usual
+        }
     }
 
     pub fn merge(&self) -> Merge {
@@ -263,7 +345,9 @@ impl Job {
     pub fn roles(&self) -> Vec<Role> {
         let worker = self.needs_planner()
             || self.each.as_ref().is_some_and(|each| each.run.is_none())
-            || self.subtasks().any(|subtask| subtask.run.is_none());
+            || self.subtasks().any(|subtask| subtask.run.is_none())
+            // Commands alone need no model, but one that is named resolves their conflicts and repairs their result.
+            || self.repo.is_some() && self.model_for(Role::Worker).0.is_some();
         let roles = [
             (Role::Planner, self.needs_planner()),
             (Role::Worker, worker),
@@ -290,19 +374,29 @@ impl Job {
     }
 
     /// Every file pattern in the job, with its key.
-    pub fn patterns_mut(&mut self) -> Vec<(String, &mut String)> {
-        let mut lists = vec![("files".to_owned(), &mut self.files), ("assets".to_owned(), &mut self.assets)];
+    pub fn patterns_mut(&mut self) -> Vec<(String, Against, &mut String)> {
+        let (known, open) =
+            if self.repo.is_some() { (Against::Tracked, Against::Future) } else { (Against::Sent, Against::Sent) };
+        let mut lists =
+            vec![("files".to_owned(), known, &mut self.files), ("assets".to_owned(), Against::Sent, &mut self.assets)];
         let mut patterns = vec![];
         if let Some(each) = &mut self.each {
-            lists.push(("each.reads".into(), &mut each.reads));
-            patterns.extend(each.rows.as_mut().map(|rows| ("each.rows".to_owned(), rows)));
+            lists.push(("each.reads".into(), known, &mut each.reads));
+            lists.push(("each.writes".into(), open, &mut each.writes));
+            patterns.extend(each.rows.as_mut().map(|rows| ("each.rows".to_owned(), Against::Sent, rows)));
         }
-        for (index, subtask) in self.plan.iter_mut().flat_map(|plan| &mut plan.subtasks).enumerate() {
-            lists.push((format!("plan.subtasks[{index}].files"), &mut subtask.files));
-            lists.push((format!("plan.subtasks[{index}].reads"), &mut subtask.reads));
+        if let Some(plan) = &mut self.plan {
+            for (index, subtask) in plan.subtasks.iter_mut().enumerate() {
+                lists.push((format!("plan.subtasks[{index}].files"), open, &mut subtask.files));
+                lists.push((format!("plan.subtasks[{index}].reads"), open, &mut subtask.reads));
+            }
+            for (index, left) in plan.left_alone.iter_mut().enumerate() {
+                lists.push((format!("plan.left_alone[{index}].files"), known, &mut left.files));
+            }
         }
-        for (key, list) in lists {
-            patterns.extend(list.iter_mut().enumerate().map(|(index, pattern)| (format!("{key}[{index}]"), pattern)));
+        for (key, against, list) in lists {
+            patterns
+                .extend(list.iter_mut().enumerate().map(|(at, pattern)| (format!("{key}[{at}]"), against, pattern)));
         }
         patterns
     }

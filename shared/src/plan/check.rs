@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Action, Origin, Plan, Step, Subtask, in_order};
+use super::{
+    Action, Brief, Origin, Plan, Step, Subtask, in_order,
+    owners::{Field, check_overlap},
+};
 use crate::{
     fault::{Faults, suggest},
     job::{Job, PlanSpec, Role, SubtaskSpec},
     limits,
     outcome::PlanLimit,
-    pattern::Catalogue,
     setup::{BYTES_PER_TOKEN, Setup},
-    text,
 };
 
 /// Checks all that needs no files, and returns each subtask's dependencies by position.
@@ -86,35 +87,25 @@ fn find_cycle(graph: &[Vec<u32>]) -> Option<Vec<usize>> {
     }
 }
 
-/// Checks a plan against the run's files and models, and gives its stored form.
-pub fn resolve(spec: &PlanSpec, setup: &Setup, origin: Origin) -> Result<Plan, Faults> {
+/// Checks a plan against the run's files and models, and gives its stored form. With `brief`, it is of that part alone.
+pub fn resolve(spec: &PlanSpec, setup: &Setup, origin: Origin, brief: Option<&Brief>) -> Result<Plan, Faults> {
     let (graph, mut faults) = match structure(spec, &setup.job, origin) {
-        Ok(graph) => (graph, Faults::default()),
+        Ok(graph) => (Some(graph), Faults::default()),
+        // A part may turn out to need no change.
+        Err(_) if brief.is_some() && spec.subtasks.is_empty() => (Some(vec![]), Faults::default()),
         // Going on lets a planner hear of every fault in one round.
-        Err(faults) => (vec![vec![]; spec.subtasks.len()], faults),
+        Err(faults) => (None, faults),
     };
-    let catalogue = Catalogue::new(setup.files.iter().map(|file| file.name.as_str()));
-    let mut plan = Plan { origin, conventions: spec.conventions.clone(), steps: vec![], subtasks: vec![] };
-    let mut assigned = vec![false; setup.files.len()];
+    let is_ordered = graph.is_some();
+    let field = Field::new(setup, origin, brief);
+    let mut plan = Plan { conventions: spec.conventions.clone(), ..Plan::new(origin, vec![], vec![]) };
     let mut links = 0;
+    let graph = graph.unwrap_or_else(|| vec![vec![]; spec.subtasks.len()]);
     for ((subtask, depends_on), index) in spec.subtasks.iter().zip(graph).zip(0..) {
         let key = format!("subtasks[{index}]");
-        let mut select = |field: &str, patterns: &[String]| {
-            let mut selected = BTreeSet::new();
-            for (nth, pattern) in patterns.iter().enumerate() {
-                let mut found = catalogue.select(pattern);
-                found.retain(|&file| origin == Origin::Job || setup.file(file).input);
-                if found.is_empty() && !faults.is_full() {
-                    let remedy = suggest(pattern, catalogue.names(), "use the name of one of the job's files");
-                    faults.add(format!("{key}.{field}[{nth}]"), format!("`{pattern}` matches no file; {remedy}"));
-                }
-                selected.extend(found);
-            }
-            selected
-        };
-        let (files, reads) = (select("files", &subtask.files), select("reads", &subtask.reads));
+        let (files, writes) = field.owned(&mut faults, &key, subtask);
+        let reads = field.read(&mut faults, &format!("{key}.reads"), &subtask.reads);
         let reads: Vec<u32> = reads.difference(&files).copied().collect();
-        files.iter().chain(&reads).for_each(|&file| assigned[file as usize] = true);
         links += files.len() + reads.len() + depends_on.len();
         if links > limits::LINKS {
             return Err(Faults::one(
@@ -122,7 +113,7 @@ pub fn resolve(spec: &PlanSpec, setup: &Setup, origin: Origin) -> Result<Plan, F
                 format!("they name over {} files and dependencies in all; split the job", limits::LINKS),
             ));
         }
-        plan.steps.push(step(subtask));
+        plan.steps.push(Step { writes, ..step(subtask) });
         plan.subtasks.push(Subtask {
             id: subtask.id.clone(),
             step: index,
@@ -131,16 +122,18 @@ pub fn resolve(spec: &PlanSpec, setup: &Setup, origin: Origin) -> Result<Plan, F
             reads,
             part: None,
         });
-        check_fit(&mut faults, &key, &plan, setup);
+        let may_split = brief.map_or(1, |brief| brief.depth) < setup.job.max_depth();
+        if !subtask.split {
+            check_fit(&mut faults, &key, &plan, setup, may_split);
+        } else if !may_split && origin != Origin::Job {
+            let message =
+                format!("max_depth is {}, so it cannot be split further; leave this out", setup.job.max_depth());
+            faults.add_past(Some(PlanLimit::MaxDepth), format!("{key}.split"), message);
+        }
     }
-    let missed = setup.files.iter().zip(&assigned).filter(|(file, assigned)| file.input && !**assigned);
-    let missed: Vec<&str> = missed.map(|(file, _)| file.name.as_str()).collect();
-    if !missed.is_empty() {
-        let message = format!(
-            "no subtask is assigned {}; put every input file in some subtask's `files`",
-            text::some_of(missed, 20)
-        );
-        faults.add("subtasks", message);
+    field.cover(&mut faults, &mut plan, &spec.left_alone);
+    if is_ordered && setup.repository.is_some() {
+        check_overlap(&mut faults, &plan, setup);
     }
     faults.into_result().map(|()| plan)
 }
@@ -158,14 +151,19 @@ fn step(spec: &SubtaskSpec) -> Step {
         timeout: spec.timeout,
         budget: spec.budget,
         pool: spec.pool.clone(),
+        conventions: spec.conventions.clone(),
+        max_iterations: spec.max_iterations,
+        split: spec.split,
         ..Step::new(action)
     }
 }
 
 /// Checks that the model can read all of the plan's last subtask in one call.
-fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup) {
+fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup, may_split: bool) {
     let (Some(subtask), Some(model)) = (plan.subtasks.last(), setup.models.get(&Role::Worker)) else { return };
-    if matches!(plan.step(subtask).action, Action::Run(_)) {
+    // An agent reads a large file in pieces, and a person may give it as many as they see fit.
+    let has_tools = setup.repository.is_some() && (plan.origin == Origin::Job || subtask.files.len() < 2);
+    if has_tools || matches!(plan.step(subtask).action, Action::Run(_)) {
         return;
     }
     for &file in subtask.files.iter().chain(&subtask.reads) {
@@ -179,8 +177,10 @@ fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup) {
     if judged && bytes > model.room() {
         let (needs, has) = (bytes / BYTES_PER_TOKEN, model.room() / BYTES_PER_TOKEN);
         let message = format!(
-            "`{}` needs about {needs} tokens with its files, which exceeds the {has} that the context of {} has room for; give it fewer files",
-            subtask.id, model.name
+            "`{}` needs about {needs} tokens with its files, which exceeds the {has} that the context of {} has room for; give it fewer files{}",
+            subtask.id,
+            model.name,
+            if may_split { ", or set `split`" } else { "" }
         );
         faults.add_past(Some(PlanLimit::Context), key, message);
     }

@@ -1,13 +1,17 @@
 //! A checked plan, as a run stores it. Subtasks and files are referred to by position.
 
 pub mod check;
+mod owners;
 
-use std::time::Duration;
+use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{blob::Blob, ids::Pool, money::Budget};
+
+/// The pattern for every file.
+pub const ANYWHERE: &str = ".";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -16,6 +20,26 @@ pub struct Plan {
     /// Kept apart from the subtasks, so that 100,000 rows share one instruction and one schema.
     pub steps: Vec<Step>,
     pub subtasks: Vec<Subtask>,
+    #[serde(default)]
+    pub left_alone: Vec<LeftAlone>,
+}
+
+/// Inputs that no subtask is given.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftAlone {
+    pub files: Vec<u32>,
+    pub reason: String,
+}
+
+/// The part of a job that a lower level of planning is to split.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Brief {
+    /// The level of the plan that is asked for. The whole job's is 1.
+    pub depth: u32,
+    pub files: Vec<u32>,
+    pub writes: Vec<String>,
+    /// The parts that are done before it, in words.
+    pub earlier: String,
 }
 
 /// Who split the job.
@@ -45,6 +69,17 @@ pub struct Step {
     pub pool: Option<Pool>,
     /// The model answers for each of the subtask's files or rows, and the output holds those answers by name.
     pub per_input: bool,
+    /// Beyond the plan's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conventions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_iterations: Option<u32>,
+    /// In a code job, the patterns that its subtasks may write beyond their files. `.` is anywhere.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub writes: Vec<String>,
+    /// It stands for the plan that a lower level has yet to make of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub split: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +109,10 @@ impl Step {
             budget: Budget::default(),
             pool: None,
             per_input: false,
+            conventions: vec![],
+            max_iterations: None,
+            writes: vec![],
+            split: false,
         }
     }
 
@@ -81,6 +120,11 @@ impl Step {
     pub fn prompt_bytes(&self) -> u64 {
         let schema = self.schema.as_ref().map_or(0, |schema| schema.to_string().len());
         (self.action.text().len() + self.done_when.as_ref().map_or(0, String::len) + schema) as u64
+            + listed_bytes(&self.conventions)
+    }
+
+    pub fn writes_anywhere(&self) -> bool {
+        self.writes.iter().any(|pattern| pattern == ANYWHERE)
     }
 }
 
@@ -105,30 +149,54 @@ pub struct Part {
 }
 
 impl Plan {
+    pub fn new(origin: Origin, steps: Vec<Step>, subtasks: Vec<Subtask>) -> Self {
+        Self { origin, conventions: vec![], steps, subtasks, left_alone: vec![] }
+    }
+
+    /// The positions of the subtasks, in the order in which their patches are joined.
+    pub fn order(&self) -> Vec<usize> {
+        in_order(self.subtasks.len(), |index| &self.subtasks[index].depends_on)
+    }
+
+    /// The length of the longest chain of dependencies.
+    pub fn waves(&self) -> u32 {
+        let mut waves = vec![0; self.subtasks.len()];
+        for index in self.order() {
+            let before = self.subtasks[index].depends_on.iter().map(|&other| waves[other as usize]).max();
+            waves[index] = before.unwrap_or(0) + 1;
+        }
+        waves.into_iter().max().unwrap_or(0)
+    }
+
     pub fn step(&self, subtask: &Subtask) -> &Step {
         &self.steps[subtask.step as usize]
     }
 
     pub fn conventions_bytes(&self) -> u64 {
-        self.conventions.iter().map(|convention| convention.len() as u64 + 3).sum()
+        listed_bytes(&self.conventions)
     }
 }
 
-/// Orders subtasks so that each follows its dependencies. Those on or behind a cycle are left out.
+fn listed_bytes(lines: &[String]) -> u64 {
+    lines.iter().map(|line| line.len() as u64 + 3).sum()
+}
+
+/// Orders subtasks so that each follows its dependencies, and otherwise as they are listed. Those on or behind a cycle
+/// are left out.
 pub fn in_order<'a>(count: usize, depends_on: impl Fn(usize) -> &'a [u32]) -> Vec<usize> {
     let mut dependents = vec![vec![]; count];
     let mut unmet: Vec<usize> = (0..count).map(|index| depends_on(index).len()).collect();
     for index in 0..count {
         depends_on(index).iter().for_each(|&dependency| dependents[dependency as usize].push(index));
     }
-    let mut order: Vec<usize> = (0..count).filter(|&index| unmet[index] == 0).collect();
-    let mut next = 0;
-    while let Some(&done) = order.get(next) {
-        next += 1;
+    let mut ready: BinaryHeap<_> = (0..count).filter(|&index| unmet[index] == 0).map(Reverse).collect();
+    let mut order = vec![];
+    while let Some(Reverse(done)) = ready.pop() {
+        order.push(done);
         for &dependent in &dependents[done] {
             unmet[dependent] -= 1;
             if unmet[dependent] == 0 {
-                order.push(dependent);
+                ready.push(Reverse(dependent));
             }
         }
     }

@@ -1,5 +1,6 @@
 //! A scripted model that speaks Anthropic Messages, OpenAI Responses and Chat Completions.
 
+mod history;
 mod request;
 mod stream;
 
@@ -37,13 +38,19 @@ pub struct Call {
     /// The native structured output that was asked for, or null.
     pub schema: Value,
     pub max_output_tokens: u64,
+    /// The names of the tools on offer.
+    pub tools: Vec<String>,
+    /// For each of the model's earlier turns in this conversation, the tool results and the notes that answered it.
+    pub heard: Vec<String>,
+    /// The whole request.
+    pub bytes: usize,
     /// How many calls before this one had the same `subject`.
     pub earlier: usize,
 }
 
 impl Call {
     pub fn is_planning(&self) -> bool {
-        self.schema["properties"].get("subtasks").is_some()
+        self.schema["properties"].get("subtasks").is_some() || self.tools.iter().any(|tool| tool == "submit_plan")
     }
 
     pub fn is_synthesis(&self) -> bool {
@@ -71,7 +78,12 @@ impl Call {
     }
 
     pub fn prompt(&self) -> String {
-        format!("{}\n{}", self.system, self.user)
+        format!("{}\n{}{}", self.system, self.user, self.heard.concat())
+    }
+
+    /// The reply for this turn of the conversation. Past the last, it says that it is done.
+    pub fn turn(&self, turns: impl IntoIterator<Item = Reply>) -> Reply {
+        turns.into_iter().nth(self.heard.len()).unwrap_or_else(|| Reply::text(format!("Did {}.", self.subject())))
     }
 
     /// An answer that names the call: `RESULT(subject)`.
@@ -93,13 +105,29 @@ pub enum End {
 
 #[derive(Clone)]
 pub enum Reply {
-    Stream { text: String, end: End, tokens: Option<Tokens> },
+    Stream { text: String, tools: Vec<(String, String)>, end: End, tokens: Option<Tokens> },
     Http { status: u16, headers: Vec<(&'static str, &'static str)>, body: String },
 }
 
 impl Reply {
     pub fn text(text: impl ToString) -> Self {
-        Self::Stream { text: text.to_string(), end: End::Finished, tokens: None }
+        Self::Stream { text: text.to_string(), tools: vec![], end: End::Finished, tokens: None }
+    }
+
+    pub fn tool(name: &str, arguments: impl ToString) -> Self {
+        Self::text("").and(name, arguments)
+    }
+
+    pub fn write(path: &str, content: &str) -> Self {
+        Self::tool("write", json!({"path": path, "content": content}))
+    }
+
+    /// Adds a tool call to the same turn.
+    pub fn and(mut self, name: &str, arguments: impl ToString) -> Self {
+        if let Self::Stream { tools, .. } = &mut self {
+            tools.push((name.into(), arguments.to_string()));
+        }
+        self
     }
 
     pub fn output(output: impl Into<Value>) -> Self {
@@ -220,18 +248,18 @@ fn response(reply: Reply, call: Option<&Call>, seen: &Mutex<Seen>) -> Response<B
             .fold(Response::builder().status(status), |response, (name, value)| response.header(name, value))
             .body(body.into())
             .unwrap(),
-        Reply::Stream { text, end, tokens } => {
+        Reply::Stream { text, tools, end, tokens } => {
             let call = call.unwrap();
             let tokens = tokens.unwrap_or(Tokens {
                 input: call.prompt().len() as u64 / 4,
-                output: text.len() as u64 / 4,
+                output: (text.len() + tools.iter().map(|(_, arguments)| arguments.len()).sum::<usize>()) as u64 / 4,
                 ..Tokens::default()
             });
             let mut seen = seen.lock().unwrap();
             (seen.answered, seen.metered) = (seen.answered + 1, seen.metered + tokens.total());
             Response::builder()
                 .header("content-type", "text/event-stream")
-                .body(stream::body(call.api, &text, end, tokens))
+                .body(stream::body(call.api, &text, &tools, end, tokens))
                 .unwrap()
         }
     }

@@ -3,7 +3,7 @@
 use axum::http::HeaderMap;
 use serde_json::Value;
 
-use super::{Api, Call};
+use super::{Api, Call, history};
 use crate::KEY;
 
 pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, String> {
@@ -47,7 +47,19 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
     }
     let text = |value: &Value| value.as_str().map(str::to_owned).ok_or("the request lacks a model or a prompt");
     let max_output_tokens = cap.as_u64().ok_or("the request must cap its output")?;
+    let messages = body.get("input").unwrap_or(&body["messages"]).as_array().ok_or("the request lacks messages")?;
+    let name = |tool: &Value| {
+        let (tool, schema) = match api {
+            Api::Messages => (tool, "input_schema"),
+            Api::Responses => (tool, "parameters"),
+            Api::Chat => (&tool["function"], "parameters"),
+        };
+        tool["name"].as_str().filter(|_| tool[schema]["type"] == "object").map(Into::into).ok_or("a tool is misshapen")
+    };
     Ok(Call {
+        tools: body["tools"].as_array().into_iter().flatten().map(name).collect::<Result<_, _>>()?,
+        heard: history::read(api, &messages[if api == Api::Chat { 2 } else { 1 }..])?,
+        bytes: body.to_string().len(),
         api,
         model: text(&body["model"])?,
         system: text(system)?,

@@ -7,14 +7,13 @@ use bytes::Bytes;
 use muster_shared::money::Tokens;
 use serde_json::{Value, json};
 
-use super::{Api, End};
+use super::{Api, End, history::SEAL};
 
-pub fn body(api: Api, text: &str, end: End, tokens: Tokens) -> Body {
-    let (head, tail) = text.split_at(muster_shared::text::floor_boundary(text, text.len() / 2));
+pub fn body(api: Api, text: &str, tools: &Tools, end: End, tokens: Tokens) -> Body {
     let (mut events, last) = match api {
-        Api::Messages => messages([head, tail], end, tokens),
-        Api::Responses => responses([head, tail], end, tokens),
-        Api::Chat => chat([head, tail], end, tokens),
+        Api::Messages => messages(halves(text), tools, end, tokens),
+        Api::Responses => responses(halves(text), tools, end, tokens),
+        Api::Chat => chat(halves(text), tools, end, tokens),
     };
     match end {
         End::Dropped => {}
@@ -48,13 +47,25 @@ pub fn body(api: Api, text: &str, end: End, tokens: Tokens) -> Body {
 /// The events up to the end of the text, and those that close the stream.
 type Events = (Vec<Value>, Vec<Value>);
 
-fn messages(parts: [&str; 2], end: End, tokens: Tokens) -> Events {
+/// Each call's name and arguments.
+type Tools = [(String, String)];
+
+fn halves(text: &str) -> [&str; 2] {
+    text.split_at(muster_shared::text::floor_boundary(text, text.len() / 2)).into()
+}
+
+fn call_id() -> String {
+    format!("call_{}", muster_shared::ids::random_token())
+}
+
+fn messages(parts: [&str; 2], tools: &Tools, end: End, tokens: Tokens) -> Events {
     let plain = tokens.input - tokens.cache_read - tokens.cache_write;
     let usage = json!({"input_tokens": plain, "cache_read_input_tokens": tokens.cache_read, "cache_creation_input_tokens": tokens.cache_write, "output_tokens": 1});
     let mut events = vec![
         json!({"type": "message_start", "message": {"role": "assistant", "content": [], "usage": usage}}),
         json!({"type": "content_block_start", "index": 0, "content_block": {"type": "thinking", "thinking": ""}}),
         json!({"type": "content_block_delta", "index": 0, "delta": {"type": "thinking_delta", "thinking": "{\"ok\": false}"}}),
+        json!({"type": "content_block_delta", "index": 0, "delta": {"type": "signature_delta", "signature": SEAL}}),
         json!({"type": "ping"}),
         json!({"type": "content_block_start", "index": 1, "content_block": {"type": "text", "text": ""}}),
     ];
@@ -63,10 +74,19 @@ fn messages(parts: [&str; 2], end: End, tokens: Tokens) -> Events {
             |text| json!({"type": "content_block_delta", "index": 1, "delta": {"type": "text_delta", "text": text}}),
         ),
     );
+    for ((name, arguments), index) in tools.iter().zip(2..) {
+        let block = json!({"type": "tool_use", "id": call_id(), "name": name, "input": {}});
+        events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
+        let delta = |part| json!({"type": "input_json_delta", "partial_json": part});
+        events.extend(
+            halves(arguments).map(|part| json!({"type": "content_block_delta", "index": index, "delta": delta(part)})),
+        );
+    }
     let reason = match end {
         End::CutOff => "max_tokens",
         End::Refused => "refusal",
-        _ => "end_turn",
+        _ if tools.is_empty() => "end_turn",
+        _ => "tool_use",
     };
     (
         events,
@@ -77,7 +97,7 @@ fn messages(parts: [&str; 2], end: End, tokens: Tokens) -> Events {
     )
 }
 
-fn responses(parts: [&str; 2], end: End, tokens: Tokens) -> Events {
+fn responses(parts: [&str; 2], tools: &Tools, end: End, tokens: Tokens) -> Events {
     let mut events = vec![json!({"type": "response.created", "response": {"status": "in_progress"}})];
     events.extend(parts.map(|text| json!({"type": "response.output_text.delta", "delta": text})));
     let content = if end == End::Refused {
@@ -85,9 +105,22 @@ fn responses(parts: [&str; 2], end: End, tokens: Tokens) -> Events {
     } else {
         json!({"type": "output_text", "text": parts.concat()})
     };
+    let call = |(name, arguments): &(String, String)| json!({"type": "function_call", "call_id": call_id(), "name": name, "arguments": arguments});
+    let mut output = vec![json!({"type": "reasoning", "summary": [], "encrypted_content": SEAL})];
+    output.extend(
+        (tools.is_empty() || parts != ["", ""])
+            .then(|| json!({"type": "message", "role": "assistant", "content": [content]})),
+    );
+    output.extend(tools.iter().map(call));
+    events.extend(
+        output
+            .iter()
+            .zip(0..)
+            .map(|(item, index)| json!({"type": "response.output_item.done", "output_index": index, "item": item})),
+    );
     let response = json!({
         "incomplete_details": (end == End::CutOff).then(|| json!({"reason": "max_output_tokens"})),
-        "output": [{"type": "reasoning", "summary": []}, {"type": "message", "role": "assistant", "content": [content]}],
+        "output": output,
         "usage": {
             "input_tokens": tokens.input,
             "input_tokens_details": {"cached_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write},
@@ -102,15 +135,26 @@ fn responses(parts: [&str; 2], end: End, tokens: Tokens) -> Events {
     )
 }
 
-fn chat(parts: [&str; 2], end: End, tokens: Tokens) -> Events {
+fn chat(parts: [&str; 2], tools: &Tools, end: End, tokens: Tokens) -> Events {
     let field = if end == End::Refused { "refusal" } else { "content" };
-    let events = parts
-        .map(|text| json!({"choices": [{"index": 0, "delta": {field: text}, "finish_reason": null}], "usage": null}));
+    let mut deltas = parts.map(|text| json!({field: text})).to_vec();
+    for ((name, arguments), index) in tools.iter().zip(0..) {
+        let [head, tail] = halves(arguments);
+        let first =
+            json!({"index": index, "id": call_id(), "type": "function", "function": {"name": name, "arguments": head}});
+        deltas.extend(
+            [first, json!({"index": index, "function": {"arguments": tail}})].map(|call| json!({"tool_calls": [call]})),
+        );
+    }
+    let events = deltas
+        .iter()
+        .map(|delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}], "usage": null}));
+    let reason = if tools.is_empty() { "stop" } else { "tool_calls" };
     let usage = json!({
         "prompt_tokens": tokens.input,
         "prompt_tokens_details": {"cached_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write},
         "completion_tokens": tokens.output,
     });
-    let finish = json!({"choices": [{"index": 0, "delta": {}, "finish_reason": if end == End::CutOff { "length" } else { "stop" }}]});
-    (events.to_vec(), vec![finish, json!({"choices": [], "usage": usage}), json!("[DONE]")])
+    let finish = json!({"choices": [{"index": 0, "delta": {}, "finish_reason": if end == End::CutOff { "length" } else { reason }}]});
+    (events.collect(), vec![finish, json!({"choices": [], "usage": usage}), json!("[DONE]")])
 }

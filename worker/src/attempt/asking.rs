@@ -14,7 +14,7 @@ use serde_json::{Value, json, value::RawValue};
 use super::{
     Attempt, Halt, Made,
     answer::{conform, find, one_line},
-    prompt::{Draft, feedback},
+    prompt::{Draft, fair_share, feedback},
 };
 use crate::model::{Prompt, embed, object};
 
@@ -31,11 +31,11 @@ const FORMAT: &str = "Answer with one JSON object. `output`: the complete result
 
 /// What a model returns, in place of a transcript.
 #[derive(Deserialize)]
-struct Answer {
-    ok: bool,
-    output: Option<Box<RawValue>>,
-    summary: Option<String>,
-    notes: Option<String>,
+pub(super) struct Answer {
+    pub ok: bool,
+    pub output: Option<Box<RawValue>>,
+    pub summary: Option<String>,
+    pub notes: Option<String>,
     conflicts: Option<Vec<String>>,
 }
 
@@ -61,9 +61,10 @@ impl Attempt<'_> {
         let prompt = Prompt {
             system: system(assignment),
             user: self.user(instruction, model).await?,
-            schema: schema(assignment),
+            schema: Some(schema(assignment)),
+            ..Prompt::default()
         };
-        let reply = self.call(&prompt).await?;
+        let reply = self.call(&prompt).await?.text;
         let bad = |why: String| Halt::Failed {
             feedback: feedback(&reply, &why),
             failure: Failure::new(Cause::BadOutput, why),
@@ -98,7 +99,7 @@ impl Attempt<'_> {
         if let Purpose::Synthesize { plan, .. } = purpose {
             draft.tagged("plan", &[], plan);
         }
-        self.add_results(&mut draft).await?;
+        self.add_results(&mut draft, usize::MAX).await?;
         match purpose {
             Purpose::Synthesize { missing, .. } => {
                 if !missing.is_empty() {
@@ -154,8 +155,10 @@ impl Attempt<'_> {
         })
     }
 
-    async fn add_results(&self, draft: &mut Draft) -> Result<()> {
+    /// Adds the dependencies' results, each cut to its share of `room` if they exceed that.
+    pub(super) async fn add_results(&self, draft: &mut Draft, room: usize) -> Result<()> {
         let sources = &self.assignment.results;
+        let share = fair_share(sources.iter().map(|source| source.output.blob.size()).collect(), room as u64) as usize;
         for (source, bytes) in
             sources.iter().zip(self.fetch(sources.iter().map(|source| &source.output.blob).collect::<Vec<_>>()).await?)
         {
@@ -165,7 +168,7 @@ impl Attempt<'_> {
             draft.tagged(
                 "result",
                 &[("subtask", &source.subtask)],
-                source.range.map_or(whole, |(start, end)| &whole[bound(start)..bound(end)]),
+                &text::clip(source.range.map_or(whole, |(start, end)| &whole[bound(start)..bound(end)]), share),
             );
         }
         Ok(())
@@ -179,10 +182,7 @@ fn system(assignment: &Assignment) -> String {
         Purpose::Synthesize { .. } => SYNTHESIZE,
         _ => WORK,
     });
-    if !assignment.conventions.is_empty() {
-        let list: Vec<String> = assignment.conventions.iter().map(|convention| format!("- {convention}")).collect();
-        draft.paragraph(&format!("Conventions that every subtask follows:\n{}", list.join("\n")));
-    }
+    draft.conventions(&assignment.conventions);
     draft.paragraph(FORMAT);
     let step = &assignment.step;
     if step.per_input {
@@ -220,7 +220,7 @@ fn schema(assignment: &Assignment) -> Value {
 }
 
 /// Checks the JSON of an `output`, and gives it in its stored form and as the pieces that a check sees.
-fn shape(assignment: &Assignment, output: &str) -> Result<(Made, Vec<Piece>), String> {
+pub(super) fn shape(assignment: &Assignment, output: &str) -> Result<(Made, Vec<Piece>), String> {
     let step = &assignment.step;
     let read = |json: &str| match &step.schema {
         Some(schema) => conform(json, schema),

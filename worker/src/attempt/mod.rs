@@ -1,7 +1,10 @@
 //! One attempt, from its assignment to its report.
 
+mod agent;
 mod answer;
 mod asking;
+mod checkpoint;
+mod code;
 mod planning;
 mod prompt;
 mod shell;
@@ -14,7 +17,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use muster_shared::{
     blob::{self, Blob},
     bus::{Bus, Outage},
+    code::Blame,
     codec,
+    git::Unusable,
     ids::Writer,
     job,
     outcome::{Cause, Failure, Form, Outcome, Output, Product},
@@ -26,6 +31,7 @@ use muster_shared::{
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use self::checkpoint::Kept;
 use crate::Worker;
 
 pub struct Attempt<'a> {
@@ -35,6 +41,7 @@ pub struct Attempt<'a> {
     pub cancel: &'a CancellationToken,
     pub calls: Vec<Settlement>,
     transcript: Vec<Passage>,
+    kept: Kept,
     /// What remains of the timeout. Only model calls and commands use it up.
     pub time_left: Duration,
 }
@@ -47,6 +54,8 @@ pub enum Halt {
         feedback: Option<String>,
     },
     Suspended,
+    /// The patches that it was given have to be mended first.
+    Blamed(Vec<Blame>),
 }
 
 impl From<Failure> for Halt {
@@ -59,6 +68,8 @@ impl From<anyhow::Error> for Halt {
     fn from(error: anyhow::Error) -> Self {
         if error.is::<Outage>() {
             Self::Suspended
+        } else if error.is::<Unusable>() {
+            Failure::new(Cause::Unavailable, format!("{error}, on every worker of the pool")).into()
         } else {
             Failure::new(Cause::WorkerError, format!("{error:#}")).into()
         }
@@ -72,11 +83,12 @@ pub struct Made {
     summary: String,
     notes: String,
     conflicts: Vec<String>,
+    signalled: bool,
 }
 
 impl Made {
     fn plain(output: Bytes, form: Form) -> Self {
-        Self { output, form, summary: String::new(), notes: String::new(), conflicts: vec![] }
+        Self { output, form, summary: String::new(), notes: String::new(), conflicts: vec![], signalled: false }
     }
 }
 
@@ -85,12 +97,15 @@ pub struct Done {
     result: Result<Made, Halt>,
     calls: Vec<Settlement>,
     transcript: Vec<Passage>,
+    kept: Kept,
 }
 
 pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -> Done {
     let assignment: Assignment = match worker.bus.get_record(&ticket.run, &ticket.assignment).await {
         Ok(assignment) => assignment,
-        Err(error) => return Done { result: Err(error.into()), calls: vec![], transcript: vec![] },
+        Err(error) => {
+            return Done { result: Err(error.into()), calls: vec![], transcript: vec![], kept: Kept::default() };
+        }
     };
     let mut attempt = Attempt {
         worker,
@@ -99,6 +114,7 @@ pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -
         cancel,
         calls: vec![],
         transcript: vec![],
+        kept: Kept::default(),
         time_left: assignment.timeout,
     };
     let (run, subtask) = (&ticket.run, assignment.subtask.as_str());
@@ -107,10 +123,10 @@ pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -
     let (outcome, cause) = match &result {
         Ok(_) => ("succeeded", None),
         Err(Halt::Failed { failure, .. }) => ("failed", Some(failure.cause.to_string())),
-        Err(Halt::Suspended) => ("suspended", None),
+        Err(Halt::Suspended | Halt::Blamed(_)) => ("suspended", None),
     };
     tracing::info!(%run, subtask, attempt = ticket.attempt, outcome, cause, "attempt ended");
-    Done { result, calls: attempt.calls, transcript: attempt.transcript }
+    Done { result, calls: attempt.calls, transcript: attempt.transcript, kept: attempt.kept }
 }
 
 impl<'a> Attempt<'a> {
@@ -119,27 +135,28 @@ impl<'a> Attempt<'a> {
     }
 
     async fn work(&mut self) -> Result<Made, Halt> {
-        let Assignment { step, purpose, .. } = self.assignment;
-        if (step.check.is_some() || matches!(step.action, Action::Run(_))) && !self.worker.options.allow_commands {
-            return Err(Failure::new(
-                Cause::Unavailable,
-                format!(
-                    "the worker {} may not run commands; start every worker of its pool with --allow-commands",
-                    self.worker.name
-                ),
-            )
-            .into());
+        let Assignment { step, purpose, code, .. } = self.assignment;
+        if step.check.is_some() {
+            self.require_commands()?;
         }
-        match (purpose, &step.action) {
-            (Purpose::Plan { setup }, _) => self.plan(setup).await,
-            (_, Action::Run(command)) => {
-                let Ticket { run, attempt, .. } = self.ticket;
-                self.get_leave(&Ask::Begin { run: run.clone(), attempt: *attempt, worker: self.worker.name.clone() })
-                    .await?;
-                self.run_command(command).await
-            }
-            (_, Action::Instruction(instruction)) => self.ask(instruction).await,
+        if self.assignment.model.is_none() {
+            let (Ticket { run, attempt, .. }, worker) = (self.ticket, self.worker.name.clone());
+            self.get_leave(&Ask::Begin { run: run.clone(), attempt: *attempt, worker }).await?;
         }
+        match (code, purpose, &step.action) {
+            // Its state is large, and would otherwise be part of every attempt's.
+            (Some(code), ..) => Box::pin(self.work_on(code)).await,
+            (None, Purpose::Plan { setup, .. }, _) => self.plan(setup).await,
+            (None, _, Action::Run(command)) => self.run_command(command).await,
+            (None, _, Action::Instruction(instruction)) => self.ask(instruction).await,
+        }
+    }
+
+    fn require_commands(&self) -> Result<(), Failure> {
+        let name = &self.worker.name;
+        let why =
+            || format!("the worker {name} may not run commands; start every worker of its pool with --allow-commands");
+        if self.worker.options.allow_commands { Ok(()) } else { Err(Failure::new(Cause::Unavailable, why())) }
     }
 
     /// Runs `work` until the attempt is cancelled or out of time.
@@ -191,6 +208,7 @@ impl Done {
     pub async fn store(&self, bus: &Bus, ticket: &Ticket) -> Result<Report> {
         let writer = Writer::attempt(ticket.attempt);
         let put = |bytes: Bytes, inline_limit: usize| bus.put(&ticket.run, &writer, bytes, inline_limit);
+        self.kept.store(bus, &ticket.run).await?;
         let outcome = match &self.result {
             // The coordinator holds all but the output in memory. The transcript has them whole.
             Ok(made) => Outcome::Succeeded(Product {
@@ -203,6 +221,7 @@ impl Done {
                     .take(100)
                     .map(|conflict| text::clip(conflict, 2000).into_owned())
                     .collect(),
+                signalled: made.signalled,
             }),
             Err(Halt::Failed { failure, feedback: Some(feedback) }) => Outcome::Failed {
                 failure: failure.clone(),
@@ -212,8 +231,15 @@ impl Done {
                 Outcome::Failed { failure: failure.clone(), feedback: None }
             }
             Err(Halt::Suspended) => Outcome::Suspended {},
+            Err(Halt::Blamed(blames)) => Outcome::Blamed { blames: blames.clone() },
         };
         let transcript = Some(put(codec::encode(&self.transcript), blob::PASSING).await?);
-        Ok(Report { attempt: ticket.attempt, outcome, calls: self.calls.clone(), transcript })
+        Ok(Report {
+            attempt: ticket.attempt,
+            outcome,
+            calls: self.calls.clone(),
+            transcript,
+            checkpoint: self.kept.checkpoint.clone().map(Box::new),
+        })
     }
 }

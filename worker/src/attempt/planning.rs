@@ -7,7 +7,7 @@ use muster_shared::{
     fault::Faults,
     job::{PlanSpec, Role},
     outcome::{Cause, Failure, Form, PlanLimit},
-    plan::{Origin, check},
+    plan::{Brief, Origin, check},
     setup::{BYTES_PER_TOKEN, File, LABEL_BYTES, Model, Setup},
     text,
 };
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::{
     Attempt, Halt, Made,
     answer::find,
-    prompt::{Draft, feedback},
+    prompt::{Draft, fair_share, feedback, list_checks},
 };
 use crate::model::{Prompt, object};
 
@@ -38,22 +38,28 @@ impl Attempt<'_> {
         }
         let mut draft = self.material(&files, model, system.len() + order.len()).await?;
         draft.paragraph(&order);
-        let reply = self
-            .call(&Prompt { system, user: draft.finish(self.feedback().await?, model), schema: schema(&setup, &files) })
-            .await?;
+        let user = draft.finish(self.feedback().await?, model);
+        let prompt = Prompt { system, user, schema: Some(schema(&setup, &files)), ..Prompt::default() };
+        let reply = self.call(&prompt).await?.text;
+        self.judge_plan(&reply, &setup, None)
+            .map_err(|(failure, faults)| Halt::Failed { failure, feedback: feedback(&reply, &faults) })
+    }
 
-        let spec = find(&reply).map_err(|why| Faults::one("", why));
-        let plan = spec.and_then(|spec| check::resolve(&tidy(spec), &setup, Origin::Planner));
-        match plan {
-            Ok(plan) => Ok(Made::plain(codec::encode(&plan), Form::Text)),
-            Err(faults) => {
-                let (limit, faults) = (faults.0.iter().find_map(|fault| fault.limit), faults.to_string());
-                self.log("faults in the plan", &faults);
-                let failure =
-                    Failure::new(Cause::InvalidPlan, format!("the plan is not valid: {}", faults.replace('\n', ". ")));
-                Err(Halt::Failed { failure: failure.past(limit), feedback: feedback(&reply, &faults) })
-            }
-        }
+    /// The plan in `reply`, or the failure with all of its faults.
+    pub(super) fn judge_plan(
+        &mut self,
+        reply: &str,
+        setup: &Setup,
+        brief: Option<&Brief>,
+    ) -> Result<Made, (Failure, String)> {
+        let spec = find(reply).map_err(|why| Faults::one("", why));
+        let plan = spec.and_then(|spec| check::resolve(&tidy(spec), setup, Origin::Planner, brief));
+        plan.map(|plan| Made::plain(codec::encode(&plan), Form::Text)).map_err(|faults| {
+            let (limit, faults) = (faults.0.iter().find_map(|fault| fault.limit), faults.to_string());
+            self.log("faults in the plan", &faults);
+            let reason = format!("the plan is not valid: {}", faults.replace('\n', ". "));
+            (Failure::new(Cause::InvalidPlan, reason).past(limit), faults)
+        })
     }
 
     /// Every file's name and size, with as much of each as the planner has room for.
@@ -91,19 +97,6 @@ impl Attempt<'_> {
     }
 }
 
-/// The cap on each size that brings their sum within `room`, cutting only the largest.
-fn fair_share(mut sizes: Vec<u64>, mut room: u64) -> u64 {
-    sizes.sort_unstable();
-    for (done, size) in sizes.iter().enumerate() {
-        let share = room / (sizes.len() - done) as u64;
-        if *size > share {
-            return share;
-        }
-        room -= size;
-    }
-    u64::from(u32::MAX)
-}
-
 fn system(setup: &Setup, files: &[File]) -> String {
     let room = setup.models.get(&Role::Worker).map_or(0, |worker| worker.room() / BYTES_PER_TOKEN);
     let mut rules = vec![
@@ -122,18 +115,7 @@ fn system(setup: &Setup, files: &[File]) -> String {
     if files.len() > MOST_LISTED {
         rules.push("`files` takes names, folders and globs.".into());
     }
-    if !setup.job.checks.is_empty() {
-        let checks: Vec<String> = setup
-            .job
-            .checks
-            .iter()
-            .map(|(name, command)| format!("{} runs `{command}`", Value::from(name.as_str())))
-            .collect();
-        rules.push(format!(
-            "`check` is null, or names a check that the subtask's result must pass: {}.",
-            checks.join("; ")
-        ));
-    }
+    rules.extend(check_rule(setup));
     rules.push(match setup.job.merge() {
         muster_shared::job::Merge::Synthesize => {
             "The results are combined into the final answer afterwards, so add no subtask for that.".into()
@@ -145,6 +127,11 @@ fn system(setup: &Setup, files: &[File]) -> String {
         r#"{{"conventions":["..."],"subtasks":[{{"id":"...","files":["..."],"instruction":"...","depends_on":[],"done_when":"..."{check}}}]}}"#
     );
     format!("{ROLE}\n\n- {}\n\nAnswer with JSON on one line, in this form: {shape}", rules.join("\n- "))
+}
+
+pub(super) fn check_rule(setup: &Setup) -> Option<String> {
+    let checks = list_checks(&setup.job.checks)?;
+    Some(format!("`check` is null, or names a check that the subtask's result must pass: {checks}."))
 }
 
 fn schema(setup: &Setup, files: &[File]) -> Value {

@@ -1,5 +1,6 @@
 //! Writing prompts. Material goes between tags that it cannot close.
 
+use indexmap::IndexMap;
 use muster_shared::{setup::Model, text};
 use serde_json::Value;
 
@@ -13,6 +14,12 @@ impl Draft {
     pub fn paragraph(&mut self, text: &str) {
         self.0 += text.trim_end();
         self.0 += "\n\n";
+    }
+
+    pub fn conventions(&mut self, conventions: &[String]) {
+        if !conventions.is_empty() {
+            self.paragraph(&format!("Conventions that every subtask follows:\n- {}", conventions.join("\n- ")));
+        }
     }
 
     /// Adds `body` whole, as `<tag name="value">…</tag>`.
@@ -41,10 +48,35 @@ impl Draft {
     }
 }
 
+/// What is said of a failure that no one answer caused.
+pub fn failure_alone(wrong: &str) -> Option<String> {
+    let mut draft = Draft::default();
+    draft.tagged("failure", &[], &text::clip(wrong, FEEDBACK_BYTES));
+    Some(draft.0)
+}
+
 /// What a retry is told: the earlier answer, and the raw text of what was wrong with it.
 pub fn feedback(answer: &str, wrong: &str) -> Option<String> {
     let mut draft = Draft::default();
     draft.tagged("earlier_answer", &[], &text::clip(answer, FEEDBACK_BYTES));
-    draft.tagged("failure", &[], &text::clip(wrong, FEEDBACK_BYTES));
-    Some(draft.0)
+    Some(draft.0 + &failure_alone(wrong)?)
+}
+
+/// The cap on each size that brings their sum within `room`, cutting only the largest.
+pub fn fair_share(mut sizes: Vec<u64>, mut room: u64) -> u64 {
+    sizes.sort_unstable();
+    for (done, size) in sizes.iter().enumerate() {
+        let share = room / (sizes.len() - done) as u64;
+        if *size > share {
+            return share;
+        }
+        room -= size;
+    }
+    u64::from(u32::MAX)
+}
+
+/// The job's named checks, if it has any.
+pub fn list_checks(checks: &IndexMap<String, String>) -> Option<String> {
+    let listed = checks.iter().map(|(name, command)| format!("{} runs `{command}`", Value::from(name.as_str())));
+    (!checks.is_empty()).then(|| listed.collect::<Vec<_>>().join("; "))
 }

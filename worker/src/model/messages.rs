@@ -3,39 +3,71 @@
 use muster_shared::{money::Tokens, setup::Model};
 use serde_json::{Value, json};
 
-use super::{Exchange, Prompt, Stop, schema};
+use super::{Exchange, Prompt, Said, Stop, Tool, ToolCall, ToolResult, count, prompt::append, schema};
 
 pub const VERSION: &str = "2026-10-21";
 
 pub fn body(model: &Model, prompt: &Prompt) -> Value {
+    let result = |it: &ToolResult| json!({"type": "tool_result", "tool_use_id": it.id, "content": it.text, "is_error": it.is_error});
+    let results =
+        |all: &[ToolResult]| vec![json!({"role": "user", "content": all.iter().map(result).collect::<Value>()})];
     let mut body = json!({
         "model": model.name.name(),
         "system": prompt.system,
-        "messages": [{"role": "user", "content": prompt.user}],
+        "messages": prompt.messages(results),
         "max_tokens": model.max_output_tokens,
         "stream": true,
     });
-    if let Some(schema) = schema::for_anthropic(&prompt.schema) {
+    if let Some(schema) = prompt.schema.as_ref().and_then(schema::for_anthropic) {
         body["output_config"] = json!({"format": {"type": "json_schema", "schema": schema}});
     }
+    if !prompt.tools.is_empty() {
+        let tool = |it: &Tool| json!({"name": it.name, "description": it.description, "input_schema": it.parameters});
+        body["tools"] = prompt.tools.iter().map(tool).collect();
+        // Each call of a conversation repeats the one before, and the cache charges far less for that part.
+        body["cache_control"] = json!({"type": "ephemeral"});
+    }
     body
+}
+
+pub fn said(Exchange { text, items, .. }: Exchange) -> Said {
+    let (mut calls, mut blocks) = (vec![], vec![]);
+    for mut block in items.into_values() {
+        let streamed = block.as_object_mut().and_then(|fields| fields.remove("partial_json"));
+        if block["type"] == "tool_use" {
+            let call = ToolCall::new(&block["id"], &block["name"], streamed.as_ref().unwrap_or(&block["input"]));
+            block["input"] = call.read().ok().filter(Value::is_object).unwrap_or_else(|| json!({}));
+            calls.push(call);
+        }
+        // The API gives empty text, and refuses to take it back.
+        if block["text"].as_str().is_none_or(|text| !text.trim().is_empty()) {
+            blocks.push(block);
+        }
+    }
+    let native = (!blocks.is_empty()).then(|| json!({"role": "assistant", "content": blocks}));
+    Said { text, calls, native: native.into_iter().collect() }
 }
 
 pub fn read(event: &Value, exchange: &mut Exchange) {
     match event["type"].as_str().unwrap_or_default() {
         "message_start" => update(&mut exchange.early_tokens, &event["message"]["usage"]),
-        "content_block_start" if event["content_block"]["type"] == "text" => {
-            exchange.text += event["content_block"]["text"].as_str().unwrap_or_default()
+        "content_block_start" if event["content_block"].is_object() => {
+            exchange.text += event["content_block"]["text"].as_str().unwrap_or_default();
+            exchange.items.insert(count(&event["index"]), event["content_block"].clone());
         }
-        "content_block_delta" if event["delta"]["type"] == "text_delta" => {
-            exchange.text += event["delta"]["text"].as_str().unwrap_or_default()
+        "content_block_delta" => {
+            exchange.text += event["delta"]["text"].as_str().unwrap_or_default();
+            let Some(block) = exchange.items.get_mut(&count(&event["index"])) else { return };
+            for field in ["text", "thinking", "signature", "partial_json"] {
+                append(block, field, &event["delta"][field]);
+            }
         }
         "message_delta" => {
             update(&mut exchange.early_tokens, &event["usage"]);
             let Some(reason) = event["delta"]["stop_reason"].as_str() else { return };
             exchange.tokens = event["usage"].is_object().then_some(exchange.early_tokens);
             exchange.stop = Some(match reason {
-                "end_turn" | "stop_sequence" => Stop::Finished,
+                "end_turn" | "stop_sequence" | "tool_use" => Stop::Finished,
                 "max_tokens" | "model_context_window_exceeded" => Stop::CutOff,
                 "refusal" => Stop::Refused(
                     event["delta"]["stop_details"]["explanation"].as_str().unwrap_or("it gave no reason").into(),

@@ -4,11 +4,12 @@ mod chat;
 mod error;
 mod headers;
 mod messages;
+mod prompt;
 mod providers;
 mod responses;
 mod schema;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -26,16 +27,10 @@ use tokio::time::Instant;
 
 use self::providers::Provider;
 pub use self::{
+    prompt::{Prompt, Said, Tool, ToolCall, ToolResult, Turn},
     providers::{Providers, Unavailable},
     schema::{embed, object},
 };
-
-pub struct Prompt {
-    pub system: String,
-    pub user: String,
-    /// The JSON Schema of the answer.
-    pub schema: Value,
-}
 
 /// What has come of a call so far. It stays true if the call is dropped halfway.
 #[derive(Default)]
@@ -48,6 +43,10 @@ pub struct Exchange {
     pub allowances: Vec<(Allowance, Instant)>,
     /// The input as the provider counted it, ahead of the final figures.
     early_tokens: Tokens,
+    /// The answer's blocks, items or tool calls, by their index in the stream.
+    items: BTreeMap<u64, Value>,
+    /// What a chat server gave as the model's reasoning.
+    reasoning: String,
     stop: Option<Stop>,
     /// Set by the stream's last event.
     closed: bool,
@@ -78,6 +77,15 @@ impl Provider {
             Api::Chat => chat::body(model, prompt, self.output_cap),
         };
         body.to_string().into()
+    }
+
+    /// The answer of an exchange that succeeded.
+    pub fn said(&self, exchange: Exchange) -> Said {
+        match self.api {
+            Api::Messages => messages::said(exchange),
+            Api::Responses => responses::said(exchange),
+            Api::Chat => chat::said(exchange),
+        }
     }
 
     /// Succeeds only if the model finished its answer.
@@ -131,12 +139,14 @@ impl Provider {
 
     async fn read_events(&self, response: reqwest::Response, exchange: &mut Exchange) -> Result<(), Failure> {
         let mut events = sse_stream::SseStream::from_bytes_stream(response.bytes_stream());
+        let mut received = 0;
         // A stream that breaks is judged like one that ends: by whether the model had stopped.
         while let Some(Ok(event)) = events.next().await {
             match event.data.as_deref().map(str::trim) {
                 None | Some("") => continue,
                 Some("[DONE]") => exchange.closed = true,
                 Some(data) => {
+                    received += data.len() as u64;
                     let event =
                         serde_json::from_str(data).map_err(|_| broken("the stream holds an event that is not JSON"))?;
                     match self.api {
@@ -146,7 +156,7 @@ impl Provider {
                     }
                 }
             }
-            if exchange.text.len() as u64 > limits::VALUE_BYTES {
+            if exchange.text.len() as u64 > limits::VALUE_BYTES || received > 4 * limits::VALUE_BYTES {
                 exchange.stop = Some(Stop::CutOff);
                 break;
             } else if exchange.closed || matches!(exchange.stop, Some(Stop::Error(_))) {

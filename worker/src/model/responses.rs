@@ -3,25 +3,48 @@
 use muster_shared::{money::Tokens, setup::Model};
 use serde_json::{Value, json};
 
-use super::{Exchange, Prompt, Stop, count, schema};
+use super::{Exchange, Prompt, Said, Stop, Tool, ToolCall, ToolResult, count, schema};
 
 pub fn body(model: &Model, prompt: &Prompt) -> Value {
-    let mut format = schema::for_openai(&prompt.schema);
-    format["type"] = "json_schema".into();
-    json!({
+    let result = |it: &ToolResult| json!({"type": "function_call_output", "call_id": it.id, "output": it.text});
+    let mut body = json!({
         "model": model.name.name(),
         "instructions": prompt.system,
-        "input": [{"role": "user", "content": prompt.user}],
+        "input": prompt.messages(|results| results.iter().map(result).collect()),
         "max_output_tokens": model.max_output_tokens,
-        "text": {"format": format},
         "store": false,
         "stream": true,
-    })
+    });
+    if let Some(schema) = &prompt.schema {
+        body["text"]["format"] = schema::for_openai(schema);
+        body["text"]["format"]["type"] = "json_schema".into();
+    }
+    if !prompt.tools.is_empty() {
+        // Strict mode has no optional parameters.
+        let tool = |Tool { name, description, parameters }: &Tool| json!({"type": "function", "name": name, "description": description, "parameters": parameters, "strict": false});
+        body["tools"] = prompt.tools.iter().map(tool).collect();
+        // Nothing is stored with the provider, so the reasoning has to travel with the conversation.
+        body["include"] = json!(["reasoning.encrypted_content"]);
+    }
+    body
+}
+
+pub fn said(Exchange { text, items, .. }: Exchange) -> Said {
+    let calls = items.values().filter(|item| item["type"] == "function_call");
+    let calls = calls.map(|item| ToolCall::new(&item["call_id"], &item["name"], &item["arguments"])).collect();
+    let mut native: Vec<Value> = items.into_values().collect();
+    // The API refuses reasoning that nothing follows.
+    while native.pop_if(|item| item["type"] == "reasoning").is_some() {}
+    Said { text, calls, native }
 }
 
 pub fn read(event: &Value, exchange: &mut Exchange) {
     match event["type"].as_str().unwrap_or_default() {
         "response.output_text.delta" => exchange.text += event["delta"].as_str().unwrap_or_default(),
+        "response.output_item.done" => {
+            let index = event["output_index"].as_u64().unwrap_or(exchange.items.len() as u64);
+            exchange.items.insert(index, event["item"].clone());
+        }
         "response.refusal.done" => {
             exchange.stop = Some(Stop::Refused(event["refusal"].as_str().unwrap_or_default().into()))
         }
@@ -45,6 +68,9 @@ fn finish(response: &Value, completed: bool, exchange: &mut Exchange) {
             cache_read: count(&cache["cached_tokens"]),
             cache_write: count(&cache["cache_write_tokens"]),
         });
+    }
+    if exchange.items.is_empty() {
+        exchange.items.extend((0..).zip(response["output"].as_array().into_iter().flatten().cloned()));
     }
     // A model may comment before it answers, so the last message is the answer.
     let message = response["output"].as_array().into_iter().flatten().rfind(|item| item["type"] == "message");

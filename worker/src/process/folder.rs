@@ -3,7 +3,7 @@
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -14,16 +14,20 @@ use tempfile::TempDir;
 /// Removed when dropped.
 pub struct Folder {
     root: TempDir,
-    /// Where the command starts: deep enough that a name such as `../data/a.csv` stays inside.
-    pub(super) start: PathBuf,
+    /// Where names start from: deep enough that one such as `../data/a.csv` stays inside.
+    pub top: PathBuf,
+    /// Where the command starts.
+    pub start: PathBuf,
+    /// Whether the command may write only under `top` and `scratch`.
+    pub is_confined: bool,
 }
 
 impl Folder {
-    pub fn holding(files: &[File], contents: &[Bytes]) -> Result<Self> {
+    pub fn holding(parent: &Path, files: &[File], contents: &[Bytes]) -> Result<Self> {
         let root = tempfile::Builder::new()
             .prefix("muster-")
             .permissions(Permissions::from_mode(0o700))
-            .tempdir()
+            .tempdir_in(parent)
             .context("cannot make a scratch folder; check TMPDIR")?;
         let climb =
             files.iter().map(|file| file.name.split('/').take_while(|part| *part == "..").count()).max().unwrap_or(0);
@@ -44,7 +48,7 @@ impl Folder {
                 .and_then(|()| fs::set_permissions(&path, mode));
             written.with_context(|| format!("cannot write {:?} to the scratch folder", file.name))?;
         }
-        Ok(Self { root, start })
+        Ok(Self { root, top: start.clone(), start, is_confined: false })
     }
 
     /// The part of its path that differs for each attempt.
@@ -52,8 +56,18 @@ impl Folder {
         self.root.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
+    /// A confined command's place for temporary files and caches.
+    pub fn scratch(&self) -> PathBuf {
+        self.root.path().join("scratch")
+    }
+
+    /// A file that is muster's own: a confined command cannot write it.
+    pub fn private(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
     /// Where the command's standard input is kept, out of sight of its own listing.
     pub(super) fn stdin(&self) -> PathBuf {
-        self.root.path().join("stdin")
+        self.private("stdin")
     }
 }

@@ -1,10 +1,14 @@
 //! Child processes. None inherits a key or a token, and none outlives its owner.
 
+mod confine;
 mod folder;
 mod group;
 mod running;
 
-pub use self::group::{GRACE, Group};
+pub use self::{
+    confine::can_confine,
+    group::{GRACE, Group},
+};
 pub(crate) use self::{
     folder::Folder,
     running::{Finished, Running},

@@ -7,13 +7,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use muster_shared::{limits, script::Script, text};
+use muster_shared::{limits, script::Script, settings::CommandSettings, text};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, ChildStderr, ChildStdout, Command},
 };
 
-use super::{Folder, Group};
+use super::{Folder, Group, confine::confined};
 
 /// What a command inherits: enough to find its tools and its language, and nothing that holds a secret.
 const INHERITED: [&str; 25] = [
@@ -60,18 +60,25 @@ pub struct Finished {
 }
 
 impl Running {
-    /// `inherited` names the variables that the operator lets through, beyond the usual ones.
-    pub async fn start(script: &Script, folder: &Folder, stdin: &[u8], inherited: &[String]) -> Result<Self> {
+    pub async fn start(script: &Script, folder: &Folder, stdin: &[u8], granted: &CommandSettings) -> Result<Self> {
         // From a file, a command that never reads its input cannot block on it.
         tokio::fs::write(folder.stdin(), stdin).await.context("cannot write to the scratch folder")?;
-        let names = INHERITED.into_iter().chain(inherited.iter().map(String::as_str));
+        let names = INHERITED.into_iter().chain(granted.env.iter().map(String::as_str));
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &script.text, "sh"]).args(&script.arguments).current_dir(&folder.start);
         command.env_clear().envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.envs(script.variables.iter().cloned()).env("MUSTER_STDIN", folder.stdin());
         command.stdin(std::fs::File::open(folder.stdin())?).stdout(Stdio::piped()).stderr(Stdio::piped());
         let group = Group::new().context("cannot start /bin/sh")?;
-        let mut child = group.spawn(&mut command).context("cannot start the command")?;
+        let spawned = if folder.is_confined {
+            let scratch = folder.scratch();
+            command.env("TMPDIR", &scratch).env("XDG_CACHE_HOME", scratch.join("cache"));
+            command.env("npm_config_cache", scratch.join("cache/npm"));
+            confined(&[&[folder.top.clone(), scratch], &granted.writable[..]].concat(), || group.spawn(&mut command))
+        } else {
+            group.spawn(&mut command)
+        };
+        let mut child = spawned.context("cannot start the command")?;
         Ok(Self {
             group,
             stdout: child.stdout.take(),
@@ -137,6 +144,11 @@ impl Finished {
         let said = String::from_utf8_lossy(&self.stderr);
         said.contains("No such file")
             || said.contains("./") && self.status.is_some_and(|status| status.code() == Some(127))
+    }
+
+    /// Whether it seems to have been refused a write.
+    pub fn is_denied(&self) -> bool {
+        ["Permission denied", "permission denied"].iter().any(|words| self.printed().contains(words))
     }
 
     /// Both ends of its standard output, then of its standard error.

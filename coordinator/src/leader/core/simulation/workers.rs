@@ -181,6 +181,9 @@ impl World {
         let Some(Held { mut calls, calling }) = self.workers[worker].holding.remove(&attempt) else { return };
         let called_off = Settlement { call: calls.len() as u32, tokens: BOUNDS, metered: false };
         calls.extend(calling.map(|_| called_off));
-        self.send(Happening::Input(Event::Reported(Report { attempt, outcome, calls, transcript: None }, None)));
+        self.send(Happening::Input(Event::Reported(
+            Report { attempt, outcome, calls, transcript: None, checkpoint: None },
+            None,
+        )));
     }
 }

@@ -1,0 +1,58 @@
+//! Handing over a code job's branch and patches.
+
+use anyhow::Result;
+use muster_shared::report::Report;
+use serde_json::json;
+
+use super::Link;
+use crate::{
+    args::FetchArgs,
+    client::Client,
+    exit::Exit,
+    output::{self, summary},
+    repo::Delivery,
+};
+
+pub async fn fetch(link: &mut Link, args: &FetchArgs) -> Result<Exit> {
+    let client = link.client().await?;
+    let delivery = Delivery::prepare(&client, &args.run, args.repo.as_deref()).await?;
+    let (refs, branch) = (delivery.refs().await?, delivery.branch(args.branch.as_deref()).await?);
+    let patches = &delivery.patches.patches;
+    if args.json {
+        let entry = |(patch, name)| {
+            let mut entry = json!(patch);
+            entry["ref"] = json!(name);
+            entry
+        };
+        let patches: Vec<_> = patches.iter().zip(&refs).map(entry).collect();
+        return output::json(&json!({"branch": branch, "patches": patches})).map(|()| Exit::Succeeded);
+    }
+    if patches.is_empty() {
+        output::note("The run has made no patch.");
+    } else {
+        output::print(&summary::patches(patches, &refs))?;
+        output::note(&format!(
+            "These are in {}. See one with `git show REF`, and take it with `git cherry-pick REF`.",
+            delivery.folder.display()
+        ));
+    }
+    output::note(&branch.map_or("The run has no result, and so no branch.".into(), |name| {
+        format!("The result is on the branch {name}.")
+    }));
+    Ok(Exit::Succeeded)
+}
+
+/// Makes the branch of a run that has one, and says where it is.
+pub async fn hand_over(client: &Client, report: &Report) -> Result<()> {
+    if report.findings.branch.is_some() {
+        let delivery = Delivery::prepare(client, &report.progress.run, None).await?;
+        let name = delivery.branch(None).await?.unwrap_or_default();
+        let same = if delivery.patches.branch.is_some_and(|branch| branch.attempt.is_none()) {
+            ", which changes nothing"
+        } else {
+            ""
+        };
+        output::note(&format!("The result is on the branch {name} in {}{same}.", delivery.folder.display()));
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Bringing a run's commits into the user's repository. Doing it twice changes nothing.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use muster_shared::{
+    api::Patches,
+    git::{self, Git},
+    ids::{AttemptId, RunId},
+};
+
+use crate::{client::Client, exit::Exit};
+
+pub struct Delivery<'a> {
+    client: &'a Client,
+    run: &'a RunId,
+    git: Git,
+    pub folder: PathBuf,
+    pub patches: Patches,
+}
+
+impl<'a> Delivery<'a> {
+    /// Finds a repository that has the run's base: `given`, or else the one that the run came from, or else this one.
+    pub async fn prepare(client: &'a Client, run: &'a RunId, given: Option<&Path>) -> Result<Self> {
+        let patches: Patches = client.get(&format!("runs/{run}/patches"), &[]).await?;
+        let usual = [PathBuf::from(&patches.base.path), std::env::current_dir()?];
+        for folder in given.map_or(usual.to_vec(), |given| vec![given.into()]) {
+            let git = Git::of_user(&folder);
+            if git.has_commit(&patches.base.commit).await {
+                return Ok(Self { client, run, git, folder, patches });
+            }
+        }
+        Err(Exit::BadInput.error(format!(
+            "no repository here has the commit {} that the run started from; name one with `muster fetch {run} --repo PATH`",
+            patches.base.commit
+        )))
+    }
+
+    /// Makes the result's branch, under its own name or `name`, and returns that. There is none without a result.
+    pub async fn branch(&self, name: Option<&str>) -> Result<Option<String>> {
+        let Some(branch) = &self.patches.branch else { return Ok(None) };
+        let name = name.unwrap_or(&branch.name);
+        if let Some(attempt) = branch.attempt {
+            self.bring(attempt, &branch.commit).await?;
+        }
+        let reference = format!("refs/heads/{name}");
+        // The user may have committed to it since.
+        let holds_it =
+            async || self.git.run(&["merge-base", "--is-ancestor", &branch.commit, &reference]).await.is_ok();
+        ensure!(git::is_id(&branch.commit), "the server named no commit");
+        let made = self.git.run(&["update-ref", "-m", "muster", &reference, &branch.commit, ""]).await;
+        if !holds_it().await {
+            let remedy = format!("choose another name with `muster fetch {} --branch NAME`", self.run);
+            made.with_context(|| format!("cannot make the branch {name} in {}; {remedy}", self.folder.display()))?;
+        }
+        Ok(Some(name.into()))
+    }
+
+    /// Gives every patch a ref that is no branch, and returns their names.
+    pub async fn refs(&self) -> Result<Vec<String>> {
+        let (mut names, mut updates) = (vec![], String::new());
+        for patch in &self.patches.patches {
+            self.bring(patch.attempt, &patch.commit).await?;
+            let name = format!("refs/muster/{}/{}", self.run, patch.attempt);
+            updates += &format!("update {name} {}\n", patch.commit);
+            names.push(name);
+        }
+        self.git.feed(&["update-ref", "--stdin"], updates.as_bytes()).await?;
+        Ok(names)
+    }
+
+    async fn bring(&self, attempt: AttemptId, commit: &str) -> Result<()> {
+        // A commit alone proves nothing, since an import that was cut short may have left it without its tree.
+        let is_whole = async || {
+            let walk = ["rev-list", "--objects", "--quiet", commit, "--not", &self.patches.base.commit];
+            git::is_id(commit) && self.git.run(&walk).await.is_ok()
+        };
+        if !is_whole().await {
+            self.git.unbundle(&self.client.bytes(&format!("runs/{}/patches/{attempt}", self.run)).await?).await?;
+            ensure!(is_whole().await, "the bundle of attempt {attempt} does not hold its commit");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,10 @@
+//! The user's repository. muster reads its HEAD, and adds objects and new refs. It never touches the checkout or
+//! the index, and moves no branch.
+
+mod deliver;
+mod snapshot;
+
+pub use self::{
+    deliver::Delivery,
+    snapshot::{locate, snapshot},
+};

@@ -1,0 +1,86 @@
+//! A code job's repository, and the patches that its subtasks make.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    blob::Blob,
+    outcome::{Failure, Product},
+};
+
+/// The commit that a run starts from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Base {
+    pub commit: String,
+    /// The job's folder within the repository: empty, or ending in a slash. File names start there.
+    #[serde(default)]
+    pub prefix: String,
+    /// Of every commit that the run makes, as `Name <address> seconds zone`. It is fixed, so a join repeats exactly.
+    pub author: String,
+    /// Where the repository is on the machine that submitted the job.
+    #[serde(default)]
+    pub path: String,
+    /// Whether any file is in Git LFS.
+    #[serde(default)]
+    pub has_lfs: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Repository {
+    pub base: Base,
+    /// The base commit and its tree, without its history.
+    pub bundle: Blob,
+    /// How many of the run's files, from the first, are the repository's. Their contents are in the bundle alone.
+    pub tracked: u32,
+}
+
+/// What an attempt changed: the difference between `commit` and its parent. The bundle needs only the base.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Patch {
+    pub commit: String,
+    pub bundle: Blob,
+    /// How many files it changes.
+    pub files: u32,
+}
+
+/// An accepted patch, with its subtask.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    pub node: u32,
+    pub subtask: String,
+    pub patch: Patch,
+    /// The body of its commit on the branch. Only the join is given one.
+    pub message: String,
+}
+
+/// What an attempt in a code job is given, beyond the rest of its assignment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Code {
+    pub repository: Repository,
+    pub setup: Option<String>,
+    /// The job's named checks, which an agent may run.
+    pub checks: IndexMap<String, String>,
+    /// The job's own check, for a subtask whose patch made it fail.
+    pub job_check: Option<String>,
+    /// Patterns that it may write, beyond its files. `.` is anywhere.
+    pub writes: Vec<String>,
+    /// What it starts from, in the order in which they are joined.
+    pub patches: Vec<Link>,
+    /// The id and the intent of each subtask whose patch its own conflicted with.
+    pub rivals: Vec<(String, String)>,
+    /// Its result from before a dependency was reopened. It stands if the checkpoint's patch still applies and passes.
+    pub carried: Option<Product>,
+}
+
+/// An accepted patch that has to be made again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Blame {
+    pub node: u32,
+    /// That of the patch, which may have been replaced since.
+    pub commit: String,
+    /// A `conflict`, or the job's `check_failed`.
+    pub failure: Failure,
+    /// The earlier nodes that changed the files in conflict.
+    pub rivals: Vec<u32>,
+    pub feedback: Option<Blob>,
+}

@@ -1,0 +1,155 @@
+//! Who answers for each file. Every input has an owner or is left alone for a reason, and subtasks that may run
+//! together never write the same file.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::{ANYWHERE, Brief, LeftAlone, Origin, Plan};
+use crate::{
+    fault::{Faults, suggest},
+    job::{LeftAloneSpec, SubtaskSpec},
+    pattern::{Catalogue, Pattern, is_inside, normalise},
+    setup::Setup,
+    text,
+};
+
+/// The files that one plan may hand out.
+pub struct Field<'a> {
+    setup: &'a Setup,
+    origin: Origin,
+    catalogue: Catalogue<'a>,
+    /// For a lower level of planning: its part's files, and the patterns that the part may write.
+    part: Option<(BTreeSet<u32>, Vec<Pattern>)>,
+}
+
+impl<'a> Field<'a> {
+    pub fn new(setup: &'a Setup, origin: Origin, brief: Option<&Brief>) -> Self {
+        let part = brief.map(|Brief { files, writes, .. }| {
+            (files.iter().copied().collect(), writes.iter().map(|pattern| Pattern::new(pattern)).collect())
+        });
+        Self { setup, origin, catalogue: setup.catalogue(), part }
+    }
+
+    fn is_code(&self) -> bool {
+        self.setup.repository.is_some()
+    }
+
+    fn is_in_part(&self, file: u32) -> bool {
+        self.part.as_ref().is_none_or(|(files, _)| files.contains(&file))
+    }
+
+    /// The files that `patterns` select. In a code job they may name files that are yet to be made.
+    pub fn read(&self, faults: &mut Faults, key: &str, patterns: &[String]) -> BTreeSet<u32> {
+        let mut selected = BTreeSet::new();
+        for (nth, pattern) in patterns.iter().enumerate() {
+            let mut found = self.catalogue.select(pattern);
+            found.retain(|&file| self.origin == Origin::Job || self.is_code() || self.setup.file(file).input);
+            if found.is_empty() && !self.is_code() && !faults.is_full() {
+                let remedy = suggest(pattern, self.catalogue.names(), "use the name of one of the job's files");
+                faults.add(format!("{key}[{nth}]"), format!("`{pattern}` matches no file; {remedy}"));
+            }
+            selected.extend(found);
+        }
+        selected
+    }
+
+    /// A subtask's files, and in a code job the patterns for any others that it may write.
+    pub fn owned(&self, faults: &mut Faults, key: &str, subtask: &SubtaskSpec) -> (BTreeSet<u32>, Vec<String>) {
+        let mut files = self.read(faults, &format!("{key}.files"), &subtask.files);
+        if !self.is_code() {
+            return (files, vec![]);
+        } else if subtask.files.is_empty() {
+            if self.origin != Origin::Job {
+                faults.add(format!("{key}.files"), format!("`{}` has none; name what it may write", subtask.id));
+            }
+            return (files, vec![ANYWHERE.into()]);
+        }
+        files.retain(|&file| self.is_in_part(file));
+        let mut writes = vec![];
+        for (nth, pattern) in subtask.files.iter().map(|pattern| normalise(pattern)).enumerate() {
+            let key = format!("{key}.files[{nth}]");
+            let is_granted =
+                self.part.as_ref().is_none_or(|(_, granted)| granted.iter().any(|it| it.matches(&pattern)));
+            if !is_inside(&pattern) {
+                faults.add(key, format!("`{pattern}` is outside the job's folder; name files from that folder down"));
+            } else if is_granted && self.catalogue.exact(&pattern).is_none() {
+                writes.push(pattern);
+            } else if !self.catalogue.select(&pattern).into_iter().any(|file| self.is_in_part(file)) {
+                faults.add(key, format!("`{pattern}` is outside the part that this plan is for; leave it out"));
+            }
+        }
+        (files, writes)
+    }
+
+    /// Adds to `plan` what it leaves alone, and names the inputs that it says nothing of.
+    pub fn cover(&self, faults: &mut Faults, plan: &mut Plan, left_alone: &[LeftAloneSpec]) {
+        let mut missed: BTreeSet<u32> =
+            self.setup.inputs().map(|(file, _)| file).filter(|&file| self.is_in_part(file)).collect();
+        for subtask in &plan.subtasks {
+            // To read a file is to deal with it, unless the job is to change it.
+            for file in subtask.files.iter().chain(subtask.reads.iter().filter(|_| !self.is_code())) {
+                missed.remove(file);
+            }
+        }
+        for (index, LeftAloneSpec { files, reason }) in left_alone.iter().enumerate() {
+            if reason.trim().is_empty() {
+                faults.add(format!("left_alone[{index}].reason"), "is empty; say why they need no change");
+            }
+            let named = self.read(faults, &format!("left_alone[{index}].files"), files);
+            let files: Vec<u32> = named.into_iter().filter(|file| missed.remove(file)).collect();
+            plan.left_alone.extend((!files.is_empty()).then(|| LeftAlone { files, reason: text::line(reason, 500) }));
+        }
+        if !missed.is_empty() && !plan.steps.iter().any(|step| step.writes_anywhere()) {
+            let names = text::some_of(missed.iter().map(|&file| self.setup.file(file).name.as_str()), 20);
+            let or = if self.is_code() { ", or under `left_alone` with a reason" } else { "" };
+            let message = format!("no subtask is assigned {names}; put every input file in some subtask's `files`{or}");
+            faults.add("subtasks", message);
+        }
+    }
+}
+
+/// Names each pair of subtasks that write one file with neither waiting for the other. Those that may write anywhere
+/// are left to the join.
+pub fn check_overlap(faults: &mut Faults, plan: &Plan, setup: &Setup) {
+    let patterns: BTreeSet<&str> = plan.steps.iter().flat_map(|step| &step.writes).map(String::as_str).collect();
+    let patterns: Vec<&str> = patterns.into_iter().collect();
+    // A pattern stands for the files that are yet to be made under it.
+    let future = Catalogue::new(patterns.iter().copied());
+    let (order, mut writers) = (plan.order(), BTreeMap::<&str, Vec<usize>>::new());
+    let mut ranks = vec![0; order.len()];
+    for (rank, index) in order.into_iter().enumerate() {
+        ranks[index] = rank;
+        let subtask = &plan.subtasks[index];
+        let writes = plan.step(subtask).writes.iter().filter(|pattern| *pattern != ANYWHERE);
+        let unmade = writes.flat_map(|pattern| future.matching(pattern)).map(|at| patterns[at as usize]);
+        let names: BTreeSet<&str> =
+            subtask.files.iter().map(|&file| setup.file(file).name.as_str()).chain(unmade).collect();
+        names.into_iter().for_each(|name| writers.entry(name).or_default().push(index));
+    }
+    let mut shared = BTreeMap::<(usize, usize), Vec<&str>>::new();
+    for (name, writers) in writers {
+        writers.windows(2).for_each(|pair| shared.entry((pair[0], pair[1])).or_default().push(name));
+    }
+    for ((first, second), names) in shared {
+        if !faults.is_full() && !waits_for(plan, &ranks, second, first) {
+            let message = format!(
+                "`{}` and `{}` may run together, and both write {}; give each file one owner, or make one depend on the other",
+                plan.subtasks[first].id,
+                plan.subtasks[second].id,
+                text::some_of(names, 5)
+            );
+            faults.add(format!("subtasks[{second}].files"), message);
+        }
+    }
+}
+
+fn waits_for(plan: &Plan, ranks: &[usize], later: usize, earlier: usize) -> bool {
+    let (mut next, mut seen) = (vec![later], HashSet::new());
+    while let Some(index) = next.pop() {
+        if index == earlier {
+            return true;
+        }
+        let dependencies = plan.subtasks[index].depends_on.iter().map(|&other| other as usize);
+        next.extend(dependencies.filter(|&other| ranks[other] >= ranks[earlier] && seen.insert(other)));
+    }
+    false
+}

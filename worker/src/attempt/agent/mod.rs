@@ -1,0 +1,191 @@
+//! The agent's loop: the model works with tools, code judges the work, and the raw failure goes back.
+//!
+//! An iteration is one round of that. There is a checkpoint after each answer and after each use of its tools, so
+//! a worker that is lost costs at most the call that it had in flight.
+
+mod talk;
+
+use muster_shared::{
+    code::Patch,
+    outcome::{Cause, Failure},
+    text,
+    wire::Checkpoint,
+};
+
+use self::talk::Talk;
+use super::{Attempt, Halt, Made, prompt::Draft};
+use crate::{
+    model::{Prompt, Said, ToolCall, ToolResult, Turn},
+    tools::Answer,
+};
+
+/// A model that has not stopped after this many calls has used an iteration all the same.
+const CALLS_PER_ITERATION: u32 = 20;
+/// The most that one tool's result takes of even a large window.
+const RESULT_BYTES: usize = 48 << 10;
+
+/// What an agent is sent to do.
+pub(super) trait Errand {
+    /// Whether work that is found wanting goes on in this attempt. If not, it uses one of `attempts`.
+    const GOES_ON: bool;
+
+    /// The system prompt and the tools.
+    fn frame(&self, attempt: &Attempt<'_>) -> Prompt;
+    /// The start of a conversation, in about `room` bytes, with the work as it now stands.
+    async fn opening(&mut self, attempt: &Attempt<'_>, room: usize) -> Result<Draft, Halt>;
+    async fn use_tool(&mut self, attempt: &mut Attempt<'_>, call: &ToolCall, room: usize) -> Result<Used, Halt>;
+    /// Decides whether the work is done, given what the model says of it. A failure with feedback is one to put right.
+    async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim) -> Result<Made, Halt>;
+    async fn patch(&mut self, _: &mut Attempt<'_>) -> Result<Option<Patch>, Halt> {
+        Ok(None)
+    }
+}
+
+pub(super) enum Used {
+    Answered(Answer),
+    Finished(Claim),
+}
+
+/// The model's word that it has finished.
+pub(super) struct Claim {
+    pub text: String,
+    /// Whether it said so with a tool.
+    pub is_signal: bool,
+}
+
+pub(super) fn no_such_tool(call: &ToolCall) -> Answer {
+    Err(format!("there is no tool `{}`", text::line(&call.name, 100)))
+}
+
+impl Attempt<'_> {
+    /// `failure` is what a new conversation is told went wrong before.
+    pub(super) async fn converse<E: Errand>(&mut self, errand: &mut E, failure: Option<String>) -> Result<Made, Halt> {
+        let mut talk = Talk::resume(self, errand.frame(self), failure).await?;
+        let result = self.iterate(errand, &mut talk).await;
+        let mut checkpoint = self.checkpoint(errand, &mut talk).await?;
+        checkpoint.conversation.take_if(|_| result.is_ok());
+        self.kept.checkpoint = Some(checkpoint);
+        result
+    }
+
+    async fn checkpoint(&mut self, errand: &mut impl Errand, talk: &mut Talk) -> Result<Checkpoint, Halt> {
+        let patch = errand.patch(self).await?;
+        Ok(Checkpoint { patch, iterations: talk.iterations, conversation: talk.record(self) })
+    }
+
+    async fn iterate<E: Errand>(&mut self, errand: &mut E, talk: &mut Talk) -> Result<Made, Halt> {
+        loop {
+            match talk.unanswered() {
+                None => self.ask_next(errand, talk).await?,
+                Some(said) => match self.use_tools(errand, talk, said).await? {
+                    Some(claim) => match errand.judge(self, &claim).await {
+                        Ok(made) => {
+                            talk.iterations += 1;
+                            return Ok(made);
+                        }
+                        Err(halt) => self.feed_back(errand, talk, halt).await?,
+                    },
+                    None if talk.state.calls >= CALLS_PER_ITERATION => talk.end_iteration(),
+                    None => {}
+                },
+            }
+            let checkpoint = self.checkpoint(errand, talk).await?;
+            self.save(checkpoint).await;
+        }
+    }
+
+    async fn ask_next(&mut self, errand: &mut impl Errand, talk: &mut Talk) -> Result<(), Halt> {
+        if talk.iterations >= self.assignment.patience.iterations {
+            return Err(self.out_of_iterations(talk, None));
+        }
+        let room = talk.room(self.model()?);
+        if talk.is_spent(room) {
+            let free = room.saturating_sub(talk.prompt.fixed_bytes());
+            talk.start_again(errand.opening(self, free / 2).await?, free);
+        }
+        match self.call(&talk.prompt).await {
+            Ok(said) => {
+                talk.state.calls += 1;
+                talk.prompt.turns.push(Turn::Said(said));
+                Ok(())
+            }
+            // The window is smaller than its settings say, or the text denser.
+            Err(Halt::Failed { failure, .. }) if failure.cause == Cause::ContextOverflow && talk.shrink() => Ok(()),
+            Err(halt) => Err(halt),
+        }
+    }
+
+    /// Answers every call of `said`, even those that a halt cuts off. Returns the model's claim, if it has made one.
+    async fn use_tools(
+        &mut self,
+        errand: &mut impl Errand,
+        talk: &mut Talk,
+        said: Said,
+    ) -> Result<Option<Claim>, Halt> {
+        if said.calls.is_empty() {
+            return Ok(Some(Claim { text: said.text, is_signal: false }));
+        }
+        let free = talk.room(self.model()?).saturating_sub(talk.prompt.fixed_bytes());
+        let room = (free / 4 / said.calls.len()).clamp(200, RESULT_BYTES);
+        let (mut results, mut claim, mut halted) = (vec![], None, None);
+        for call in &said.calls {
+            self.log(&format!("tool {}", text::line(&call.name, 100)), &call.arguments);
+            let used = if halted.is_none() { errand.use_tool(self, call, room).await } else { Err(Halt::Suspended) };
+            let answer = match used {
+                Ok(Used::Answered(answer)) => answer,
+                Ok(Used::Finished(made)) => {
+                    claim = Some(made);
+                    Ok("Received.".into())
+                }
+                Err(halt) => {
+                    let why =
+                        if let Halt::Failed { failure, .. } = &halt { &failure.reason } else { "it was interrupted" };
+                    let answer = Err(format!("it did not finish: {why}"));
+                    halted.get_or_insert(halt);
+                    answer
+                }
+            };
+            let (is_error, text) = (answer.is_err(), answer.unwrap_or_else(|why| format!("Error: {why}")));
+            // A tool may add a line to say that it has more.
+            let text = text::clip(&text, room + 200).into_owned();
+            self.log("tool result", &text);
+            results.push(ToolResult { id: call.id.clone(), text, is_error });
+        }
+        talk.prompt.turns.push(Turn::Results(results));
+        halted.map_or(Ok(claim), Err)
+    }
+
+    /// Tells the model what was found wanting, or ends the attempt.
+    async fn feed_back<E: Errand>(&mut self, errand: &mut E, talk: &mut Talk, halt: Halt) -> Result<(), Halt> {
+        let room = talk.room(self.model()?).saturating_sub(talk.prompt.fixed_bytes()) / 4;
+        let (failure, feedback) = match halt {
+            Halt::Failed { failure, feedback: Some(feedback) } if failure.cause != Cause::Blocked => {
+                (failure, feedback)
+            }
+            // Unless the model hears of it, the next attempt would only wait for the same check again.
+            Halt::Failed { failure, .. } if failure.cause == Cause::Timeout => {
+                talk.object("The check was stopped, because the time ran out before it ended.".into(), room);
+                return Err(failure.into());
+            }
+            halt => return Err(halt),
+        };
+        talk.object(feedback.clone(), room);
+        let commit = errand.patch(self).await?.map(|patch| patch.commit);
+        if !E::GOES_ON {
+            Err(failure.into())
+        } else if talk.iterations >= self.assignment.patience.iterations {
+            Err(self.out_of_iterations(talk, Some(&failure)))
+        } else if talk.state.trips(&self.assignment.patience.breaker, failure.signature(), commit) {
+            let reason = format!("its agent kept failing in the same way: {}", failure.reason);
+            Err(Halt::Failed { failure: Failure::new(Cause::CircuitBreaker, reason), feedback: Some(feedback) })
+        } else {
+            Ok(())
+        }
+    }
+
+    fn out_of_iterations(&self, talk: &Talk, last: Option<&Failure>) -> Halt {
+        let used = text::count(talk.iterations as usize, "iteration");
+        let last = last.map(|failure| format!("; in the last, {}", failure.reason)).unwrap_or_default();
+        Failure::new(Cause::MaxIterations, format!("its agent used all of its {used} (`max_iterations`){last}")).into()
+    }
+}

@@ -1,0 +1,164 @@
+//! An agent's conversation. It is never edited, only added to. When it outgrows the model's window a new one starts,
+//! from the work as it stands and the end of the old one.
+
+use anyhow::Result;
+use muster_shared::{
+    blob::{self, Blob},
+    breaker::{BreakerSettings, Signature},
+    codec,
+    setup::Model,
+    text,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    attempt::{Attempt, prompt::Draft},
+    model::{Prompt, Said, Turn},
+};
+
+/// Each checkpoint repeats the turns that are inline, and names the rest.
+const INLINE_TURN: usize = 256;
+/// A window that refuses less than this is too small to work in.
+const LEAST_ROOM: usize = 4 << 10;
+
+pub struct Talk {
+    /// Its `user` is empty until the conversation starts.
+    pub prompt: Prompt,
+    pub iterations: u32,
+    pub state: State,
+}
+
+/// What a checkpoint holds of a conversation. This is a storage format.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    /// Of the model, the system prompt and the tools. A provider may refuse turns that were made under others.
+    fingerprint: String,
+    /// The opening, then each turn that is stored.
+    pieces: Vec<Blob>,
+    /// In this iteration.
+    pub calls: u32,
+    /// What was last found wanting.
+    failure: Option<String>,
+    errors: Vec<Signature>,
+    /// The failures since the last that showed progress, and the patch at the latest.
+    stalled: usize,
+    commit: Option<String>,
+    /// The bytes that the model has been found to take, where that is less than its settings say.
+    room: Option<usize>,
+    is_overflowing: bool,
+}
+
+impl State {
+    /// Counts a failed iteration. One that has a new patch and a new error is progress.
+    pub fn trips(&mut self, breaker: &BreakerSettings, error: Signature, commit: Option<String>) -> bool {
+        let is_progress = self.commit != commit && self.errors.last() != Some(&error);
+        (self.stalled, self.commit) = (if is_progress { 1 } else { self.stalled + 1 }, commit);
+        let trips = breaker.trips(self.stalled, self.errors.iter().copied(), error);
+        self.errors.push(error);
+        trips
+    }
+}
+
+impl Talk {
+    /// Goes on from the attempt's checkpoint, or else starts after `failure`.
+    pub async fn resume(attempt: &mut Attempt<'_>, mut prompt: Prompt, failure: Option<String>) -> Result<Self> {
+        let checkpoint = attempt.assignment.checkpoint.clone().unwrap_or_default();
+        let (bus, run) = (&attempt.worker.bus, &attempt.ticket.run);
+        let fingerprint =
+            blob::sha256(json!([attempt.model()?.name, prompt.system, prompt.tools]).to_string().as_bytes());
+        let stored: Option<State> = match &checkpoint.conversation {
+            Some(blob) => Some(bus.get_record(run, blob).await?),
+            None => None,
+        };
+        let state = stored.filter(|state| state.fingerprint == fingerprint);
+        let state = state.unwrap_or(State { fingerprint, failure, ..State::default() });
+        if let [opening, turns @ ..] = &attempt.fetch(state.pieces.iter().collect::<Vec<_>>()).await?[..] {
+            prompt.user = codec::decode(opening)?;
+            prompt.turns = turns.iter().map(|turn| codec::decode(turn)).collect::<Result<_>>()?;
+            attempt.log("checkpoint", &format!("The conversation goes on after {}.", text::count(turns.len(), "turn")));
+        }
+        Ok(Self { prompt, iterations: checkpoint.iterations, state })
+    }
+
+    /// The conversation as a blob. Each turn is stored once, however many checkpoints hold it.
+    pub fn record(&mut self, attempt: &mut Attempt<'_>) -> Option<Blob> {
+        if self.prompt.user.is_empty() {
+            return None;
+        }
+        let pieces = &mut self.state.pieces;
+        if pieces.is_empty() {
+            pieces.push(attempt.keep(codec::encode(&self.prompt.user), INLINE_TURN));
+        }
+        for turn in &self.prompt.turns[pieces.len() - 1..] {
+            pieces.push(attempt.keep(codec::encode(turn), INLINE_TURN));
+        }
+        Some(attempt.keep(codec::encode(&self.state), 0))
+    }
+
+    /// The model's last turn, if nothing has been done about it.
+    pub fn unanswered(&self) -> Option<Said> {
+        if let Some(Turn::Said(said)) = self.prompt.turns.last() { Some(said.clone()) } else { None }
+    }
+
+    pub fn room(&self, model: &Model) -> usize {
+        self.state.room.unwrap_or(model.room() as usize)
+    }
+
+    /// Whether the next call needs a new conversation.
+    pub fn is_spent(&self, room: usize) -> bool {
+        self.prompt.user.is_empty()
+            || self.state.is_overflowing
+            || !self.prompt.turns.is_empty() && self.prompt.bytes() > room
+    }
+
+    /// Takes note that the provider refused this much. Returns whether less is worth trying.
+    pub fn shrink(&mut self) -> bool {
+        let room = self.state.room.unwrap_or(usize::MAX).min(self.prompt.bytes()) / 4 * 3;
+        let is_worth_it = room >= LEAST_ROOM;
+        if is_worth_it {
+            (self.state.room, self.state.is_overflowing) = (Some(room), true);
+        }
+        is_worth_it
+    }
+
+    pub fn end_iteration(&mut self) {
+        (self.iterations, self.state.calls) = (self.iterations + 1, 0);
+    }
+
+    /// Ends the iteration with what was found wanting, in up to `room` bytes.
+    pub fn object(&mut self, failure: String, room: usize) {
+        let failure = text::clip(&failure, room.max(600)).into_owned();
+        self.prompt.turns.push(Turn::Note(format!("{}\n\nThat is not done yet. Put it right.", failure.trim_end())));
+        self.state.failure = Some(failure);
+        self.end_iteration();
+    }
+
+    /// Starts a new conversation. With `opening` in half of `free`, it leaves room for more turns.
+    pub fn start_again(&mut self, mut opening: Draft, free: usize) {
+        let turns = std::mem::take(&mut self.prompt.turns);
+        let latest = if let Some(Turn::Results(results)) = turns.last() { &results[..] } else { &[] };
+        if let Some(failure) = &self.state.failure {
+            opening.paragraph("When the work was last judged, it failed. Put right what went wrong.");
+            opening.paragraph(&text::clip(failure, (free / if latest.is_empty() { 4 } else { 16 }).max(600)));
+        }
+        let said = turns.iter().filter_map(|turn| if let Turn::Said(said) = turn { Some(said) } else { None });
+        let steps = said.flat_map(|said| {
+            let calls = said.calls.iter().map(|call| text::line(&format!("{} {}", call.name, call.arguments), 120));
+            (!said.text.trim().is_empty()).then(|| text::line(&said.text, 400)).into_iter().chain(calls)
+        });
+        let steps = steps.collect::<Vec<_>>().join("\n");
+        if !steps.is_empty() {
+            opening.paragraph(
+                "Your conversation so far outgrew your context. These were its last steps; go on from them.",
+            );
+            opening.tagged("steps", &[], &steps[text::floor_boundary(&steps, steps.len().saturating_sub(free / 16))..]);
+            latest.iter().for_each(|result| {
+                opening.tagged("tool_result", &[], &text::clip(&result.text, free / 4 / latest.len()))
+            });
+        }
+        self.prompt.user = opening.0.trim_end().to_owned();
+        (self.state.pieces, self.state.is_overflowing) = (vec![], false);
+    }
+}

@@ -1,0 +1,55 @@
+//! Checkpoints: what an attempt leaves for the next, should it be lost, fail or be called off.
+
+use anyhow::Result;
+use bytes::Bytes;
+use muster_shared::{
+    blob::Blob,
+    bus::Bus,
+    ids::{RunId, Writer},
+    wire::{Checkpoint, Saved},
+};
+
+use super::Attempt;
+
+#[derive(Default)]
+pub(super) struct Kept {
+    /// The latest. The report carries it.
+    pub checkpoint: Option<Checkpoint>,
+    /// Objects that must be stored before any record refers to them.
+    unstored: Vec<(Blob, Bytes)>,
+    saves: u32,
+}
+
+impl Kept {
+    pub async fn store(&self, bus: &Bus, run: &RunId) -> Result<()> {
+        for (blob, bytes) in &self.unstored {
+            bus.store(run, blob, bytes.clone()).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Attempt<'_> {
+    /// The blob for `bytes`, which are stored with the next checkpoint or with the report.
+    pub(super) fn keep(&mut self, bytes: Bytes, inline_limit: usize) -> Blob {
+        let blob = Blob::of(&bytes, &Writer::attempt(self.ticket.attempt), inline_limit);
+        self.kept.unstored.push((blob.clone(), bytes));
+        blob
+    }
+
+    /// Writes `checkpoint` to the journal. If NATS cannot take it the work goes on, and the report has it.
+    pub(super) async fn save(&mut self, checkpoint: Checkpoint) {
+        let (bus, run) = (&self.worker.bus, &self.ticket.run);
+        let saved = Saved { attempt: self.ticket.attempt, number: self.kept.saves, checkpoint: checkpoint.clone() };
+        (self.kept.checkpoint, self.kept.saves) = (Some(checkpoint), self.kept.saves + 1);
+        let saving = async {
+            self.kept.store(bus, run).await?;
+            bus.save(run, saved).await
+        };
+        match self.cancel.run_until_cancelled(saving).await {
+            Some(Ok(())) => self.kept.unstored.clear(),
+            Some(Err(error)) => tracing::warn!(%run, "cannot write a checkpoint: {error:#}"),
+            None => {}
+        }
+    }
+}

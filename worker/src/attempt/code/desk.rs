@@ -1,0 +1,221 @@
+//! An attempt's worktree, with the commit that it starts from, what it may write, and what it has changed.
+
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, sync::Arc};
+
+use anyhow::Result;
+use muster_shared::{
+    code::{Code, Patch},
+    git::records,
+    job,
+    outcome::{Cause, Failure},
+    pattern::name_of,
+    template, text,
+};
+
+use crate::{
+    attempt::{Attempt, Halt, prompt::failure_alone, shell::Site},
+    repo::{Cache, Change, Clash, Tree, Worktree},
+    tools::{Files, Scope},
+};
+
+/// The lines that open and close a conflict which muster's own merge left.
+const MARKERS: &str = "^(<<<<<<<|>>>>>>>)+ [0-9a-f]{40}";
+
+pub struct Desk<'a> {
+    pub code: &'a Code,
+    pub scope: Scope,
+    /// Whether the files may differ from `changes`.
+    pub is_changed: bool,
+    cache: Arc<Cache>,
+    /// `None` only as it is given back.
+    worktree: Option<Worktree>,
+    start: String,
+    changes: Vec<Change>,
+    patch: Option<Patch>,
+    /// Whether it started from an earlier patch, and so may hold the markers of a conflict.
+    is_resumed: bool,
+}
+
+impl Drop for Desk<'_> {
+    fn drop(&mut self) {
+        self.worktree.take().into_iter().for_each(|worktree| self.cache.give_back(worktree));
+    }
+}
+
+impl<'a> Desk<'a> {
+    /// Without `may_reuse`, the worktree holds nothing that any earlier attempt installed.
+    pub async fn open(
+        attempt: &Attempt<'_>,
+        cache: Arc<Cache>,
+        code: &'a Code,
+        start: String,
+        may_reuse: bool,
+    ) -> Result<Self> {
+        let assets = &attempt.assignment.assets;
+        let worktree = match if may_reuse { cache.spare_worktree(&start).await } else { None } {
+            Some(worktree) => worktree,
+            None => {
+                let contents = attempt.fetch(assets.iter().map(|file| &file.content).collect::<Vec<_>>()).await?;
+                cache.new_worktree(&start, assets, contents).await?
+            }
+        };
+        let (scope, worktree) = (Scope::new(&attempt.assignment.files, &code.writes), Some(worktree));
+        Ok(Self {
+            code,
+            scope,
+            is_changed: false,
+            cache,
+            worktree,
+            start,
+            changes: vec![],
+            patch: None,
+            is_resumed: false,
+        })
+    }
+
+    pub fn worktree(&self) -> &Worktree {
+        self.worktree.as_ref().expect("a desk has its worktree until it is dropped")
+    }
+
+    pub fn files(&self, attempt: &Attempt<'_>, room: usize) -> Files<'_> {
+        Files { worktree: self.worktree(), encoding: job::encoding(attempt.assignment.encoding.as_deref()), room }
+    }
+
+    /// Starts again from another commit.
+    pub async fn move_to(&mut self, commit: &str) -> Result<()> {
+        self.start = commit.into();
+        self.worktree().reset(&self.cache, commit).await
+    }
+
+    /// Runs the job's `setup`. It runs for every attempt, since the tree may ask for other dependencies than the last did.
+    pub async fn set_up(&mut self, attempt: &mut Attempt<'_>) -> Result<(), Halt> {
+        let Some(setup) = &self.code.setup else { return Ok(()) };
+        let site = Site::new(&self.worktree().folder, &[])?;
+        let finished = attempt.execute("setup", setup, &site, &[]).await?;
+        site.verdict(Cause::SetupFailed, "setup", setup, &finished).map_err(with_raw)?;
+        if let Some(worktree) = &mut self.worktree {
+            worktree.keep_untracked().await?;
+            worktree.restore().await?;
+        }
+        Ok(())
+    }
+
+    /// Applies an earlier attempt's patch on top of `tree`, which is that of the start.
+    pub async fn resume(&mut self, tree: &Tree, patch: &Patch) -> Result<Option<Clash>> {
+        let (changes, clash) = self.cache.merge(tree, patch).await?;
+        // The merge follows a file that another subtask has renamed.
+        let moved = changes.iter().filter(|change| tree.get(&change.path) != change.new.as_ref());
+        let own = self.cache.changes(patch).await?;
+        for change in moved.filter(|change| own.iter().all(|it| it.path != change.path)) {
+            self.name(change).into_iter().for_each(|name| self.scope.add(name));
+        }
+        let mut tree = tree.clone();
+        tree.apply(&changes);
+        self.worktree().check_out(&self.cache.commit_of(&tree).await?).await?;
+        (self.is_changed, self.is_resumed) = (true, true);
+        Ok(clash)
+    }
+
+    /// `None` for a file outside the job's folder.
+    fn name(&self, change: &Change) -> Option<String> {
+        change.path.strip_prefix(self.cache.base.prefix.as_bytes()).map(name_of)
+    }
+
+    /// All that has changed since the start, if anything has.
+    pub async fn patch(&mut self, attempt: &mut Attempt<'_>) -> Result<Option<Patch>, Halt> {
+        if std::mem::take(&mut self.is_changed) {
+            let changes = self.worktree().snapshot(&self.start).await?;
+            if changes.is_empty() {
+                self.patch = None;
+            } else if changes != self.changes {
+                let made = self.cache.patch(&text::line(&attempt.assignment.subtask, 200), &changes).await?;
+                self.patch = Some(attempt.keep_patch(made));
+            }
+            self.changes = changes;
+        }
+        Ok(self.patch.clone())
+    }
+
+    /// The patch as text, as of the last `patch`.
+    pub async fn diff(&self) -> Result<String> {
+        self.worktree().git().text(&["diff", "--cached", "--relative", "--find-renames", &self.start]).await
+    }
+
+    /// `{files}` is those of the subtask's that exist now, and with `to_make`, those that it names and has yet to make.
+    pub async fn site(&self, attempt: &Attempt<'_>, command: &str, to_make: bool) -> Result<Site<'_>> {
+        let mut site = Site::new(&self.worktree().folder, &attempt.assignment.files)?;
+        if template::names(command).any(|name| name == "files") {
+            let own = self.worktree().files().await?.into_iter().filter(|(name, _)| self.scope.owns(name));
+            site.files = own.map(|(_, path)| path).collect();
+            let is_unmade = |name: &&str| to_make && site.folder.start.join(name).symlink_metadata().is_err();
+            site.files.extend(self.scope.literals().filter(is_unmade).map(OsString::from).collect::<Vec<_>>());
+        }
+        Ok(site)
+    }
+
+    /// Runs a check on the work as it stands, undoes whatever the check itself changed, and gives what it printed.
+    pub async fn check(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        what: &str,
+        command: &str,
+        stdin: &str,
+    ) -> Result<String, Halt> {
+        self.patch(attempt).await?;
+        let site = self.site(attempt, command, false).await?;
+        let finished = attempt.execute(what, command, &site, stdin.as_bytes()).await;
+        self.worktree().restore().await?;
+        let finished = finished?;
+        site.verdict(Cause::CheckFailed, what, command, &finished).map_err(with_raw)?;
+        Ok(finished.printed())
+    }
+
+    /// Passes only work that keeps to its files and passes its checks.
+    pub async fn verify(&mut self, attempt: &mut Attempt<'_>, output: &str) -> Result<(), Halt> {
+        self.patch(attempt).await?;
+        if let Some((cause, why)) = self.objection().await? {
+            return Err(with_raw((Failure::new(cause, &why), why)));
+        }
+        for (what, check) in [("check", &attempt.assignment.step.check), ("job's check", &self.code.job_check)] {
+            if let Some(check) = check {
+                self.check(attempt, what, check, output).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn objection(&self) -> Result<Option<(Cause, String)>> {
+        let shown = |change: &Change| self.name(change).unwrap_or_else(|| format!("/{}", name_of(&change.path)));
+        let outside =
+            self.changes.iter().filter(|change| !self.name(change).is_some_and(|name| self.scope.allows(&name)));
+        let outside: Vec<String> = outside.map(shown).collect();
+        if !outside.is_empty() {
+            let (names, own) = (text::some_of(outside.iter().map(String::as_str), 5), self.scope.describe(5));
+            let why = format!(
+                "it changed {names}, and may write only {own}; add that to its `files` (or `each.writes`), or to .gitignore"
+            );
+            return Ok(Some((Cause::OutsideFiles, why)));
+        }
+        let in_lfs = if self.cache.base.has_lfs { self.worktree().in_lfs(&self.changes).await? } else { None };
+        if let Some(change) = in_lfs.or(self.changes.iter().find(|change| change.is_of_submodule())) {
+            let why =
+                format!("it changed `{}`, and muster changes nothing in Git LFS or in a submodule", shown(change));
+            return Ok(Some((Cause::OutsideFiles, why)));
+        } else if !self.is_resumed || self.changes.is_empty() {
+            return Ok(None);
+        }
+        let prefix = self.cache.base.prefix.len();
+        let paths = self.changes.iter().map(|change| OsString::from_vec(change.path[prefix..].into()));
+        let search = ["grep", "--cached", "-z", "-l", "-E", "-e", MARKERS, "--"].map(OsString::from);
+        let found = self.worktree().git().output(&search.into_iter().chain(paths).collect::<Vec<_>>(), &[]).await?;
+        let marked: Vec<String> = records(&found.stdout).map(name_of).collect();
+        let why =
+            format!("the markers of a conflict are still in {}", text::some_of(marked.iter().map(String::as_str), 5));
+        Ok((!marked.is_empty()).then_some((Cause::Conflict, why)))
+    }
+}
+
+/// A failure whose raw text goes back to the model.
+pub fn with_raw((failure, raw): (Failure, String)) -> Halt {
+    Halt::Failed { failure, feedback: failure_alone(&raw) }
+}

@@ -1,0 +1,115 @@
+//! The join: a commit per subtask, in a fixed order, and the job's check on the result.
+//!
+//! It changes nothing outside this worker until its report is accepted, and gives the same commits every time,
+//! so it is safe to repeat.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use muster_shared::{
+    code::{Blame, Code, Link},
+    codec,
+    outcome::{Cause, Failure, Form},
+    text,
+    wire::Checkpoint,
+};
+
+use super::desk::Desk;
+use crate::{
+    attempt::{Attempt, Halt, Made, prompt::failure_alone},
+    repo::{Cache, Line},
+};
+
+/// Why a tree does not pass, for people and for a model.
+type Objection = (Failure, Option<String>);
+
+impl<'a> Attempt<'a> {
+    pub(super) async fn join(
+        &mut self,
+        cache: Arc<Cache>,
+        code: &'a Code,
+        line: &Line,
+        bisect: bool,
+    ) -> Result<Made, Halt> {
+        let links: Vec<&Link> = line.steps.iter().map(|(position, _)| &code.patches[*position]).collect();
+        let messages: Vec<String> = links.iter().map(|link| self.commit_message(link)).collect();
+        let commits = messages.iter().zip(&line.steps).map(|(message, (_, changes))| (message.as_str(), &changes[..]));
+        let commits = cache.commit(&commits.collect::<Vec<_>>()).await?;
+        if !links.is_empty() {
+            let patch = Some(self.keep_patch(cache.bundle(&commits, line.tree.changes().len()).await?));
+            self.kept.checkpoint = Some(Checkpoint { patch, ..Checkpoint::default() });
+        }
+        if let Some(check) = &self.assignment.step.check {
+            let states: Vec<&String> = [&code.repository.base.commit].into_iter().chain(&commits.ids).collect();
+            self.prove(cache, code, check, &states, if bisect { &links } else { &[] }).await?;
+        }
+        let made: BTreeMap<&str, &String> = links.iter().map(|link| link.subtask.as_str()).zip(&commits.ids).collect();
+        Ok(Made::plain(codec::encode(&made), Form::Text))
+    }
+
+    fn commit_message(&self, Link { subtask, message, .. }: &Link) -> String {
+        let (id, run) = (text::line(subtask, 1024), &self.ticket.run);
+        let subject = format!("{}: {}", text::line(subtask, 100), text::line(message, 60));
+        let body =
+            if subject.ends_with(message) { String::new() } else { format!("{}\n\n", text::line(message, 1000)) };
+        format!("{subject}\n\n{body}Muster-Run: {run}\nMuster-Subtask: {id}")
+    }
+
+    /// Passes if the last of `states` does. The first is the base, and `suspects` are the patches that made the rest.
+    async fn prove(
+        &mut self,
+        cache: Arc<Cache>,
+        code: &'a Code,
+        check: &str,
+        states: &[&String],
+        suspects: &[&Link],
+    ) -> Result<(), Halt> {
+        let (mut good, mut bad) = (0, states.len() - 1);
+        let mut desk = Desk::open(self, cache, code, states[bad].clone(), false).await?;
+        let Some(mut objection) = self.try_tree(&mut desk, check, "the joined tree").await? else { return Ok(()) };
+        let is_bisectable = !suspects.is_empty() && {
+            desk.move_to(states[good]).await?;
+            self.try_tree(&mut desk, check, "the base").await?.is_none()
+        };
+        if !is_bisectable {
+            let (failure, feedback) = objection;
+            let also = if suspects.is_empty() { "" } else { ", as it does on the base" };
+            let reason = format!("on the joined tree{also}, {}", failure.reason);
+            return Err(Halt::Failed { failure: Failure::new(failure.cause, reason), feedback });
+        }
+        while bad - good > 1 {
+            let middle = good.midpoint(bad);
+            desk.move_to(states[middle]).await?;
+            match self.try_tree(&mut desk, check, &format!("the tree up to {}", suspects[middle - 1].subtask)).await? {
+                Some(found) => (bad, objection) = (middle, found),
+                None => good = middle,
+            }
+        }
+        let (Link { node, patch, subtask, .. }, (failure, feedback)) = (suspects[bad - 1], objection);
+        self.log("at fault", subtask);
+        let failure = Failure::new(Cause::CheckFailed, format!("once its patch is joined, {}", failure.reason));
+        let feedback = self.keep_feedback(feedback);
+        Err(Halt::Blamed(vec![Blame { node: *node, commit: patch.commit.clone(), failure, rivals: vec![], feedback }]))
+    }
+
+    /// Each tree gets the whole `timeout`. One that hangs, or breaks the set-up, fails like any other.
+    async fn try_tree(&mut self, desk: &mut Desk<'_>, check: &str, which: &str) -> Result<Option<Objection>, Halt> {
+        self.log("checking", which);
+        self.time_left = self.assignment.timeout;
+        let checked = async {
+            desk.set_up(self).await?;
+            desk.check(self, "job's check", check, "").await
+        }
+        .await;
+        match checked {
+            Ok(_) => Ok(None),
+            Err(Halt::Failed { failure, feedback })
+                if matches!(failure.cause, Cause::CheckFailed | Cause::SetupFailed | Cause::Timeout) =>
+            {
+                let feedback =
+                    feedback.or_else(|| failure_alone(&format!("$ {check}\nThe job's check did not end in time.")));
+                Ok(Some((failure, feedback)))
+            }
+            Err(halt) => Err(halt),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Attempts in a code job. Success is decided by the diff and the checks.
+
+mod desk;
+mod editing;
+mod exploring;
+mod joining;
+
+use std::sync::Arc;
+
+use muster_shared::{
+    blob,
+    code::{Blame, Code, Link, Patch},
+    outcome::{Cause, Failure, Form},
+    pattern::name_of,
+    plan::Action,
+    text,
+    wire::{Checkpoint, Purpose},
+};
+
+use self::desk::Desk;
+use super::{Attempt, Halt, Made};
+use crate::repo::{Bundled, Cache, Line};
+
+/// Keeps a report within one message. The next join finds any more.
+const MOST_BLAMES: usize = 200;
+
+impl<'a> Attempt<'a> {
+    pub(super) async fn work_on(&mut self, code: &'a Code) -> Result<Made, Halt> {
+        let cache = self.worker.repos.open(&self.worker.bus, &self.ticket.run, &code.repository).await?;
+        let line = cache.compose(&code.patches).await?;
+        if !line.clashes.is_empty() {
+            return Err(self.blame_conflicts(&code.patches, &line));
+        }
+        match (&self.assignment.purpose, &self.assignment.step.action) {
+            (Purpose::Plan { setup, brief }, _) => self.explore(cache, code, setup, brief.as_ref()).await,
+            (Purpose::Join { bisect }, _) => self.join(cache, code, &line, *bisect).await,
+            (_, Action::Run(command)) => self.run_codemod(cache, code, &line, command).await,
+            (_, Action::Instruction(instruction)) => self.edit(cache, code, &line, instruction).await,
+        }
+    }
+
+    fn blame_conflicts(&mut self, links: &[Link], line: &Line) -> Halt {
+        let blames = line.clashes.iter().take(MOST_BLAMES).map(|(position, clash, rivals)| {
+            let (link, rivals) = (&links[*position], rivals.iter().map(|&rival| &links[rival]));
+            let paths: Vec<String> = clash.paths.iter().map(|path| name_of(path)).collect();
+            let reason = format!(
+                "its patch conflicts in {} with the work of {}",
+                text::some_of(paths.iter().map(String::as_str), 3),
+                if rivals.len() == 0 {
+                    "other subtasks".into()
+                } else {
+                    text::some_of(rivals.clone().map(|it| it.subtask.as_str()), 3)
+                }
+            );
+            self.log(&format!("conflict of {}", link.subtask), &clash.account);
+            let (failure, rivals) = (Failure::new(Cause::Conflict, reason), rivals.map(|rival| rival.node).collect());
+            Blame { node: link.node, commit: link.patch.commit.clone(), failure, rivals, feedback: None }
+        });
+        Halt::Blamed(blames.collect())
+    }
+
+    async fn run_codemod(
+        &mut self,
+        cache: Arc<Cache>,
+        code: &'a Code,
+        line: &Line,
+        command: &str,
+    ) -> Result<Made, Halt> {
+        let start = cache.commit_of(&line.tree).await?;
+        let mut desk = Desk::open(self, cache, code, start, true).await?;
+        desk.set_up(self).await?;
+        let output = self.produce(command, &desk.site(self, command, true).await?).await;
+        // What a command did before it failed or was called off is kept too.
+        desk.is_changed = true;
+        let patch = desk.patch(self).await;
+        self.kept.checkpoint =
+            patch.as_ref().ok().map(|patch| Checkpoint { patch: patch.clone(), ..Checkpoint::default() });
+        let output = output?;
+        patch?;
+        desk.verify(self, &output).await?;
+        Ok(Made::plain(output.into(), Form::Text))
+    }
+
+    fn keep_patch(&mut self, Bundled { commit, bundle, files }: Bundled) -> Patch {
+        // Assignments name many patches, so none travels inline.
+        Patch { commit, bundle: self.keep(bundle, 0), files: files as u32 }
+    }
+
+    fn keep_feedback(&mut self, feedback: Option<String>) -> Option<blob::Blob> {
+        feedback.map(|feedback| self.keep(feedback.into(), blob::HELD))
+    }
+}

@@ -1,0 +1,117 @@
+//! What a model is sent and what it says, whatever the protocol.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+#[derive(Default)]
+pub struct Prompt {
+    pub system: String,
+    pub user: String,
+    /// The JSON Schema of the answer, where that must be JSON.
+    pub schema: Option<Value>,
+    pub tools: Vec<Tool>,
+    /// What followed `user`. It only ever grows, since providers sign a model's reasoning over all that came before.
+    pub turns: Vec<Turn>,
+}
+
+#[derive(Serialize)]
+pub struct Tool {
+    pub name: String,
+    pub description: String,
+    pub parameters: Value,
+}
+
+impl Tool {
+    /// Each parameter is a name and a JSON type. A name that ends in `?` is optional.
+    pub fn new(name: &str, description: impl Into<String>, parameters: &[(&str, &str)]) -> Self {
+        let property = |(name, kind): &(&str, &str)| (name.trim_end_matches('?').to_owned(), json!({"type": kind}));
+        let properties: serde_json::Map<String, Value> = parameters.iter().map(property).collect();
+        let required: Vec<&str> =
+            parameters.iter().map(|(name, _)| *name).filter(|name| !name.ends_with('?')).collect();
+        let parameters = json!({"type": "object", "properties": properties, "required": required});
+        Self { name: name.into(), description: description.into(), parameters }
+    }
+}
+
+/// Checkpoints hold these, so they are a storage format.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Turn {
+    Said(Said),
+    /// One for each call of the turn before.
+    Results(Vec<ToolResult>),
+    Note(String),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Said {
+    pub text: String,
+    pub calls: Vec<ToolCall>,
+    /// The same in the provider's own form, reasoning included, to be sent back as it came.
+    pub(super) native: Vec<Value>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them, which may not be JSON.
+    pub arguments: String,
+}
+
+impl ToolCall {
+    pub(super) fn new(id: &Value, name: &Value, arguments: &Value) -> Self {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        Self { id: text(id), name: text(name), arguments: text(arguments) }
+    }
+
+    /// The error is for the model.
+    pub fn read<T: serde::de::DeserializeOwned>(&self) -> Result<T, String> {
+        let arguments = if self.arguments.trim().is_empty() { "{}" } else { &self.arguments };
+        serde_json::from_str(arguments).map_err(|error| format!("the arguments are not valid: {error}"))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub id: String,
+    pub text: String,
+    pub is_error: bool,
+}
+
+impl Prompt {
+    /// About how many bytes of the model's window it takes.
+    pub fn bytes(&self) -> usize {
+        let turn = |turn: &Turn| match turn {
+            Turn::Said(said) => said.native.iter().map(|item| item.to_string().len()).sum(),
+            Turn::Results(results) => results.iter().map(|result| result.id.len() + result.text.len() + 32).sum(),
+            Turn::Note(note) => note.len(),
+        };
+        self.fixed_bytes() + self.user.len() + self.turns.iter().map(turn).sum::<usize>()
+    }
+
+    /// Those that a new conversation would take too.
+    pub fn fixed_bytes(&self) -> usize {
+        self.system.len() + json!(self.tools).to_string().len()
+    }
+
+    /// `user` and the turns as one protocol's messages, given its form of tool results.
+    pub(super) fn messages(&self, results: impl Fn(&[ToolResult]) -> Vec<Value>) -> Vec<Value> {
+        let user = |text: &str| json!({"role": "user", "content": text});
+        let turns = self.turns.iter().flat_map(|turn| match turn {
+            Turn::Said(said) => said.native.clone(),
+            Turn::Results(given) => results(given),
+            Turn::Note(note) => vec![user(note)],
+        });
+        [user(&self.user)].into_iter().chain(turns).collect()
+    }
+}
+
+/// Adds a streamed piece to the string at `field`.
+pub(super) fn append(item: &mut Value, field: &str, piece: &Value) {
+    let Some(piece) = piece.as_str() else { return };
+    match &mut item[field] {
+        Value::String(text) => *text += piece,
+        other => *other = piece.into(),
+    }
+}

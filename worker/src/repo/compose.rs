@@ -1,0 +1,84 @@
+//! Applying patches in order. The result depends on nothing but the patches and their order.
+//!
+//! Most patches find their files as they expect them, and are applied in memory. git merges the rest.
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use muster_shared::{
+    code::{Link, Patch},
+    git::records,
+};
+
+use super::{Cache, Change, Tree};
+
+/// Patches that have been applied one after another.
+pub struct Line {
+    pub tree: Tree,
+    /// The position of each patch that changed anything, and what it changed.
+    pub steps: Vec<(usize, Vec<Change>)>,
+    /// The position of each that was passed over, its conflict, and the earlier ones that changed the same files.
+    pub clashes: Vec<(usize, Clash, Vec<usize>)>,
+}
+
+pub struct Clash {
+    pub paths: Vec<Vec<u8>>,
+    /// git's own words on it.
+    pub account: String,
+}
+
+impl Cache {
+    pub async fn compose(&self, links: &[Link]) -> Result<Line> {
+        let reads: Vec<_> = links.iter().map(|link| self.changes(&link.patch)).collect();
+        let all: Vec<_> = stream::iter(reads).buffered(8).try_collect().await?;
+        let mut line = Line { tree: self.tree.clone(), steps: vec![], clashes: vec![] };
+        for (position, link) in links.iter().enumerate() {
+            match self.merge(&line.tree, &link.patch).await? {
+                (changes, None) => {
+                    let made = line.tree.apply(&changes);
+                    line.steps.extend((!made.is_empty()).then_some((position, made)));
+                }
+                (_, Some(clash)) => {
+                    let unexpected = all[position].iter().filter(|change| !line.tree.takes(change));
+                    let paths: Vec<&Vec<u8>> = unexpected.map(|change| &change.path).chain(&clash.paths).collect();
+                    let is_rival = |&other: &usize| all[other].iter().any(|it| paths.iter().any(|path| it.meets(path)));
+                    let rivals = (0..position).filter(is_rival).collect();
+                    line.clashes.push((position, clash, rivals));
+                }
+            }
+        }
+        Ok(line)
+    }
+
+    /// The changes that apply `patch` to `tree`. Where there is a conflict, they hold git's markers.
+    pub async fn merge(&self, tree: &Tree, patch: &Patch) -> Result<(Vec<Change>, Option<Clash>)> {
+        let changes = self.changes(patch).await?;
+        if changes.iter().all(|change| tree.takes(change)) {
+            return Ok((changes.to_vec(), None));
+        }
+        // Giving the tree the patch's parent makes that the base of the merge.
+        let (tree, parent) = (format!("{}^{{tree}}", self.commit_of(tree).await?), format!("{}^", patch.commit));
+        let git = self.git.clone().configured("user.name", "muster").configured("user.email", "muster@localhost");
+        let git = git.with("GIT_AUTHOR_DATE", "@0 +0000").with("GIT_COMMITTER_DATE", "@0 +0000");
+        let ours = git.text(&["commit-tree", "-p", &parent, "-m", "Joined so far", &tree]).await?;
+        let git = git.configured("merge.directoryRenames", "false").configured("merge.conflictStyle", "diff3");
+        let merged =
+            git.output(&["merge-tree", "--write-tree", "-z", "--name-only", &ours, &patch.commit], &[]).await?;
+        let said = String::from_utf8_lossy(&merged.stderr);
+        ensure!(
+            matches!(merged.status.code(), Some(0 | 1)) && !merged.stdout.is_empty(),
+            "git merge-tree failed: {said}"
+        );
+        // The tree and the paths in conflict come first, and an empty record divides them from the messages.
+        let end = merged.stdout.windows(2).position(|pair| pair == [0, 0]).unwrap_or(merged.stdout.len());
+        let mut names = records(&merged.stdout[..end]);
+        let result = str::from_utf8(names.next().context("git merge-tree gave no tree")?)?;
+        let clash = (!merged.status.success()).then(|| {
+            let messages = records(&merged.stdout[end..]).map(String::from_utf8_lossy);
+            let account: String = messages.filter(|it| it.starts_with("CONFLICT") && it.ends_with('\n')).collect();
+            let account =
+                account.replace(&ours, "the other subtasks' work").replace(&patch.commit, "this subtask's patch");
+            Clash { paths: names.map(Vec::from).collect(), account }
+        });
+        Ok((self.diff(&ours, result).await?, clash))
+    }
+}

@@ -1,0 +1,152 @@
+//! The tools that only read: `tree`, `search` and `read`.
+
+use std::{collections::BTreeMap, path::Path};
+
+use muster_shared::{
+    pattern::{Pattern, name_of},
+    setup::BYTES_PER_TOKEN,
+    text,
+};
+use serde::Deserialize;
+
+use super::{Answer, Files, failed, splice::shown};
+use crate::model::{Tool, ToolCall};
+
+/// A longer line is minified code or data, of which the start is enough to recognise it.
+const MATCH_BYTES: usize = 240;
+
+#[derive(Deserialize)]
+struct Listing {
+    path: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Search {
+    pattern: String,
+    path: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Reading {
+    path: String,
+    from_line: Option<usize>,
+}
+
+impl Files<'_> {
+    pub fn browsing() -> Vec<Tool> {
+        let search = "Find lines that match a POSIX extended regular expression, in all files or under a path.";
+        vec![
+            Tool::new("tree", "List files and their sizes: all, or those of a folder or glob.", &[("path?", "string")]),
+            Tool::new("search", search, &[("pattern", "string"), ("path?", "string")]),
+            Tool::new(
+                "read",
+                "Read a text file. A long one comes in pieces.",
+                &[("path", "string"), ("from_line?", "integer")],
+            ),
+        ]
+    }
+
+    /// `None` for a call to another tool.
+    pub async fn browse(&self, call: &ToolCall) -> Option<Answer> {
+        Some(match call.name.as_str() {
+            "tree" => async { self.tree(call.read()?).await }.await,
+            "search" => async { self.search(call.read()?).await }.await,
+            "read" => async { self.read(call.read()?).await }.await,
+            _ => return None,
+        })
+    }
+
+    async fn tree(&self, Listing { path }: Listing) -> Answer {
+        let name = self.place(&path.unwrap_or_default()).await?.name;
+        let (pattern, files) = (Pattern::new(&name), self.worktree.files().await.map_err(failed)?);
+        let size = |path| self.worktree.folder.start.join(path).symlink_metadata().map_or(0, |found| found.len());
+        let files: Vec<(&str, u64)> = files
+            .iter()
+            .filter(|(name, _)| pattern.matches(name))
+            .map(|(name, path)| (name.as_str(), size(path)))
+            .collect();
+        if files.is_empty() { Err(format!("`{name}` matches no file")) } else { Ok(outline(&files, self.room)) }
+    }
+
+    async fn search(&self, Search { pattern, path }: Search) -> Answer {
+        let place = self.place(&path.unwrap_or_default()).await?;
+        let is_glob = Pattern::has_wildcard(&place.name) && !place.absolute.exists();
+        let args = ["grep", "-z", "-n", "-I", "-E", "--max-count=200", "-e", &pattern, "--"].map(Path::new);
+        let under = if is_glob { Path::new(".") } else { &place.relative };
+        let found = self.worktree.git().output(&[&args[..], &[under]].concat(), &[]).await.map_err(failed)?;
+        if !matches!(found.status.code(), Some(0 | 1)) {
+            return Err(String::from_utf8_lossy(&found.stderr).into());
+        }
+        let (glob, mut lines, mut more) = (Pattern::new(&place.name), String::new(), 0);
+        for line in found.stdout.split(|byte| *byte == b'\n') {
+            let [path, number, text] = line.splitn(3, |byte| *byte == 0).collect::<Vec<_>>()[..] else { continue };
+            let (name, text) = (name_of(path), self.encoding.decode_without_bom_handling(text).0);
+            let line = format!("{name}:{}: {}\n", name_of(number), text::clip(text.trim_end(), MATCH_BYTES));
+            match (!is_glob || glob.matches(&name), more == 0 && lines.len() + line.len() <= self.room) {
+                (true, true) => lines += &line,
+                (true, false) => more += 1,
+                (false, _) => {}
+            }
+        }
+        Ok(match more {
+            0 if lines.is_empty() => "No line matches.".into(),
+            0 => lines,
+            more => format!("{lines}[At least {more} more lines match. Narrow the search.]"),
+        })
+    }
+
+    async fn read(&self, Reading { path, from_line }: Reading) -> Answer {
+        let (text, first) = (self.text(&path).await?, from_line.unwrap_or(1).max(1));
+        let (count, mut piece) = (text.lines().count(), String::new());
+        for (line, number) in text.split_inclusive('\n').zip(1..).skip(first - 1) {
+            if number > first && piece.len() + line.len() > self.room {
+                return Ok(format!(
+                    "{piece}[Lines {first} to {} of {count}. Go on with from_line {number}.]",
+                    number - 1
+                ));
+            }
+            piece += &text::clip(line, self.room);
+        }
+        Ok(if piece.is_empty() { format!("[The file has {}.]", text::count(count, "line")) } else { piece })
+    }
+
+    /// A whole file, as a model sees it.
+    pub async fn text(&self, name: &str) -> Answer {
+        shown(&self.contents(&self.place(name).await?)?, self.encoding)
+            .ok_or_else(|| format!("`{name}` is a binary file"))
+    }
+}
+
+/// Names and sizes in about `room` bytes. Where the files are too many, folders stand for them.
+pub fn outline(files: &[(&str, u64)], room: usize) -> String {
+    let at_depth = |depth: usize| -> Vec<String> {
+        let mut groups: BTreeMap<&str, (usize, u64)> = BTreeMap::new();
+        for (name, size) in files {
+            let group =
+                groups.entry(name.match_indices('/').nth(depth).map_or(name, |(at, _)| &name[..=at])).or_default();
+            *group = (group.0 + 1, group.1 + size.div_ceil(BYTES_PER_TOKEN));
+        }
+        let line = |(name, (count, tokens)): (&str, (usize, u64))| {
+            let files = if name.ends_with('/') { format!("{}, ", text::count(count, "file")) } else { String::new() };
+            format!("{name} ({files}{tokens} tokens)\n")
+        };
+        groups.into_iter().map(line).collect()
+    };
+    let deepest = files.iter().map(|(name, _)| name.matches('/').count()).max().unwrap_or(0);
+    let mut lines = at_depth(deepest);
+    for coarser in (0..deepest).rev().map(at_depth) {
+        // One line for everything would say nothing.
+        if lines.iter().map(String::len).sum::<usize>() <= room || coarser.len() < 2 {
+            break;
+        }
+        lines = coarser;
+    }
+    let mut text = String::new();
+    for (done, line) in lines.iter().enumerate() {
+        if text.len() + line.len() > room {
+            return text + &format!("[And {} more. List them with a narrower glob.]", lines.len() - done);
+        }
+        text += line;
+    }
+    text
+}

@@ -1,0 +1,138 @@
+//! The tools that change files: `edit`, `write`, `move` and `delete`. Each keeps to the subtask's own.
+
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
+
+use serde::Deserialize;
+
+use super::{Answer, Files, Place, Scope, failed, splice};
+use crate::model::{Tool, ToolCall};
+
+#[derive(Deserialize)]
+struct Edit {
+    path: String,
+    old: String,
+    new: String,
+    all: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Write {
+    path: String,
+    content: String,
+}
+
+#[derive(Deserialize)]
+struct Move {
+    from: String,
+    to: String,
+}
+
+#[derive(Deserialize)]
+struct Delete {
+    path: String,
+}
+
+impl Files<'_> {
+    pub fn editing() -> Vec<Tool> {
+        let (path, edit) = (
+            ("path", "string"),
+            "Replace `old` with `new` in a file. `old` must be there exactly once, unless `all` is set.",
+        );
+        vec![
+            Tool::new("edit", edit, &[path, ("old", "string"), ("new", "string"), ("all?", "boolean")]),
+            Tool::new("write", "Make a file, or replace all of one.", &[path, ("content", "string")]),
+            Tool::new("move", "Rename a file.", &[("from", "string"), ("to", "string")]),
+            Tool::new("delete", "Delete a file.", &[path]),
+        ]
+    }
+
+    /// `None` for a call to another tool.
+    pub async fn change(&self, call: &ToolCall, scope: &Scope) -> Option<Answer> {
+        Some(match call.name.as_str() {
+            "edit" => async { self.edit(call.read()?, scope).await }.await,
+            "write" => async { self.write(call.read()?, scope).await }.await,
+            "move" => async { self.rename(call.read()?, scope).await }.await,
+            "delete" => async { self.delete(call.read()?, scope).await }.await,
+            _ => return None,
+        })
+    }
+
+    async fn edit(&self, Edit { path, old, new, all }: Edit, scope: &Scope) -> Answer {
+        let place = self.writable(&path, scope).await?;
+        let edited = splice::replace(&self.own_contents(&place)?, self.encoding, &old, &new, all.unwrap_or(false))?;
+        self.store(&place, &edited).await.map(|()| format!("Edited `{}`.", place.name))
+    }
+
+    async fn write(&self, Write { path, content }: Write, scope: &Scope) -> Answer {
+        let place = self.writable(&path, scope).await?;
+        let before = if place.exists() { self.own_contents(&place)? } else { vec![] };
+        let written = splice::rewrite(&before, self.encoding, &content)?;
+        self.store(&place, &written).await.map(|()| format!("Wrote `{}`.", place.name))
+    }
+
+    async fn rename(&self, Move { from, to }: Move, scope: &Scope) -> Answer {
+        let (from, to) = (self.writable(&from, scope).await?, self.writable(&to, scope).await?);
+        if !from.exists() {
+            return Err(format!("there is no file `{}`", from.name));
+        } else if to.exists() {
+            return Err(format!("`{}` exists; delete it first", to.name));
+        }
+        to.make_folders().and_then(|()| fs::rename(&from.absolute, &to.absolute)).map_err(failed)?;
+        self.worktree.stage(&to.relative).await.map_err(failed)?;
+        self.worktree.stage(&from.relative).await.map_err(failed)?;
+        Ok(format!("Moved `{}` to `{}`.", from.name, to.name))
+    }
+
+    async fn delete(&self, Delete { path }: Delete, scope: &Scope) -> Answer {
+        let place = self.writable(&path, scope).await?;
+        fs::remove_file(&place.absolute).map_err(failed)?;
+        self.worktree.stage(&place.relative).await.map_err(failed)?;
+        Ok(format!("Deleted `{}`.", place.name))
+    }
+
+    /// No link is followed, since even one that stays inside would lead to another subtask's file.
+    async fn writable(&self, given: &str, scope: &Scope) -> Result<Place, String> {
+        let place = self.place(given).await?;
+        let mut folders = place.absolute.ancestors().skip(1).take_while(|it| *it != self.worktree.folder.top);
+        if !scope.allows(&place.name) {
+            Err(format!("`{}` is not this subtask's to change; it may write only {}", place.name, scope.describe(20)))
+        } else if place.absolute.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            Err(format!("`{}` is a folder; name a file", place.name))
+        } else if folders.any(|folder| folder.is_symlink()) {
+            Err(format!("`{}` is behind a link; use the file's own path", place.name))
+        } else {
+            Ok(place)
+        }
+    }
+
+    fn own_contents(&self, place: &Place) -> Result<Vec<u8>, String> {
+        if place.absolute.is_symlink() {
+            return Err(format!("`{}` is a link; change the file that it leads to", place.name));
+        }
+        self.contents(place)
+    }
+
+    async fn store(&self, place: &Place, bytes: &[u8]) -> Result<(), String> {
+        let before = place.absolute.metadata().and_then(|found| found.modified());
+        place.make_folders().and_then(|()| fs::write(&place.absolute, bytes)).map_err(failed)?;
+        // Python and others trust what they compiled while a file has the same size and the same second.
+        if let Some(later) = before.ok().map(|time| time + Duration::from_secs(1)).filter(|it| *it > SystemTime::now())
+        {
+            fs::File::open(&place.absolute).and_then(|file| file.set_modified(later)).map_err(failed)?;
+        }
+        self.worktree.stage(&place.relative).await.map_err(failed)
+    }
+}
+
+impl Place {
+    fn exists(&self) -> bool {
+        self.absolute.symlink_metadata().is_ok()
+    }
+
+    fn make_folders(&self) -> std::io::Result<()> {
+        self.absolute.parent().map_or(Ok(()), fs::create_dir_all)
+    }
+}
