@@ -67,15 +67,16 @@ class Fleet(contextlib.ExitStack):
         seconds_until(lambda: get(self.model, "/calls"))
 
     def start(self, *command: str) -> Process:
-        quiet = subprocess.DEVNULL
-        process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=quiet, stderr=quiet)
+        """Each process has a temporary folder of its own, as it would on another machine."""
+        quiet, env = subprocess.DEVNULL, self.env | {"TMPDIR": tempfile.mkdtemp(dir=self.folder)}
+        process = subprocess.Popen(command, cwd=self.folder, env=env, stdout=quiet, stderr=quiet)
         self.enter_context(process)
         self.callback(process.kill)
         return process
 
-    def add(self, role: str) -> tuple[Process, int]:
+    def add(self, role: str, *flags: str) -> tuple[Process, int]:
         port = free_port()
-        process = self.start(f"{self.muster}-{role}", "--listen", f"127.0.0.1:{port}")
+        process = self.start(f"{self.muster}-{role}", "--listen", f"127.0.0.1:{port}", *flags)
         seconds_until(lambda: get(port, "/readyz"))
         return process, port
 

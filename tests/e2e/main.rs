@@ -1,21 +1,27 @@
 //! muster as its users meet it: the real binaries on a real nats-server, with a scripted model.
 
+mod agents;
 mod bad_input;
 mod breakers;
 mod budgets;
 mod chart;
+mod codemods;
 mod crashes;
 mod each;
 mod examples;
 mod execution;
 mod fleet;
 mod formats;
+mod joins;
+mod levels;
 mod local;
 mod metrics;
+mod migration;
 mod models;
 mod output;
 mod planning;
 mod rate_limits;
+mod repositories;
 mod scaling;
 mod security;
 mod soak;
@@ -30,6 +36,20 @@ fn job(subtasks: Value, more: Value) -> Value {
     let mut job =
         json!({"task": "The whole task", "model": "openai/worker", "merge": "collect", "plan": {"subtasks": subtasks}});
     job.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    job
+}
+
+/// The same for the repository in the folder `repo`.
+fn code_job(subtasks: Value, more: Value) -> Value {
+    let mut job = job(subtasks, more);
+    job["repo"] = "repo".into();
+    job
+}
+
+/// A code job of commands, with no model.
+fn codemod(subtasks: Value, more: Value) -> Value {
+    let mut job = code_job(subtasks, more);
+    job.as_object_mut().unwrap().remove("model");
     job
 }
 

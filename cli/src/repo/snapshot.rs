@@ -39,7 +39,7 @@ pub async fn snapshot(job: &mut Job, folder: &Path) -> Result<Snapshot, Faults> 
     let listing = list(&git, &base.commit).await.map_err(refusal)?;
     listing.refuse_foreign(job)?;
     base.has_lfs = !listing.in_lfs.is_empty();
-    let bundle = Upload::new("base.bundle".into(), &bundle(&git, &base.commit).await.map_err(refusal)?, false);
+    let bundle = Upload::new("base.bundle".into(), &bundle(folder, &base).await.map_err(refusal)?, false);
     let (uncommitted, assets) =
         (uncommitted(&git).await, job.assets.iter().chain(job.each.iter().flat_map(|each| &each.rows)));
     let sent = Catalogue::new(uncommitted.iter().map(String::as_str));
@@ -139,11 +139,12 @@ impl Listing {
 }
 
 /// The commit and its tree. Telling git that the commit has no parents keeps the history out.
-async fn bundle(git: &Git, commit: &str) -> Result<Vec<u8>> {
+async fn bundle(folder: &Path, Base { commit, prefix, .. }: &Base) -> Result<Vec<u8>> {
+    // Anywhere but at the top, git 2.39 takes `-` for the name of a file.
+    let git = Git::of_user(&folder.join("../".repeat(prefix.matches('/').count())));
     let mut shallow = tempfile::NamedTempFile::new()?;
     writeln!(shallow, "{commit}")?;
-    let bundle =
-        git.clone().with("GIT_SHALLOW_FILE", shallow.path()).run(&["bundle", "create", "-q", "-", "HEAD"]).await?;
+    let bundle = git.with("GIT_SHALLOW_FILE", shallow.path()).run(&["bundle", "create", "-q", "-", "HEAD"]).await?;
     let header = String::from_utf8_lossy(&bundle[..bundle.len().min(400)]);
     ensure!(header.contains(commit), "HEAD moved while it was being read; try again");
     Ok(bundle)

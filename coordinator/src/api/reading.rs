@@ -203,7 +203,7 @@ pub async fn logs(
     Query(Which { subtask }): Query<Which>,
 ) -> Result<Json<Vec<AttemptLog>>, Refusal> {
     let run = api.read(&run).await?;
-    let Some(node) = run.find(&subtask) else {
+    let Some(attempts) = run.attempts_at(&subtask) else {
         let ids = run.plan().map_or(&[][..], |plan| &plan.subtasks).iter().map(|subtask| subtask.id.as_str());
         let remedy = suggest(&subtask, ids, "`muster status` lists those it has");
         return Err(Refusal::new(
@@ -212,7 +212,7 @@ pub async fn logs(
         ));
     };
     let mut logs = vec![];
-    for &id in &node.attempts {
+    for id in attempts {
         let Some(attempt) = run.attempt(id) else { continue };
         let report = api.bus.report_of(run.id(), id).await?;
         let transcript = match report.as_ref().and_then(|report| report.transcript.clone()) {

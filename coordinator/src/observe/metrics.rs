@@ -87,7 +87,13 @@ impl Metrics {
         // A series that first appears at 1 shows no increase.
         metrics.runs_started.with_label_values(NO_LABELS);
         metrics.breaker_trips.with_label_values(NO_LABELS);
-        for limit in [PlanLimit::MaxSubtasks, PlanLimit::Context] {
+        for limit in [
+            PlanLimit::MaxSubtasks,
+            PlanLimit::MaxTotalSubtasks,
+            PlanLimit::MaxDepth,
+            PlanLimit::MaxWaves,
+            PlanLimit::Context,
+        ] {
             metrics.plan_limits.with_label_values(&[limit.to_string()]);
         }
         metrics

@@ -1,9 +1,9 @@
 //! The run as its report tells it. Outputs are left to the API, which fetches them.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use muster_shared::{
-    ids::timestamp,
+    ids::{AttemptId, timestamp},
     outcome::{Cause, Failure, Product},
     plan::Origin,
     report::{FailureGroup, InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
@@ -81,10 +81,19 @@ impl Run {
         &self.graph[self.graph.own().start + index as NodeId]
     }
 
-    /// The node that `muster logs` means by `name`. The plan's own subtasks come before `@plan` and the like.
-    pub fn find(&self, name: &str) -> Option<&Node> {
-        let named = |name: &str| self.graph.own().chain(self.graph.all().rev()).find(|&node| self.name(node) == name);
-        named(name).or_else(|| named(&format!("@{name}"))).map(|node| &self.graph[node])
+    /// The attempts that `muster logs` means by `name`. The plan's own subtasks come before `@plan` and the like,
+    /// of which a run may have had several.
+    pub fn attempts_at(&self, name: &str) -> Option<Vec<AttemptId>> {
+        let named = |nodes: Range<NodeId>, name: &str| -> Vec<NodeId> {
+            nodes.filter(|&node| self.name(node) == name).collect()
+        };
+        let places = [
+            (self.graph.own(), name.to_owned()),
+            (self.graph.all(), name.to_owned()),
+            (self.graph.all(), format!("@{name}")),
+        ];
+        let nodes = places.into_iter().map(|(nodes, name)| named(nodes, &name)).find(|nodes| !nodes.is_empty())?;
+        Some(nodes.into_iter().flat_map(|node| self.graph[node].attempts.clone()).collect())
     }
 
     pub fn synthesis(&self) -> Option<&Product> {

@@ -99,7 +99,7 @@ impl Attempt<'_> {
             Err(error) if code.is_some() => String::from_utf8_lossy(error.as_bytes()).into_owned(),
             Err(_) => {
                 return Err(bad(
-                    "the command's output is not UTF-8 text; convert it, with iconv or base64 for example".into()
+                    "the command's output is not UTF-8 text; convert it, with iconv or base64 for example".into(),
                 ));
             }
         };

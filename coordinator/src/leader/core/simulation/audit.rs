@@ -10,7 +10,7 @@ use muster_shared::{
     wire::Assignment,
 };
 
-use crate::run::{Decision, Kind, NodeId, Record, Run, Start};
+use crate::run::{Decision, NodeId, Record, Run, Start};
 
 pub struct Audit {
     /// The run as the journal has it.
@@ -65,12 +65,10 @@ impl Audit {
         check((attempt as usize) < self.dispatched.len(), || {
             format!("attempt {attempt} went out before it was recorded")
         })?;
-        let Some(Kind::Subtask(index)) = self.run.find(&assignment.subtask).map(|node| &node.kind) else {
-            return Ok(());
-        };
+        let subtasks = &self.run.plan().unwrap().subtasks;
+        let Some(subtask) = subtasks.iter().find(|subtask| subtask.id == assignment.subtask) else { return Ok(()) };
         // With no planner, a subtask's node is its position in the plan.
-        let dependencies = &self.run.plan().unwrap().subtasks[*index as usize].depends_on;
-        let accepted = dependencies.iter().map(|node| self.results.get(node));
+        let accepted = subtask.depends_on.iter().map(|node| self.results.get(node));
         check(accepted.eq(assignment.results.iter().map(|source| Some(&source.output.blob))), || {
             format!("{} starts without its dependencies' accepted results", assignment.subtask)
         })
