@@ -49,7 +49,7 @@ pub struct Link {
     pub node: u32,
     pub subtask: String,
     pub patch: Patch,
-    /// The body of its commit on the branch. Only the join is given one.
+    /// The body of its commit on the branch. Only a join or a repair is given one.
     pub message: String,
 }
 
@@ -60,10 +60,15 @@ pub struct Code {
     pub setup: Option<String>,
     /// The job's named checks, which an agent may run.
     pub checks: IndexMap<String, String>,
-    /// The job's own check, for a subtask whose patch made it fail.
     pub job_check: Option<String>,
+    /// Whether its patch made the job's check fail, so that it must now pass that too.
+    pub is_at_fault: bool,
+    /// Whether its command runs again after a conflict, and so must make the checkpoint's edit once more.
+    pub is_replay: bool,
     /// Patterns that it may write, beyond its files. `.` is anywhere.
     pub writes: Vec<String>,
+    /// Whether they are leave alone, which it shares with other subtasks, and do not name files of its own.
+    pub writes_are_shared: bool,
     /// What it starts from, in the order in which they are joined.
     pub patches: Vec<Link>,
     /// The id and the intent of each subtask whose patch its own conflicted with.

@@ -149,6 +149,43 @@ fn what_setup_assets_and_checks_leave_is_in_no_patch_and_only_what_setup_made_re
     });
     let report =
         user.write("job.yaml", job.to_string()).muster(&["run", "job.yaml", "--slots", "1", "--json"]).exits(0).json();
-    assert_eq!(report["result"], json!({"a": "a b deps lock 1 v1\n", "b": "a b deps lock 2 v1\n"}));
+    assert_eq!(report["result"], json!({"a": "a b deps lock 1 v1\n", "b": "a b deps lock 3 v1\n"}));
     assert_eq!(tree_of(&user, &report), serial_tree(&user, "echo fixed | tee -a a b"));
+}
+
+#[test]
+fn a_file_that_a_subtask_names_or_stages_is_kept_even_if_ignored_and_its_check_sees_no_other() {
+    let user = Sandbox::default();
+    user.commit(&[("a", "a"), ("b", "b"), (".gitignore", "build/\n*.log\n")]);
+    let subtasks = json!([
+        {"id": "staged", "run": "mkdir build; git mv a build/a; touch build/junk", "files": ["a", "build/*"], "check": "test -f build/a -a ! -e build/junk"},
+        {"id": "named", "run": "mv b b.log", "files": ["b", "b.log"]},
+        {"id": "locked", "run": "echo added >> new.lock", "files": "new.lock", "check": "grep added installed"},
+        {"id": "typo", "run": "true", "files": "scr/*"},
+    ]);
+    let more = json!({"setup": "touch new.lock; cp new.lock installed", "check": "echo x > build/a", "merge": null});
+    let report = user.run(codemod(subtasks, more), 0);
+    assert_eq!(
+        user.git(&["ls-tree", "-r", "--name-only", report["branch"].as_str().unwrap()]),
+        ".gitignore\nb.log\nbuild/a\nnew.lock\n"
+    );
+    assert_has(&report["warnings"], &["for the `files` of `typo`", "check changed `build/a` as it passed"]);
+}
+
+#[test]
+fn each_writes_gives_leave_to_rename_and_adds_no_input_and_nor_does_a_link() {
+    let user = Sandbox::default();
+    user.write("repo/a.js", "var a");
+    symlink("a.js", user.path("repo/link.js")).unwrap();
+    user.commit(&[("b.js", "var b"), ("old.ts", "var old")]);
+    let each = json!({"run": "f={files}; git mv \"$f\" \"${f%.js}.ts\"", "writes": "**/*.ts", "check": "test {files} = ${MUSTER_SUBTASK%js}ts"});
+    let report = user.run(json!({"task": "Move to TypeScript", "repo": "repo", "files": "*.js", "each": each}), 0);
+    let log = user.git(&[
+        "log",
+        "--reverse",
+        "--format=%s",
+        "--name-status",
+        &format!("main..{}", report["branch"].as_str().unwrap()),
+    ]);
+    assert_eq!(log, "a.js: Move to TypeScript\n\nR100\ta.js\ta.ts\nb.js: Move to TypeScript\n\nR100\tb.js\tb.ts\n");
 }

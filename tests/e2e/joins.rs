@@ -114,16 +114,30 @@ fn patches_to_one_file_merge_and_a_conflict_goes_to_a_resolver_that_sees_both_in
 }
 
 #[test]
-fn with_no_model_a_conflict_is_named_and_a_retry_runs_the_command_on_top_and_moves_no_branch() {
+fn with_no_model_a_command_in_conflict_must_repeat_its_edit_on_top_or_be_named_and_a_retry_moves_no_branch() {
     let user = Sandbox::default();
     user.commit(&[("log", "start\n")]);
-    let appends = |id: &str| json!({"id": id, "run": format!("echo {id} >> log")});
-    let report = user.run(codemod(json!([appends("a"), appends("b")]), json!({"tolerate": 0.5})), 3);
-    assert_eq!(column(&report, "subtasks", "cause"), json!([null, "conflict"]));
-    assert_has(&report["subtasks"][1]["reason"], &["`log`", "`a`"]);
+    let runs = |id: &str, how: &str| json!({"id": id, "run": format!("echo {id} {how} log")});
+    let subtasks = json!([runs("a", ">>"), runs("b", ">>"), runs("c", ">>"), runs("d", ">")]);
+    let report = user.run(codemod(subtasks, json!({"tolerate": 0.5})), 3);
+    assert_eq!(column(&report, "subtasks", "cause"), json!([null, null, null, "conflict"]));
+    assert_has(&report["subtasks"][3]["reason"], &["`c`, `b`, `a`", "muster retry"]);
 
     let retried = user.on("retry", &report, &["--json"]).exits(0).json();
-    assert_eq!([&report, &retried].map(|report| user.delivered(report, "log")), ["start\na\n", "start\na\nb\n"]);
+    assert_eq!([&report, &retried].map(|report| user.delivered(report, "log")), ["start\na\nb\nc\n", "d\n"]);
     let first = |report: &Value| report["subtasks"][0]["commit"].as_str().unwrap().to_owned();
     assert_eq!(first(&report), first(&retried));
+}
+
+#[test]
+fn no_model_is_paid_to_resolve_a_binary_file_and_a_failed_summary_does_not_spoil_a_branch() {
+    let model = Model::new(|_| Reply::error(400, "invalid_request_error", "no"));
+    let user = Sandbox::with(&model);
+    user.commit(&[("image", "\0")]);
+    let draws = |id: &str| json!({"id": id, "run": format!("printf '\\0{id}' > image")});
+    let report =
+        user.run(code_job(json!([draws("a"), draws("b")]), json!({"tolerate": 0.5, "merge": "synthesize"})), 3);
+    assert_has(&report["subtasks"][1]["reason"], &["the work of `a` in a binary file", "image"]);
+    assert_eq!((user.delivered(&report, "image"), model.count()), ("\0a".into(), 1));
+    assert_has(&report["warnings"], &["There is no summary"]);
 }

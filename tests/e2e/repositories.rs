@@ -139,7 +139,7 @@ fn what_cannot_be_edited_is_refused_before_any_work_with_its_cause() {
     user.git(&["commit", "-qm", "A submodule"]);
     user.write("repo/new", "uncommitted");
     refused(json!({"files": "vendor/lib.c"}), &["in the submodule `vendor`"]);
-    refused(json!({"files": "*"}), &["`big.bin` is in Git LFS"]);
+    refused(json!({"files": "*.bin"}), &["`big.bin` is in Git LFS"]);
     refused(json!({"files": "new"}), &["matches no file in the repository's HEAD"]);
     refused(json!({"each": {"run": "true", "writes": "../x"}}), &["outside the job's folder"]);
     refused(json!({"repo": null, "setup": "make"}), &["add `repo`"]);
@@ -152,9 +152,10 @@ fn what_cannot_be_edited_is_refused_before_any_work_with_its_cause() {
         &["`x` and `y` may run together, and both write `n/b`"],
     );
 
-    let subtasks = json!([{"id": "fine", "run": "echo b > a"}, {"id": "lfs", "run": "echo x > other.bin"}]);
+    let subtasks = json!([{"id": "fine", "run": "echo b > a"}, {"id": "lfs", "run": "echo x > other.bin"}, {"id": "in", "run": "touch vendor/x"}]);
     let report = user.run(codemod(subtasks, json!({"tolerate": 1, "attempts": 1})), 3);
     assert_has(&report["subtasks"][1]["reason"], &["`other.bin`", "Git LFS"]);
+    assert_has(&report["subtasks"][2]["reason"], &["`vendor`", "submodule"]);
     assert_has(&report["warnings"], &["submodule: `vendor`", "Git LFS: `big.bin`"]);
     assert_eq!(user.git(&["diff", "--name-only", "main", report["branch"].as_str().unwrap()]), "a\n");
 }

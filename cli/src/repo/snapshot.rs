@@ -52,7 +52,7 @@ pub async fn snapshot(job: &mut Job, folder: &Path) -> Result<Snapshot, Faults> 
     let warnings = [
         ("The run starts from HEAD, and does not see the uncommitted changes to", &unseen),
         ("The run sees an empty folder for each submodule:", &listing.submodules),
-        ("The run sees only the pointers of the files in Git LFS:", &listing.in_lfs),
+        ("The run skips, and sees only the pointers of, the files in Git LFS:", &listing.in_lfs),
     ];
     let warnings = warnings.into_iter().filter(|(_, names)| !names.is_empty());
     let warnings = warnings
@@ -93,6 +93,8 @@ async fn list(git: &Git, commit: &str) -> Result<Listing> {
     let size = |words: &[&str]| words.get(3).and_then(|size| size.parse::<u64>().ok());
     for (words, path) in records(&git.run(&["ls-tree", "-r", "-l", "-z", commit]).await?).map(fields) {
         match size(&words) {
+            // A codemod that is given a link replaces it, or edits another subtask's file.
+            Some(_) if words[0] == "120000" => {}
             Some(size) => {
                 listing.files.push((name_of(path), size));
                 paths.extend(path.iter().chain(&[0]));
@@ -109,6 +111,8 @@ async fn list(git: &Git, commit: &str) -> Result<Listing> {
     let filters: Vec<&[u8]> = filters.split(|byte| *byte == 0).collect();
     listing.in_lfs =
         filters.chunks_exact(3).filter(|answer| answer[2] == b"lfs").map(|answer| name_of(answer[0])).collect();
+    let in_lfs = Catalogue::new(listing.in_lfs.iter().map(String::as_str));
+    listing.files.retain(|(name, _)| in_lfs.exact(name).is_none());
     Ok(listing)
 }
 
@@ -116,6 +120,7 @@ impl Listing {
     /// Refuses a job that is to change what is stored elsewhere.
     fn refuse_foreign(&self, job: &mut Job) -> Result<(), Faults> {
         let (mut faults, in_lfs) = (Faults::default(), Catalogue::new(self.in_lfs.iter().map(String::as_str)));
+        let others = Catalogue::new(self.files.iter().map(|(name, _)| name.as_str()));
         let named = job
             .patterns_mut()
             .into_iter()
@@ -126,12 +131,9 @@ impl Listing {
                     key,
                     format!("`{pattern}` is in the submodule `{submodule}`; run a job with that as its `repo`"),
                 );
-            } else if let Some(&first) = in_lfs.select(pattern).first() {
+            } else if let Some(&first) = in_lfs.select(pattern).first().filter(|_| others.select(pattern).is_empty()) {
                 let name = &self.in_lfs[first as usize];
-                faults.add(
-                    key,
-                    format!("`{name}` is in Git LFS, whose files muster does not change; narrow the pattern"),
-                );
+                faults.add(key, format!("`{name}` is in Git LFS, whose files muster does not change; leave it out"));
             }
         }
         faults.into_result()

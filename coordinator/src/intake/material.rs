@@ -60,9 +60,10 @@ pub fn sort(
             _ if faults.is_full() || !select(against, std::slice::from_ref(pattern)).is_empty() => continue,
             Against::Sent => "matches none of the files that were sent; send it, or correct the pattern".into(),
             Against::Tracked => {
-                let remedy =
-                    suggest(pattern, tracked.names(), "paths start from `repo`, and the files must be committed");
-                format!("matches no file in the repository's HEAD; {remedy}")
+                let remedy = suggest(pattern, tracked.names(), "paths start from `repo`");
+                format!(
+                    "matches no file in the repository's HEAD (commit a new one first; links are skipped); {remedy}"
+                )
             }
         };
         faults.add(key, format!("`{pattern}` {fault}"));

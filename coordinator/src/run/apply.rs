@@ -156,7 +156,8 @@ impl Run {
 
     fn adopt(&mut self, plan: Arc<Plan>) {
         let job = &self.setup().job;
-        let agents_run_commands = self.is_code() && (job.setup.is_some() || !job.checks.is_empty());
+        let agents_run_commands =
+            self.is_code() && (job.setup.is_some() || job.check.is_some() || !job.checks.is_empty());
         self.graph.add_plan(&plan, agents_run_commands);
         if self.is_code() {
             self.joining.rank(&plan);

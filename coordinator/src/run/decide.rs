@@ -263,7 +263,12 @@ impl Run {
             return;
         }
         let job = &self.setup().job;
-        match self.merge.map(|merge| (merge, self.graph[merge].status)) {
+        // A code job's result is its branch, which a failed summary does not spoil.
+        let status = |merge: NodeId| match self.graph[merge].status {
+            Status::Failed if self.is_code() => Status::Succeeded,
+            status => status,
+        };
+        match self.merge.map(|merge| (merge, status(merge))) {
             None if job.merge() == Merge::Synthesize => self.decide(Decision::Amended(Amendment::Synthesis {})),
             None if job.check.is_some() && !self.is_code() => self.decide(Decision::Amended(Amendment::Check {})),
             None | Some((_, Status::Succeeded)) if counts.succeeded == counts.total => {

@@ -29,7 +29,9 @@ enum Response {
 fn response(cause: Cause) -> Response {
     match cause {
         Cause::BadKey | Cause::UnknownModel | Cause::OutOfCredit | Cause::Unavailable => Response::Pause,
-        Cause::BadRequest | Cause::ContextOverflow | Cause::CostCeiling | Cause::MaxIterations => Response::GiveUp,
+        Cause::BadRequest | Cause::ContextOverflow | Cause::CostCeiling | Cause::MaxIterations | Cause::Conflict => {
+            Response::GiveUp
+        }
         Cause::ProviderError
         | Cause::RateLimit
         | Cause::Timeout

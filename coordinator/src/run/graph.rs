@@ -83,6 +83,8 @@ pub(super) struct Tries {
     /// Its breaker has tripped.
     pub last_try: bool,
     pub isolated: bool,
+    /// Its command goes again on top of the patch that it conflicted with.
+    pub is_replay: bool,
     pub feedback: Option<Blob>,
 }
 

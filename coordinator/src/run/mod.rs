@@ -21,6 +21,7 @@ mod spend;
 #[cfg(test)]
 pub mod tests;
 mod view;
+mod warnings;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

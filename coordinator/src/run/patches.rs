@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use muster_shared::{
     api::{Branch, PatchReport, Patches},
     code::{Code, Link},
-    plan::Step,
+    plan::{Action, Origin, Step},
     report::Status,
     text,
 };
@@ -30,7 +30,8 @@ impl Run {
         basis.sort_by_key(|&node| self.rank(node));
         basis.extend(self.joining.repair.filter(|_| node.kind == Kind::Join));
         let link = |other: NodeId| {
-            let message = if node.kind == Kind::Join { self.message(other) } else { String::new() };
+            let message =
+                if matches!(node.kind, Kind::Join | Kind::Repair) { self.message(other) } else { String::new() };
             Some(Link { node: other, subtask: self.name(other), patch: self.graph[other].patch()?.clone(), message })
         };
         let rivals = rework.into_iter().flat_map(|rework| &rework.rivals).rev().take(8);
@@ -38,11 +39,10 @@ impl Run {
             repository,
             setup: job.setup.clone(),
             checks: job.checks.clone(),
-            job_check: job
-                .check
-                .as_ref()
-                .filter(|_| rework.is_some_and(|it| it.is_at_fault))
-                .map(|check| job.check_command(check).into()),
+            job_check: job.check.as_ref().map(|check| job.check_command(check).into()),
+            is_at_fault: rework.is_some_and(|rework| rework.is_at_fault),
+            is_replay: node.tries.is_replay,
+            writes_are_shared: self.plan().is_some_and(|plan| plan.origin == Origin::Each),
             writes: step.writes.clone(),
             patches: basis.into_iter().filter_map(link).collect(),
             rivals: rivals.map(|&rival| (self.name(rival), text::clip(self.aim(rival), INTENT_BYTES).into())).collect(),
@@ -71,7 +71,9 @@ impl Run {
     /// What a commit says of its subtask.
     fn message(&self, node: NodeId) -> String {
         let summary = self.graph[node].product.as_ref().map(|product| product.summary.as_str());
-        text::line(summary.filter(|summary| !summary.trim().is_empty()).unwrap_or(self.aim(node)), 800)
+        let is_command = self.subtask(node).is_some_and(|(_, step)| matches!(step.action, Action::Run(_)));
+        let aim = if is_command { &self.setup().job.task } else { self.aim(node) };
+        text::line(summary.filter(|summary| !summary.trim().is_empty()).unwrap_or(aim), 800)
     }
 
     /// `None` for a run with no repository.

@@ -42,15 +42,12 @@ impl Run {
         let is_conflict = failure.cause == Cause::Conflict;
         let resolver = is_conflict && self.setup().models.contains_key(&Role::Worker);
         let is_spent = if is_conflict {
-            !resolver || node.rework.as_ref().is_some_and(|rework| rework.conflicts >= MOST_CONFLICTS)
+            node.rework.as_ref().is_some_and(|rework| rework.conflicts >= MOST_CONFLICTS)
         } else {
             node.tries.errors.len() + 1 >= self.setup().job.attempts() as usize
         };
         self.decide(Decision::Reopened { node: id, failure: failure.clone(), feedback, rivals, resolver });
-        if is_conflict && !resolver {
-            let remedy = "`muster retry` runs it on top of that, and a job that names a `model` has it resolved";
-            self.give_up(id, Failure::new(failure.cause, format!("{}; {remedy}", failure.reason)), now);
-        } else if is_spent {
+        if is_spent {
             self.give_up(id, failure, now);
         }
     }
@@ -71,7 +68,7 @@ impl Run {
             rework.rivals.extend(rivals);
             rework.carried = None;
             if failure.cause == Cause::Conflict {
-                rework.conflicts += 1;
+                (rework.conflicts, node.tries.is_replay) = (rework.conflicts + 1, !resolver);
             } else {
                 (rework.is_at_fault, node.needs.commands) = (true, true);
                 node.tries.errors.push(failure.signature());

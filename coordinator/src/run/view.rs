@@ -5,7 +5,6 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 use muster_shared::{
     ids::{AttemptId, timestamp},
     outcome::{Cause, Failure, Product},
-    plan::Origin,
     report::{FailureGroup, InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
     text,
 };
@@ -98,55 +97,6 @@ impl Run {
 
     pub fn synthesis(&self) -> Option<&Product> {
         self.merge.map(|merge| &self.graph[merge]).filter(|node| node.kind == Kind::Synthesis)?.product.as_ref()
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.setup().warnings.clone();
-        if let Some(plan) = self.plan().filter(|plan| plan.origin == Origin::Fallback) {
-            let groups = text::count(plan.subtasks.len(), "subtask");
-            warnings.push(format!(
-                "The planner gave no valid plan, so `plan_fallback` grouped the files into {groups}. {}",
-                self.levels
-                    .keys()
-                    .find(|&&node| self.graph[node].status == Status::Failed)
-                    .map(|&node| self.fate(node))
-                    .unwrap_or_default()
-            ));
-        }
-        for node in self.graph.own().chain(self.merge) {
-            if self.graph[node].feeds.first().is_some_and(|feed| self.graph[feed.node].kind == Kind::Condense) {
-                warnings.push(format!(
-                    "The results for `{}` exceeded its model's context, so it saw them condensed.",
-                    self.name(node)
-                ));
-            }
-        }
-        let subtasks = self.plan().into_iter().flat_map(|plan| &plan.subtasks);
-        let firsts = subtasks.filter(|subtask| subtask.part.as_ref().is_some_and(|part| part.number == 1));
-        let split: Vec<&str> =
-            firsts.flat_map(|it| &it.files).map(|&file| self.setup().file(file).name.as_str()).collect();
-        if !split.is_empty() {
-            let names = text::some_of(split, 8);
-            warnings.push(format!("Too big for the model, so answered and checked in parts: {names}."));
-        }
-        let degraded = self.graph.all().filter(|&node| self.graph[node].is_degraded());
-        let degraded: Vec<String> = degraded.map(|node| self.name(node)).collect();
-        if !degraded.is_empty() {
-            let names = text::some_of(degraded.iter().map(String::as_str), 8);
-            warnings.push(format!("Degraded: the fallback model gave the result of {names}."));
-        }
-        let is_idle = |&node: &NodeId| {
-            let node = &self.graph[node];
-            self.is_code() && node.product.is_some() && node.patch().is_none() && node.lane().role.is_some()
-        };
-        let idle: Vec<String> = self.graph.own().filter(is_idle).map(|node| self.name(node)).collect();
-        if !idle.is_empty() {
-            warnings.push(format!(
-                "Passed without changing any file: {}.",
-                text::some_of(idle.iter().map(String::as_str), 8)
-            ));
-        }
-        warnings
     }
 
     /// The report of the plan's subtask at `index`, without its output.

@@ -71,7 +71,7 @@ pub struct Job {
     /// A command, or a name from `checks`, that must pass on the final result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<String>,
-    /// How results are joined. Default: synthesize, or collect with `each`.
+    /// How results are joined. Default: synthesize, or collect with `each` and for a codemod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merge: Option<Merge>,
     /// The share of subtasks, from 0 to 1, that may fail or be skipped. Default: 0.1.
@@ -307,7 +307,10 @@ impl Job {
     }
 
     pub fn merge(&self) -> Merge {
-        self.merge.unwrap_or(if self.each.is_some() { Merge::Collect } else { Merge::Synthesize })
+        let names_no_model = self.model.is_none() && self.models == Roles::default();
+        let is_codemod =
+            self.repo.is_some() && self.plan.is_some() && names_no_model && self.subtasks().all(|it| it.run.is_some());
+        self.merge.unwrap_or(if self.each.is_some() || is_codemod { Merge::Collect } else { Merge::Synthesize })
     }
 
     /// How many of `subtasks` may fail or be skipped.

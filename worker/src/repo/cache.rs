@@ -32,6 +32,7 @@ type Changes = Arc<Vec<Change>>;
 pub struct Cache {
     pub base: Base,
     pub tree: Tree,
+    pub submodules: Vec<Vec<u8>>,
     pub(super) git: Git,
     /// Worktrees that no attempt holds. They keep what `setup` installed.
     pub(super) spare: Mutex<Vec<Worktree>>,
@@ -75,7 +76,18 @@ impl Cache {
         git.unbundle(&bus.get(run, bundle).await?).await?;
         let tree = Tree::listed(&git.run(&["ls-tree", "-r", "-z", &base.commit]).await?);
         let (spare, patches, refs) = Default::default();
-        Ok(Self { base: base.clone(), tree, git, spare, folder, patches, refs, bus: bus.clone(), run: run.clone() })
+        Ok(Self {
+            base: base.clone(),
+            submodules: tree.submodules(),
+            tree,
+            git,
+            spare,
+            folder,
+            patches,
+            refs,
+            bus: bus.clone(),
+            run: run.clone(),
+        })
     }
 
     pub(super) fn path(&self) -> PathBuf {

@@ -24,6 +24,7 @@ pub struct Clash {
     pub paths: Vec<Vec<u8>>,
     /// git's own words on it.
     pub account: String,
+    pub is_binary: bool,
 }
 
 impl Cache {
@@ -75,9 +76,9 @@ impl Cache {
         let clash = (!merged.status.success()).then(|| {
             let messages = records(&merged.stdout[end..]).map(String::from_utf8_lossy);
             let account: String = messages.filter(|it| it.starts_with("CONFLICT") && it.ends_with('\n')).collect();
-            let account =
-                account.replace(&ours, "the other subtasks' work").replace(&patch.commit, "this subtask's patch");
-            Clash { paths: names.map(Vec::from).collect(), account }
+            let account = account.replace(&ours, "THEIRS").replace(&patch.commit, "YOURS");
+            let is_binary = records(&merged.stdout[end..]).any(|kind| kind == b"CONFLICT (binary)");
+            Clash { is_binary, paths: names.map(Vec::from).collect(), account }
         });
         Ok((self.diff(&ours, result).await?, clash))
     }

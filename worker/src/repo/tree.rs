@@ -10,6 +10,12 @@ pub struct Entry {
     pub id: String,
 }
 
+impl Entry {
+    fn is_submodule(&self) -> bool {
+        self.mode == "160000"
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub path: Vec<u8>,
@@ -32,7 +38,7 @@ impl Change {
     }
 
     pub fn is_of_submodule(&self) -> bool {
-        self.old.iter().chain(&self.new).any(|entry| entry.mode == "160000")
+        self.old.iter().chain(&self.new).any(Entry::is_submodule)
     }
 
     /// Whether it is of `path`, or of a file where `path` needs a folder, or the other way round.
@@ -58,6 +64,10 @@ impl Tree {
             _ => None,
         });
         Self { base: Arc::new(entries.collect()), changed: BTreeMap::new() }
+    }
+
+    pub fn submodules(&self) -> Vec<Vec<u8>> {
+        self.base.iter().filter(|(_, entry)| entry.is_submodule()).map(|(path, _)| path.clone()).collect()
     }
 
     pub fn get(&self, path: &[u8]) -> Option<&Entry> {

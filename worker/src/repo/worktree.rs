@@ -5,7 +5,7 @@
 
 use std::{ffi::OsString, fs, os::unix::ffi::OsStringExt, path::Path};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use muster_shared::{
     git::{Git, records},
@@ -63,9 +63,15 @@ impl Worktree {
     /// Leaves nothing of an earlier attempt but what `setup` made.
     pub async fn reset(&self, cache: &Cache, commit: &str) -> Result<()> {
         self.check_out(commit).await?;
+        self.purge().await?;
+        self.furnish(cache, commit)
+    }
+
+    /// Removes every file that is not in the last snapshot, ignored ones too, but for what `setup` made.
+    pub async fn purge(&self) -> Result<()> {
         let kept = self.kept.iter().map(|pattern| OsString::from_vec([b"--exclude=", &pattern[..]].concat()));
         self.git.run(&["clean".into(), "-ffdxq".into()].into_iter().chain(kept).collect::<Vec<_>>()).await?;
-        self.furnish(cache, commit)
+        Ok(fs::create_dir_all(&self.folder.start)?)
     }
 
     pub async fn check_out(&self, commit: &str) -> Result<()> {
@@ -108,8 +114,39 @@ impl Worktree {
 
     /// Takes in all that has changed, and says how it differs from `start`.
     pub async fn snapshot(&self, start: &str) -> Result<Vec<Change>> {
-        self.git.run(&["add", "--all"]).await?;
+        let added = self.git.run(&["add", "--all"]).await;
+        added
+            .context("its changes cannot be committed; a nested git repository, for one, must be ignored or removed")?;
         Ok(Change::list(&self.git.run(&["diff-index", "--cached", "-z", "--no-renames", start]).await?))
+    }
+
+    /// The files that a command has added to its own index since `start`, as `git mv` does, from the job's folder.
+    pub async fn staged_by_command(&self, start: &str) -> Result<Vec<OsString>> {
+        let index = self.folder.top.join(".git/index");
+        let written = |path: &Path| path.symlink_metadata().ok().filter(|found| found.is_file())?.modified().ok();
+        if written(&index).is_none_or(|time| Some(time) == written(&self.folder.private("index"))) {
+            return Ok(vec![]);
+        }
+        let args =
+            ["diff-index", "--cached", "-z", "--name-only", "--relative", "--no-renames", "--diff-filter=A", start];
+        let added = self.git().with("GIT_INDEX_FILE", index).run(&args).await.unwrap_or_default();
+        Ok(records(&added).map(|path| OsString::from_vec(path.into())).collect())
+    }
+
+    /// Empties the folders of submodules, which git does not look into, and returns one that was not empty.
+    pub fn empty_submodules<'a>(&self, cache: &'a Cache) -> Option<&'a Vec<u8>> {
+        let was_filled = |path: &&Vec<u8>| {
+            let folder = self.folder.top.join(OsString::from_vec(path.to_vec()));
+            let is_inside = folder.canonicalize().is_ok_and(|real| real == folder);
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten().filter(|_| is_inside);
+            entries.map(|entry| remove_all(&entry.path())).count() > 0
+        };
+        cache.submodules.iter().filter(was_filled).collect::<Vec<_>>().pop()
+    }
+
+    /// The tracked files that differ from the last snapshot.
+    pub async fn touched(&self) -> Result<Vec<String>> {
+        Ok(records(&self.git.run(&["diff", "--name-only", "-z", "--ignore-submodules"]).await?).map(name_of).collect())
     }
 
     /// Undoes what has changed since the last snapshot. Ignored files stay, so that a second build is quick.

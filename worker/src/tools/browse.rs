@@ -30,18 +30,19 @@ struct Search {
 struct Reading {
     path: String,
     from_line: Option<usize>,
+    to_line: Option<usize>,
 }
 
 impl Files<'_> {
     pub fn browsing() -> Vec<Tool> {
-        let search = "Find lines that match a POSIX extended regular expression, in all files or under a path.";
+        let search = "Find lines that match a regular expression, in all files or under a path.";
         vec![
             Tool::new("tree", "List files and their sizes: all, or those of a folder or glob.", &[("path?", "string")]),
             Tool::new("search", search, &[("pattern", "string"), ("path?", "string")]),
             Tool::new(
                 "read",
                 "Read a text file. A long one comes in pieces.",
-                &[("path", "string"), ("from_line?", "integer")],
+                &[("path", "string"), ("from_line?", "integer"), ("to_line?", "integer")],
             ),
         ]
     }
@@ -71,9 +72,19 @@ impl Files<'_> {
     async fn search(&self, Search { pattern, path }: Search) -> Answer {
         let place = self.place(&path.unwrap_or_default()).await?;
         let is_glob = Pattern::has_wildcard(&place.name) && !place.absolute.exists();
-        let args = ["grep", "-z", "-n", "-I", "-E", "--max-count=200", "-e", &pattern, "--"].map(Path::new);
+        if !is_glob && !place.absolute.exists() {
+            return Err(format!("there is no `{}`", place.name));
+        }
         let under = if is_glob { Path::new(".") } else { &place.relative };
-        let found = self.worktree.git().output(&[&args[..], &[under]].concat(), &[]).await.map_err(failed)?;
+        let grep = async |syntax: &str| {
+            let args = ["grep", "-z", "-n", "-I", syntax, "--max-count=200", "-e", &pattern, "--"].map(Path::new);
+            self.worktree.git().output(&[&args[..], &[under]].concat(), &[]).await.map_err(failed)
+        };
+        // Models write `\d` and `(?i)`, but git can be built without those.
+        let found = match grep("--perl-regexp").await? {
+            found if matches!(found.status.code(), Some(0 | 1)) => found,
+            _ => grep("--extended-regexp").await?,
+        };
         if !matches!(found.status.code(), Some(0 | 1)) {
             return Err(String::from_utf8_lossy(&found.stderr).into());
         }
@@ -95,10 +106,12 @@ impl Files<'_> {
         })
     }
 
-    async fn read(&self, Reading { path, from_line }: Reading) -> Answer {
+    async fn read(&self, Reading { path, from_line, to_line }: Reading) -> Answer {
         let (text, first) = (self.text(&path).await?, from_line.unwrap_or(1).max(1));
         let (count, mut piece) = (text.lines().count(), String::new());
-        for (line, number) in text.split_inclusive('\n').zip(1..).skip(first - 1) {
+        for (line, number) in
+            text.split_inclusive('\n').zip(1..=to_line.unwrap_or(usize::MAX).max(first)).skip(first - 1)
+        {
             if number > first && piece.len() + line.len() > self.room {
                 return Ok(format!(
                     "{piece}[Lines {first} to {} of {count}. Go on with from_line {number}.]",

@@ -7,11 +7,14 @@ use muster_shared::{pattern::Pattern, plan::ANYWHERE, setup::File, text};
 pub struct Scope {
     names: BTreeSet<String>,
     patterns: Vec<(String, Pattern)>,
+    /// Whether the patterns give leave alone, and name no files of its own.
+    are_shared: bool,
 }
 
 impl Scope {
-    pub fn new(files: &[File], writes: &[String]) -> Self {
+    pub fn new(files: &[File], writes: &[String], are_shared: bool) -> Self {
         Self {
+            are_shared,
             names: files.iter().filter(|file| !file.row).map(|file| file.name.clone()).collect(),
             patterns: writes.iter().map(|text| (text.clone(), Pattern::new(text))).collect(),
         }
@@ -24,7 +27,9 @@ impl Scope {
     }
 
     pub fn allows(&self, name: &str) -> bool {
-        self.names.contains(name) || self.patterns.iter().any(|(_, pattern)| pattern.matches(name))
+        // A file of its own may become a folder.
+        let mut within = name.match_indices('/').map(|(at, _)| &name[..at]).chain([name]);
+        within.any(|name| self.names.contains(name)) || self.patterns.iter().any(|(_, pattern)| pattern.matches(name))
     }
 
     /// Whether the subtask was given `name`, and not merely leave to write anywhere.
@@ -32,21 +37,22 @@ impl Scope {
         self.names.contains(name) || self.given().any(|(_, pattern)| pattern.matches(name))
     }
 
-    /// The patterns that could be the name of one file.
-    pub fn literals(&self) -> impl Iterator<Item = &str> {
-        self.given().map(|(text, _)| text.as_str()).filter(|text| !Pattern::has_wildcard(text))
+    /// The patterns that could be the name of one file: its own, or with `shared`, any.
+    pub fn literals(&self, shared: bool) -> impl Iterator<Item = &str> {
+        let texts = self.patterns.iter().map(|(text, _)| text.as_str()).filter(move |_| shared || !self.are_shared);
+        texts.filter(|text| *text != ANYWHERE && !Pattern::has_wildcard(text))
     }
 
     fn given(&self) -> impl Iterator<Item = &(String, Pattern)> {
-        self.patterns.iter().filter(|(text, _)| text != ANYWHERE)
+        self.patterns.iter().filter(|(text, _)| text != ANYWHERE && !self.are_shared)
     }
 
     /// In words, with up to `most` names.
     pub fn describe(&self, most: usize) -> String {
-        if self.given().count() < self.patterns.len() {
+        if self.patterns.iter().any(|(text, _)| text == ANYWHERE) {
             return "any file".into();
         }
         let unmatched = self.names.iter().filter(|name| !self.given().any(|(_, pattern)| pattern.matches(name)));
-        text::some_of(self.given().map(|(text, _)| text).chain(unmatched).map(String::as_str), most)
+        text::some_of(self.patterns.iter().map(|(text, _)| text).chain(unmatched).map(String::as_str), most)
     }
 }

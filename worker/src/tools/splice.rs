@@ -1,5 +1,7 @@
 //! Editing a file's bytes. A model sees UTF-8 with plain line ends, and whatever it does not replace stays as it was.
 
+use std::collections::HashMap;
+
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use regex::bytes::RegexBuilder;
 
@@ -32,10 +34,21 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// `text` as bytes, with the line ends that most of `like` has.
-    fn encode_like(&self, text: &str, like: &str) -> Result<Vec<u8>, String> {
-        let has_returns = like.matches("\r\n").count() * 2 > like.matches('\n').count();
-        self.encode(&if has_returns { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.into() })
+    /// `text` as bytes, in place of `before`. A line that is unchanged keeps its line end, and the rest get the
+    /// one that most of `whole` has.
+    fn encode_over(&self, text: &str, before: &str, whole: &str) -> Result<Vec<u8>, String> {
+        let mut known = HashMap::<String, Vec<&str>>::new();
+        before
+            .split_inclusive('\n')
+            .rev()
+            .for_each(|line| known.entry(line.replace("\r\n", "\n")).or_default().push(line));
+        let has_returns = whole.matches("\r\n").count() * 2 > whole.matches('\n').count();
+        let lines = text.split_inclusive('\n').map(|line| match known.get_mut(line).and_then(Vec::pop) {
+            Some(kept) => kept.to_owned(),
+            None if has_returns => line.replace("\r\n", "\n").replace('\n', "\r\n"),
+            None => line.to_owned(),
+        });
+        self.encode(&lines.collect::<String>())
     }
 }
 
@@ -78,7 +91,7 @@ pub fn replace(bytes: &[u8], usual: &'static Encoding, old: &str, new: &str, all
     for found in found {
         let replaced = layout.encoding.decode_without_bom_handling(found.as_bytes()).0;
         edited.extend(&layout.body[done..found.start()]);
-        edited.extend(layout.encode_like(new, if replaced.contains('\n') { &replaced } else { &text })?);
+        edited.extend(layout.encode_over(new, &replaced, if replaced.contains('\n') { &replaced } else { &text })?);
         done = found.end();
     }
     Ok([&edited, &layout.body[done..]].concat())
@@ -94,15 +107,7 @@ pub fn rewrite(bytes: &[u8], usual: &'static Encoding, text: &str) -> Result<Vec
             layout.encoding.name()
         ));
     }
-    let mut known = std::collections::HashMap::<String, Vec<&str>>::new();
-    before.split_inclusive('\n').rev().for_each(|line| known.entry(line.replace("\r\n", "\n")).or_default().push(line));
-    let usual_end = if before.matches("\r\n").count() * 2 > before.matches('\n').count() { "\r\n" } else { "\n" };
-    let mut written = layout.mark.to_vec();
-    for line in text.split_inclusive('\n') {
-        let kept = known.get_mut(line).and_then(Vec::pop);
-        written.extend(layout.encode_like(kept.unwrap_or(line), if kept.is_some() { "" } else { usual_end })?);
-    }
-    Ok(written)
+    Ok([layout.mark, &layout.encode_over(text, &before, &before)?].concat())
 }
 
 #[cfg(test)]
@@ -116,6 +121,7 @@ mod tests {
         let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
         for (before, encoding, old, new, after) in [
             (&b"a\r\nb\r\nc\n"[..], UTF_8, "a\nb", "x\ny\nz", &b"x\r\ny\r\nz\r\nc\n"[..]),
+            (b"a\r\nb\nc\r\nd\n", UTF_8, "a\nb\nc", "a\nX\nc", b"a\r\nX\nc\r\nd\n"),
             (b"a\r\nb\r\n", UTF_8, "b", "b\nc", b"a\r\nb\r\nc\r\n"),
             (b"\xef\xbb\xbfold", WINDOWS_1252, "old", "né", b"\xef\xbb\xbfn\xc3\xa9"),
             (b"caf\xe9 old", UTF_8, "old", "new", b"caf\xe9 new"),

@@ -135,7 +135,7 @@ impl Attempt<'_> {
                 Ok(Used::Answered(answer)) => answer,
                 Ok(Used::Finished(made)) => {
                     claim = Some(made);
-                    Ok("Received.".into())
+                    Ok("Handed in to be checked.".into())
                 }
                 Err(halt) => {
                     let why =

@@ -1,6 +1,6 @@
 //! An attempt's worktree, with the commit that it starts from, what it may write, and what it has changed.
 
-use std::{ffi::OsString, os::unix::ffi::OsStringExt, sync::Arc};
+use std::{collections::BTreeSet, ffi::OsString, os::unix::ffi::OsStringExt, sync::Arc};
 
 use anyhow::Result;
 use muster_shared::{
@@ -34,6 +34,10 @@ pub struct Desk<'a> {
     patch: Option<Patch>,
     /// Whether it started from an earlier patch, and so may hold the markers of a conflict.
     is_resumed: bool,
+    /// The changes that were in place when `setup` last ran.
+    installed: Vec<Change>,
+    /// The tracked files that the last check changed.
+    pub touched: Vec<String>,
 }
 
 impl Drop for Desk<'_> {
@@ -59,7 +63,8 @@ impl<'a> Desk<'a> {
                 cache.new_worktree(&start, assets, contents).await?
             }
         };
-        let (scope, worktree) = (Scope::new(&attempt.assignment.files, &code.writes), Some(worktree));
+        let (scope, worktree) =
+            (Scope::new(&attempt.assignment.files, &code.writes, code.writes_are_shared), Some(worktree));
         Ok(Self {
             code,
             scope,
@@ -70,6 +75,8 @@ impl<'a> Desk<'a> {
             changes: vec![],
             patch: None,
             is_resumed: false,
+            installed: vec![],
+            touched: vec![],
         })
     }
 
@@ -92,12 +99,43 @@ impl<'a> Desk<'a> {
         let Some(setup) = &self.code.setup else { return Ok(()) };
         let site = Site::new(&self.worktree().folder, &[])?;
         let finished = attempt.execute("setup", setup, &site, &[]).await?;
+        if finished.failure().is_some() {
+            self.worktree().restore().await?;
+        }
         site.verdict(Cause::SetupFailed, "setup", setup, &finished).map_err(with_raw)?;
         if let Some(worktree) = &mut self.worktree {
             worktree.keep_untracked().await?;
             worktree.restore().await?;
         }
+        self.installed = self.changes.clone();
         Ok(())
+    }
+
+    /// Takes in what a command did. A file that the subtask names, or that the command staged, is part of that even
+    /// if git ignores it or `setup` made it.
+    pub async fn take_in(&mut self, attempt: &mut Attempt<'_>) -> Result<Option<Patch>, Halt> {
+        let worktree = self.worktree();
+        let named = self.scope.literals(true).map(OsString::from);
+        for path in named.chain(worktree.staged_by_command(&self.start).await?).collect::<Vec<_>>() {
+            if worktree.folder.start.join(&path).symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+                worktree.stage(path.as_ref()).await?;
+            }
+        }
+        self.is_changed = true;
+        self.patch(attempt).await
+    }
+
+    /// Whether the work so far adds and removes the very lines that `earlier` did.
+    pub async fn repeats(&self, earlier: &Patch) -> Result<bool> {
+        self.cache.changes(earlier).await?;
+        let lines = async |revisions: [&str; 2]| {
+            let args = [&["diff", "--unified=0", "--binary", "--no-renames"], &revisions[..]].concat();
+            let diff = self.worktree().git().run(&args).await?;
+            let is_edit =
+                |line: &&[u8]| ![&b"@@"[..], b"index ", b"new file", b"--- "].iter().any(|it| line.starts_with(it));
+            anyhow::Ok(diff.split(|byte| *byte == b'\n').filter(is_edit).map(Vec::from).collect::<Vec<_>>())
+        };
+        Ok(lines(["--cached", &self.start]).await? == lines([&format!("{}^", earlier.commit), &earlier.commit]).await?)
     }
 
     /// Applies an earlier attempt's patch on top of `tree`, which is that of the start.
@@ -141,14 +179,18 @@ impl<'a> Desk<'a> {
         self.worktree().git().text(&["diff", "--cached", "--relative", "--find-renames", &self.start]).await
     }
 
-    /// `{files}` is those of the subtask's that exist now, and with `to_make`, those that it names and has yet to make.
+    /// `{files}` is those of the subtask's that exist now, with any others that it has changed, and with `to_make`, those that it names and has yet to make.
     pub async fn site(&self, attempt: &Attempt<'_>, command: &str, to_make: bool) -> Result<Site<'_>> {
         let mut site = Site::new(&self.worktree().folder, &attempt.assignment.files)?;
         if template::names(command).any(|name| name == "files") {
-            let own = self.worktree().files().await?.into_iter().filter(|(name, _)| self.scope.owns(name));
+            let changed: BTreeSet<String> = self.changes.iter().filter_map(|change| self.name(change)).collect();
+            let own = self.worktree().files().await?.into_iter().filter(|(name, path)| {
+                let is_own = self.scope.owns(name) && !site.folder.start.join(path).is_symlink();
+                is_own || changed.contains(name)
+            });
             site.files = own.map(|(_, path)| path).collect();
             let is_unmade = |name: &&str| to_make && site.folder.start.join(name).symlink_metadata().is_err();
-            site.files.extend(self.scope.literals().filter(is_unmade).map(OsString::from).collect::<Vec<_>>());
+            site.files.extend(self.scope.literals(false).filter(is_unmade).map(OsString::from).collect::<Vec<_>>());
         }
         Ok(site)
     }
@@ -162,11 +204,18 @@ impl<'a> Desk<'a> {
         stdin: &str,
     ) -> Result<String, Halt> {
         self.patch(attempt).await?;
+        // The work may have changed what there is to install.
+        if self.code.setup.is_some() && self.installed != self.changes {
+            self.worktree().purge().await?;
+            self.set_up(attempt).await?;
+        }
         let site = self.site(attempt, command, false).await?;
         let finished = attempt.execute(what, command, &site, stdin.as_bytes()).await;
+        let touched = self.worktree().touched().await?;
         self.worktree().restore().await?;
         let finished = finished?;
         site.verdict(Cause::CheckFailed, what, command, &finished).map_err(with_raw)?;
+        self.touched = touched;
         Ok(finished.printed())
     }
 
@@ -176,7 +225,10 @@ impl<'a> Desk<'a> {
         if let Some((cause, why)) = self.objection().await? {
             return Err(with_raw((Failure::new(cause, &why), why)));
         }
-        for (what, check) in [("check", &attempt.assignment.step.check), ("job's check", &self.code.job_check)] {
+        for (what, check) in [
+            ("check", &attempt.assignment.step.check),
+            ("job's check", &self.code.job_check.clone().filter(|_| self.code.is_at_fault)),
+        ] {
             if let Some(check) = check {
                 self.check(attempt, what, check, output).await?;
             }

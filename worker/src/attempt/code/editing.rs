@@ -63,6 +63,10 @@ impl<'a> Attempt<'a> {
             Some(patch) => desk.resume(&line.tree, patch).await?,
             None => None,
         };
+        if let Some(Clash { is_binary: true, account, .. }) = &clash {
+            let why = format!("{} in a binary file; make one depend on the other ({account})", super::conflict(code));
+            return Err(Failure::new(Cause::Conflict, why).into());
+        }
         let mut failure = self.feedback().await?;
         if let Some(product) = code.carried.as_ref().filter(|_| clash.is_none()) {
             match self.carry(&mut desk, product).await {
@@ -107,7 +111,7 @@ impl Errand for Editing<'_> {
         });
         let mut tools: Vec<Tool> = Files::browsing().into_iter().chain(Files::editing()).collect();
         let own = (step.check.is_some() || self.desk.code.job_check.is_some())
-            .then(|| "With no name, it runs your own.".to_owned());
+            .then(|| "With no name, it runs your own, or else that of the whole job.".to_owned());
         let checks: Vec<String> =
             list_checks(&self.desk.code.checks).map(|named| named + ".").into_iter().chain(own).collect();
         if !checks.is_empty() {
@@ -121,6 +125,16 @@ impl Errand for Editing<'_> {
         let order = self.order(attempt)?;
         let (mut draft, room) = (Draft::default(), room.saturating_sub(order.0.len()));
         attempt.add_results(&mut draft, room / 2).await?;
+        if attempt.assignment.purpose == (Purpose::Repair {}) {
+            let done: String = self
+                .desk
+                .code
+                .patches
+                .iter()
+                .map(|it| format!("- {}: {}\n", it.subtask, text::line(&it.message, 200)))
+                .collect();
+            draft.tagged("subtasks_done", &[], &text::clip(&done, room / 2));
+        }
         let diff = self.desk.diff().await?;
         if !diff.is_empty() {
             draft.tagged("changes_so_far", &[], &text::clip(&diff, room / 4));
@@ -172,9 +186,9 @@ impl Errand for Editing<'_> {
     async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim) -> Result<Made, Halt> {
         let step = &attempt.assignment.step;
         let mut made = read_claim(attempt.assignment, &claim.text)?;
-        let has_judge = step.check.is_some() || self.desk.code.job_check.is_some() || step.schema.is_some();
+        let has_judge = step.check.is_some() || self.desk.code.is_at_fault || step.schema.is_some();
         if !has_judge && self.desk.patch(attempt).await?.is_none() {
-            let why = "no file was changed, and there is no check to show that none needs to be";
+            let why = "no file was changed, and the subtask has no check of its own to show that none needs to be";
             return Err(with_raw((
                 Failure::new(Cause::NoChange, why),
                 format!("So far {why}. Use the tools, or give up."),
@@ -219,13 +233,18 @@ impl Editing<'_> {
         }
         if self.clash.is_some() || !code.rivals.is_empty() {
             order.paragraph(
-                "Your changes met those of other subtasks. Where the files hold conflict markers, theirs come first, \
+                "Your changes (YOURS) met those of other subtasks (THEIRS). Where the files hold conflict markers, theirs come first, \
                  then the original, then yours. Leave the files so that both intents are served, with no markers.",
             );
         }
         order.paragraph(&format!("You may write {}.", self.desk.scope.describe(40)));
-        for check in step.check.iter().chain(&code.job_check) {
+        if let Some(check) = &step.check {
             order.paragraph(&format!("The work must pass this check: {check}"));
+        }
+        if let Some(check) = code.job_check.as_ref().filter(|check| step.check.as_ref() != Some(check)) {
+            let when =
+                if code.is_at_fault { "The work must also" } else { "Once all subtasks are joined, the project must" };
+            order.paragraph(&format!("{when} pass this check: {check}"));
         }
         Ok(order)
     }
@@ -234,7 +253,7 @@ impl Editing<'_> {
         let code = self.desk.code;
         let command = match name.filter(|name| !name.is_empty()) {
             Some(name) => code.checks.get(name),
-            None => code.job_check.as_ref().or(attempt.assignment.step.check.as_ref()),
+            None => attempt.assignment.step.check.as_ref().filter(|_| !code.is_at_fault).or(code.job_check.as_ref()),
         };
         let Some(command) = command else {
             return Ok(Err(format!(

@@ -74,6 +74,9 @@ impl Exploring<'_> {
         if !job.checks.is_empty() {
             rules.push("A subtask's check runs with only its own work and its dependencies' in place.".into());
         }
+        rules.extend(
+            job.check.iter().map(|check| format!("All the work together must pass `{}`.", job.check_command(check))),
+        );
         rules.into_iter().chain(check_rule(&self.setup)).collect()
     }
 
@@ -152,6 +155,8 @@ impl Errand for Exploring<'_> {
     }
 
     async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim) -> Result<Made, Halt> {
-        attempt.judge_plan(&claim.text, &self.setup, self.brief).map_err(with_raw)
+        attempt.judge_plan(&claim.text, &self.setup, self.brief).map_err(|(failure, faults)| {
+            with_raw((failure, format!("{faults}\nCall `submit_plan` with the whole plan.")))
+        })
     }
 }

@@ -38,12 +38,16 @@ impl<'a> Attempt<'a> {
             let patch = Some(self.keep_patch(cache.bundle(&commits, line.tree.changes().len()).await?));
             self.kept.checkpoint = Some(Checkpoint { patch, ..Checkpoint::default() });
         }
+        let mut touched = vec![];
         if let Some(check) = &self.assignment.step.check {
             let states: Vec<&String> = [&code.repository.base.commit].into_iter().chain(&commits.ids).collect();
-            self.prove(cache, code, check, &states, if bisect { &links } else { &[] }).await?;
+            touched = self.prove(cache, code, check, &states, if bisect { &links } else { &[] }).await?;
         }
         let made: BTreeMap<&str, &String> = links.iter().map(|link| link.subtask.as_str()).zip(&commits.ids).collect();
-        Ok(Made::plain(codec::encode(&made), Form::Text))
+        let names = text::some_of(touched.iter().map(String::as_str), 5);
+        let warning = format!("The job's check changed {names} as it passed. The branch lacks those changes.");
+        let notes = if touched.is_empty() { String::new() } else { warning };
+        Ok(Made { notes, ..Made::plain(codec::encode(&made), Form::Text) })
     }
 
     fn commit_message(&self, Link { subtask, message, .. }: &Link) -> String {
@@ -54,7 +58,8 @@ impl<'a> Attempt<'a> {
         format!("{subject}\n\n{body}Muster-Run: {run}\nMuster-Subtask: {id}")
     }
 
-    /// Passes if the last of `states` does. The first is the base, and `suspects` are the patches that made the rest.
+    /// Passes if the last of `states` does, and gives the files that the check changed. The first is the base, and
+    /// `suspects` are the patches that made the rest.
     async fn prove(
         &mut self,
         cache: Arc<Cache>,
@@ -62,10 +67,12 @@ impl<'a> Attempt<'a> {
         check: &str,
         states: &[&String],
         suspects: &[&Link],
-    ) -> Result<(), Halt> {
+    ) -> Result<Vec<String>, Halt> {
         let (mut good, mut bad) = (0, states.len() - 1);
         let mut desk = Desk::open(self, cache, code, states[bad].clone(), false).await?;
-        let Some(mut objection) = self.try_tree(&mut desk, check, "the joined tree").await? else { return Ok(()) };
+        let Some(mut objection) = self.try_tree(&mut desk, check, "the joined tree").await? else {
+            return Ok(std::mem::take(&mut desk.touched));
+        };
         let is_bisectable = !suspects.is_empty() && {
             desk.move_to(states[good]).await?;
             self.try_tree(&mut desk, check, "the base").await?.is_none()

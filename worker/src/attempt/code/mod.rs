@@ -67,16 +67,33 @@ impl<'a> Attempt<'a> {
         command: &str,
     ) -> Result<Made, Halt> {
         let start = cache.commit_of(&line.tree).await?;
-        let mut desk = Desk::open(self, cache, code, start, true).await?;
+        let mut desk = Desk::open(self, cache.clone(), code, start, true).await?;
         desk.set_up(self).await?;
         let output = self.produce(command, &desk.site(self, command, true).await?).await;
         // What a command did before it failed or was called off is kept too.
-        desk.is_changed = true;
-        let patch = desk.patch(self).await;
+        let patch = desk.take_in(self).await;
+        // `setup` may have put the submodules' own files there.
+        let submodule = code.setup.is_none().then(|| desk.worktree().empty_submodules(&cache)).flatten();
         self.kept.checkpoint =
             patch.as_ref().ok().map(|patch| Checkpoint { patch: patch.clone(), ..Checkpoint::default() });
         let output = output?;
         patch?;
+        if let Some(path) = submodule {
+            let why = format!("it wrote in `{}`, and muster changes nothing in a submodule", name_of(path));
+            return Err(Failure::new(Cause::OutsideFiles, why).into());
+        }
+        let earlier = self.assignment.checkpoint.as_ref().and_then(|checkpoint| checkpoint.patch.as_ref());
+        if let Some(earlier) = earlier.filter(|_| code.is_replay)
+            && !desk.repeats(earlier).await?
+        {
+            let remedy = "`muster retry` accepts that, and a job that names a `model` has it resolved";
+            let why = format!("{}, on top of which its command makes another edit; {remedy}", conflict(code));
+            return Err(Failure::new(Cause::Conflict, why).into());
+        }
+        if self.assignment.step.check.is_some() || code.is_at_fault {
+            // A check must not pass on ignored files that the patch lacks.
+            desk.worktree().purge().await?;
+        }
         desk.verify(self, &output).await?;
         Ok(Made::plain(output.into(), Form::Text))
     }
@@ -88,5 +105,16 @@ impl<'a> Attempt<'a> {
 
     fn keep_feedback(&mut self, feedback: Option<String>) -> Option<blob::Blob> {
         feedback.map(|feedback| self.keep(feedback.into(), blob::HELD))
+    }
+}
+
+/// "its patch conflicts with the work of `a`".
+fn conflict(code: &Code) -> String {
+    match &code.rivals[..] {
+        [] => "its patch conflicts with what it depends on".into(),
+        rivals => format!(
+            "its patch conflicts with the work of {}",
+            text::some_of(rivals.iter().map(|(id, _)| id.as_str()), 3)
+        ),
     }
 }

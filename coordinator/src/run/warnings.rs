@@ -1,0 +1,69 @@
+//! What a reader of the report should know about how a run went.
+
+use muster_shared::{plan::Origin, report::Status, text};
+
+use super::{Kind, Node, NodeId, Run};
+
+impl Run {
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.setup().warnings.clone();
+        if let Some(plan) = self.plan().filter(|plan| plan.origin == Origin::Fallback) {
+            let groups = text::count(plan.subtasks.len(), "subtask");
+            let failed = self.levels.keys().find(|&&node| self.graph[node].status == Status::Failed);
+            let why = failed.map(|&node| self.fate(node)).unwrap_or_default();
+            warnings.push(format!(
+                "The planner gave no valid plan, so `plan_fallback` grouped the files into {groups}. {why}"
+            ));
+        }
+        for node in self.graph.own().chain(self.merge) {
+            if self.graph[node].feeds.first().is_some_and(|feed| self.graph[feed.node].kind == Kind::Condense) {
+                let name = self.name(node);
+                warnings
+                    .push(format!("The results for `{name}` exceeded its model's context, so it saw them condensed."));
+            }
+        }
+        let subtasks = self.plan().into_iter().flat_map(|plan| &plan.subtasks);
+        let firsts = subtasks.filter(|subtask| subtask.part.as_ref().is_some_and(|part| part.number == 1));
+        let split = firsts.flat_map(|it| &it.files).map(|&file| self.setup().file(file).name.clone());
+        warnings.extend(listing("Too big for the model, so answered and checked in parts:", split));
+        warnings.extend(self.about("Degraded: the fallback model gave the result of", |_, node| node.is_degraded()));
+        if self.is_code() {
+            warnings.extend(self.code_warnings());
+        }
+        warnings
+    }
+
+    fn code_warnings(&self) -> impl Iterator<Item = String> {
+        let is_idle =
+            |id: NodeId, node: &Node| self.subtask(id).filter(|_| node.product.is_some() && node.patch().is_none());
+        let notes = self.joined().and_then(|join| join.product.as_ref()).map(|product| product.notes.clone());
+        let failed = self.merge.filter(|&merge| self.graph[merge].status == Status::Failed);
+        [
+            self.about("Passed without changing any file:", |id, node| {
+                is_idle(id, node).is_some() && node.lane().role.is_some()
+            }),
+            self.about("No file matched, and none was made, for the `files` of", |id, node| {
+                is_idle(id, node).is_some_and(|(subtask, step)| subtask.files.is_empty() && !step.writes_anywhere())
+            }),
+            self.about("A model resolved a conflict in the patch of", |_, node| {
+                node.product.is_some()
+                    && node.lane().role.is_some()
+                    && node.rework.as_ref().is_some_and(|it| it.conflicts > 0)
+            }),
+            notes.filter(|notes| !notes.is_empty()),
+            failed.map(|merge| format!("There is no summary, because {}.", self.fate(merge))),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    /// A warning that names the nodes of which something holds, if there are any.
+    fn about(&self, lead: &str, holds: impl Fn(NodeId, &Node) -> bool) -> Option<String> {
+        listing(lead, self.graph.all().filter(|&id| holds(id, &self.graph[id])).map(|id| self.name(id)))
+    }
+}
+
+fn listing(lead: &str, names: impl Iterator<Item = String>) -> Option<String> {
+    let names: Vec<String> = names.collect();
+    (!names.is_empty()).then(|| format!("{lead} {}.", text::some_of(names.iter().map(String::as_str), 8)))
+}
