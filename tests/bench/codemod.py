@@ -66,7 +66,10 @@ def main() -> None:
     with Fleet(os.path.abspath(shutil.which(args.muster) or args.muster)) as fleet:
         bench = Bench(fleet, args.package)
         files, (tree, serial) = bench.files, bench.serial()
-        print(f"{len(files)} of {len(bench.shell('git ls-files').splitlines())} files; one serial run: {serial:.1f} s")
+        print(
+            f"{len(files)} of {len(bench.shell('git ls-files').splitlines())} files; one serial run: {serial:.1f} s",
+            flush=True,
+        )
         each = {"files": "**/*.py", "each": {"run": TIMED}}
         links = [
             {"id": name, "run": TIMED, "files": name, "depends_on": files[:at][-1:]} for at, name in enumerate(files)

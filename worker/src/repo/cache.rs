@@ -38,9 +38,18 @@ pub struct Cache {
     pub(super) spare: Mutex<Vec<Worktree>>,
     pub(super) folder: TempDir,
     patches: Mutex<HashMap<String, Arc<OnceCell<Changes>>>>,
+    /// The last starting point that was made, from which the next usually differs little.
+    latest: Mutex<Start>,
     refs: AtomicU64,
     bus: Bus,
     run: RunId,
+}
+
+/// A commit to work from, with its tree where that is at hand.
+#[derive(Clone)]
+pub struct Start {
+    pub commit: String,
+    pub tree: Option<Tree>,
 }
 
 /// A line of commits, and the ref that holds it.
@@ -73,8 +82,10 @@ impl Cache {
         fs::write(path.join("info/attributes"), ATTRIBUTES)?;
         fs::write(path.join("shallow"), format!("{}\n", base.commit))?;
         let git = git.with("GIT_DIR", &path).configured("core.fsync", "none").configured("core.fsmonitor", "false");
+        let git = git.configured("index.skipHash", "true");
         git.unbundle(&bus.get(run, bundle).await?).await?;
         let tree = Tree::listed(&git.run(&["ls-tree", "-r", "-z", &base.commit]).await?);
+        let latest = Mutex::new(Start { commit: base.commit.clone(), tree: Some(tree.clone()) });
         let (spare, patches, refs) = Default::default();
         Ok(Self {
             base: base.clone(),
@@ -84,6 +95,7 @@ impl Cache {
             spare,
             folder,
             patches,
+            latest,
             refs,
             bus: bus.clone(),
             run: run.clone(),
@@ -115,9 +127,13 @@ impl Cache {
 
     /// Makes a commit of each message and its changes, in a line from the base. The same give the same ids.
     pub async fn commit(&self, commits: &[(&str, &[Change])]) -> Result<Commits> {
+        self.commit_on(&self.base.commit, commits).await
+    }
+
+    async fn commit_on(&self, parent: &str, commits: &[(&str, &[Change])]) -> Result<Commits> {
         let name = format!("refs/muster/{}", self.refs.fetch_add(1, Ordering::Relaxed));
-        let Base { commit: base, author, .. } = &self.base;
-        let mut stream = format!("reset {name}\nfrom {base}\n\n").into_bytes();
+        let author = &self.base.author;
+        let mut stream = format!("reset {name}\nfrom {parent}\n\n").into_bytes();
         for ((message, changes), mark) in commits.iter().zip(1..) {
             let message = format!("{}\n", message.trim_end());
             write!(stream, "commit {name}\nmark :{mark}\ncommitter {author}\ndata {}\n{message}", message.len())?;
@@ -134,12 +150,17 @@ impl Cache {
         Ok(Commits { ids: String::from_utf8(ids)?.lines().map(Into::into).collect(), name })
     }
 
-    /// A commit whose tree is `tree`.
-    pub async fn commit_of(&self, tree: &Tree) -> Result<String> {
-        match &tree.changes()[..] {
-            [] => Ok(self.base.commit.clone()),
-            changes => self.commit(&[("The subtask's starting point", changes)]).await?.head(),
-        }
+    /// A commit whose tree is `tree`. Its history means nothing, and reaches no patch.
+    pub async fn start_at(&self, tree: &Tree) -> Result<Start> {
+        let Start { commit, tree: last } = locked(&self.latest).clone();
+        let commit = match &last.as_ref().unwrap_or(&self.tree).towards(tree)[..] {
+            _ if tree.changed_files() == 0 => self.base.commit.clone(),
+            [] => commit,
+            changes => self.commit_on(&commit, &[("A subtask's starting point", changes)]).await?.head()?,
+        };
+        let start = Start { commit, tree: Some(tree.clone()) };
+        *locked(&self.latest) = start.clone();
+        Ok(start)
     }
 
     pub async fn bundle(&self, commits: &Commits, files: usize) -> Result<Bundled> {

@@ -57,7 +57,7 @@ impl Cache {
             return Ok((changes.to_vec(), None));
         }
         // Giving the tree the patch's parent makes that the base of the merge.
-        let (tree, parent) = (format!("{}^{{tree}}", self.commit_of(tree).await?), format!("{}^", patch.commit));
+        let (tree, parent) = (format!("{}^{{tree}}", self.start_at(tree).await?.commit), format!("{}^", patch.commit));
         let git = self.git.clone().configured("user.name", "muster").configured("user.email", "muster@localhost");
         let git = git.with("GIT_AUTHOR_DATE", "@0 +0000").with("GIT_COMMITTER_DATE", "@0 +0000");
         let ours = git.text(&["commit-tree", "-p", &parent, "-m", "Joined so far", &tree]).await?;

@@ -19,7 +19,7 @@ use tokio::{sync::OnceCell, task::spawn_blocking, time::Instant};
 
 use self::home::Home;
 pub use self::{
-    cache::{Bundled, Cache},
+    cache::{Bundled, Cache, Start},
     compose::{Clash, Line},
     tree::{Change, Tree},
     worktree::Worktree,

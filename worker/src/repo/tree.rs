@@ -1,6 +1,9 @@
 //! Trees and changes as paths, modes and object ids. No file's contents pass through here, so none can be altered.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use muster_shared::git::{fields, records};
 
@@ -101,13 +104,17 @@ impl Tree {
         made
     }
 
-    /// How it differs from the base.
-    pub fn changes(&self) -> Vec<Change> {
-        let change = |(path, new): (&Vec<u8>, &Option<Entry>)| Change {
-            path: path.clone(),
-            old: self.base.get(path).cloned(),
-            new: new.clone(),
-        };
-        self.changed.iter().map(change).collect()
+    /// The changes that make it `other`.
+    pub fn towards(&self, other: &Self) -> Vec<Change> {
+        let paths: BTreeSet<&Vec<u8>> = self.changed.keys().chain(other.changed.keys()).collect();
+        let differing = paths.into_iter().filter(|path| self.get(path) != other.get(path));
+        differing
+            .map(|path| Change { path: path.clone(), old: self.get(path).cloned(), new: other.get(path).cloned() })
+            .collect()
+    }
+
+    /// How many files may differ from the base's.
+    pub fn changed_files(&self) -> usize {
+        self.changed.len()
     }
 }

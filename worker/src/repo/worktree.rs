@@ -3,7 +3,7 @@
 //! muster's own git commands use the cache and an index that no confined command can write. The `.git` in the
 //! checkout is a throwaway for the job's commands, so nothing that they put there is ever obeyed.
 
-use std::{ffi::OsString, fs, os::unix::ffi::OsStringExt, path::Path};
+use std::{collections::BTreeSet, ffi::OsString, fs, os::unix::ffi::OsStringExt, path::Path, sync::Mutex};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -13,24 +13,36 @@ use muster_shared::{
     setup::File,
 };
 
-use super::{Cache, Change, cache::ATTRIBUTES, home::remove_all, locked};
+use super::{Cache, Change, Start, Tree, cache::ATTRIBUTES, home::remove_all, locked};
 use crate::process::Folder;
 
 pub struct Worktree {
     pub folder: Folder,
     git: Git,
-    /// Patterns for the assets and for what `setup` made. They outlast a reset, and are no part of any patch.
-    kept: Vec<Vec<u8>>,
+    /// The assets, and what `setup` made. They outlast a reset, and are no part of any patch.
+    kept: BTreeSet<Vec<u8>>,
+    known: Mutex<Known>,
+}
+
+/// What is known of a worktree without looking. Each look through a large one takes tens of milliseconds.
+#[derive(Default)]
+struct Known {
+    /// What its index holds.
+    tree: Option<Tree>,
+    /// Its tracked files are as its index has them.
+    is_settled: bool,
+    /// It has no other file or folder, but for those that are kept.
+    is_tidy: bool,
 }
 
 impl Cache {
     /// A worktree at `commit`, if one is spare.
-    pub async fn spare_worktree(&self, commit: &str) -> Option<Worktree> {
+    pub async fn spare_worktree(&self, start: &Start) -> Option<Worktree> {
         let worktree = locked(&self.spare).pop()?;
-        worktree.reset(self, commit).await.ok().map(|()| worktree)
+        worktree.reset(self, start).await.ok().map(|()| worktree)
     }
 
-    pub async fn new_worktree(&self, commit: &str, assets: &[File], contents: Vec<Bytes>) -> Result<Worktree> {
+    pub async fn new_worktree(&self, start: &Start, assets: &[File], contents: Vec<Bytes>) -> Result<Worktree> {
         let moved =
             |file: &File| File { name: normalise(&format!("{}{}", self.base.prefix, file.name)), ..file.clone() };
         let (parent, assets) = (self.folder.path().to_owned(), assets.iter().map(moved).collect::<Vec<_>>());
@@ -40,12 +52,13 @@ impl Cache {
         let git = self.git.clone().within(&folder.top).with("GIT_WORK_TREE", &folder.top);
         let git =
             git.with("GIT_INDEX_FILE", folder.private("index")).configured("core.excludesFile", folder.private("kept"));
-        let mut worktree = Worktree { folder, git, kept: vec![] };
-        worktree.check_out(commit).await?;
+        let mut worktree = Worktree { folder, git, kept: BTreeSet::new(), known: Mutex::default() };
+        worktree.check_out(start).await?;
+        locked(&worktree.known).is_tidy = true;
         if has_assets {
             worktree.keep_untracked().await?;
         }
-        worktree.furnish(self, commit)?;
+        worktree.furnish(self, &start.commit)?;
         Ok(worktree)
     }
 
@@ -61,21 +74,47 @@ impl Worktree {
     }
 
     /// Leaves nothing of an earlier attempt but what `setup` made.
-    pub async fn reset(&self, cache: &Cache, commit: &str) -> Result<()> {
-        self.check_out(commit).await?;
+    pub async fn reset(&self, cache: &Cache, start: &Start) -> Result<()> {
+        self.check_out(start).await?;
         self.purge().await?;
-        self.furnish(cache, commit)
+        self.furnish(cache, &start.commit)
+    }
+
+    /// Its folder, for a command that may change anything in it.
+    pub fn expose(&self) -> &Folder {
+        let mut known = locked(&self.known);
+        (known.is_settled, known.is_tidy) = (false, false);
+        &self.folder
     }
 
     /// Removes every file that is not in the last snapshot, ignored ones too, but for what `setup` made.
     pub async fn purge(&self) -> Result<()> {
-        let kept = self.kept.iter().map(|pattern| OsString::from_vec([b"--exclude=", &pattern[..]].concat()));
+        if locked(&self.known).is_tidy {
+            return Ok(());
+        }
+        let kept = self.kept.iter().map(|path| OsString::from_vec([b"--exclude=", &pattern(path)[..]].concat()));
         self.git.run(&["clean".into(), "-ffdxq".into()].into_iter().chain(kept).collect::<Vec<_>>()).await?;
+        locked(&self.known).is_tidy = true;
         Ok(fs::create_dir_all(&self.folder.start)?)
     }
 
-    pub async fn check_out(&self, commit: &str) -> Result<()> {
-        self.git.run(&["read-tree", "--reset", "-u", commit]).await.map(drop)
+    pub async fn check_out(&self, start: &Start) -> Result<()> {
+        let Known { tree, is_settled, is_tidy } = std::mem::take(&mut *locked(&self.known));
+        let changes = tree.filter(|_| is_settled).zip(start.tree.as_ref()).map(|(held, wanted)| held.towards(wanted));
+        // Only git's whole checkout deals with files and folders that come and go.
+        match changes.filter(|changes| changes.iter().all(|change| change.old.is_some() && change.new.is_some())) {
+            Some(changes) if changes.is_empty() => {}
+            Some(changes) => {
+                let entries = changes.iter().filter_map(|change| Some((change.new.as_ref()?, &change.path)));
+                let entries = entries
+                    .flat_map(|(new, path)| [format!("{} {}\t", new.mode, new.id).as_bytes(), path, b"\0"].concat());
+                self.git.feed(&["update-index", "-z", "--index-info"], &entries.collect::<Vec<u8>>()).await?;
+                self.git.feed(&["checkout-index", "--force", "--index", "-z", "--stdin"], &paths(&changes)).await?;
+            }
+            None => drop(self.git.run(&["read-tree", "--reset", "-u", &start.commit]).await?),
+        }
+        *locked(&self.known) = Known { tree: start.tree.clone(), is_settled: true, is_tidy };
+        Ok(())
     }
 
     /// Makes the scratch space, and a `.git` in which `git diff` and `git mv` work.
@@ -102,22 +141,36 @@ impl Worktree {
 
     /// Has every file that git does not track stay from now on, and stay out of patches.
     pub async fn keep_untracked(&mut self) -> Result<()> {
-        let listing = self.git.run(&["ls-files", "-z", "--others", "--directory"]).await?;
-        let escaped = |path: &[u8]| {
-            path.iter()
-                .flat_map(|&byte| [b'\\', byte].into_iter().skip(usize::from(!b"\\*?[ ".contains(&byte))))
-                .collect::<Vec<u8>>()
-        };
-        self.kept = records(&listing).map(|path| [b"/", &escaped(path)[..]].concat()).collect();
-        Ok(fs::write(self.folder.private("kept"), self.kept.join(&b'\n'))?)
+        self.kept = records(&self.untracked().await?).map(Vec::from).collect();
+        let patterns: Vec<Vec<u8>> = self.kept.iter().map(|path| pattern(path)).collect();
+        Ok(fs::write(self.folder.private("kept"), patterns.join(&b'\n'))?)
+    }
+
+    /// Ignored files and empty folders too.
+    async fn untracked(&self) -> Result<Vec<u8>> {
+        self.git.run(&["ls-files", "-z", "--others", "--directory"]).await
     }
 
     /// Takes in all that has changed, and says how it differs from `start`.
-    pub async fn snapshot(&self, start: &str) -> Result<Vec<Change>> {
-        let added = self.git.run(&["add", "--all"]).await;
-        added
-            .context("its changes cannot be committed; a nested git repository, for one, must be ignored or removed")?;
-        Ok(Change::list(&self.git.run(&["diff-index", "--cached", "-z", "--no-renames", start]).await?))
+    pub async fn snapshot(&self, start: &Start) -> Result<Vec<Change>> {
+        *locked(&self.known) = Known::default();
+        let modified = self.git.run(&["diff-files", "-z", "--name-only", "--ignore-submodules"]);
+        let (modified, untracked) = tokio::try_join!(modified, self.untracked())?;
+        // Most work changes only files that are there, and then one look is enough.
+        let is_plain = records(&untracked).all(|path| self.kept.contains(path))
+            && (modified.is_empty() || self.git.feed(&["update-index", "-z", "--stdin"], &modified).await.is_ok());
+        if !is_plain {
+            let added = self.git.run(&["add", "--all"]).await;
+            added.context(
+                "its changes cannot be committed; a nested git repository, for one, must be ignored or removed",
+            )?;
+        }
+        let changes =
+            Change::list(&self.git.run(&["diff-index", "--cached", "-z", "--no-renames", &start.commit]).await?);
+        let mut tree = start.tree.clone();
+        tree.iter_mut().for_each(|tree| drop(tree.apply(&changes)));
+        *locked(&self.known) = Known { tree, is_settled: true, is_tidy: is_plain };
+        Ok(changes)
     }
 
     /// The files that a command has added to its own index since `start`, as `git mv` does, from the job's folder.
@@ -153,11 +206,13 @@ impl Worktree {
     pub async fn restore(&self) -> Result<()> {
         self.git.run(&["checkout-index", "--all", "--force", "--index"]).await?;
         self.git.run(&["clean", "-ffdq"]).await?;
+        locked(&self.known).is_settled = true;
         Ok(fs::create_dir_all(&self.folder.start)?)
     }
 
     /// Takes in one file, or its absence, even if git would ignore it.
     pub async fn stage(&self, path: &Path) -> Result<()> {
+        *locked(&self.known) = Known::default();
         let args = ["update-index", "--add", "--remove", "--replace", "--"].map(Path::new);
         let staged = self.git().output(&[&args[..], &[path]].concat(), &[]).await?;
         ensure!(staged.status.success() && staged.stderr.is_empty(), "git cannot track a file of that name");
@@ -172,9 +227,18 @@ impl Worktree {
 
     /// The first of the changed files that belongs in Git LFS.
     pub async fn in_lfs<'a>(&self, changes: &'a [Change]) -> Result<Option<&'a Change>> {
-        let paths: Vec<u8> = changes.iter().flat_map(|change| change.path.iter().copied().chain([0])).collect();
-        let answers = self.git.feed(&["check-attr", "--cached", "-z", "--stdin", "filter"], &paths).await?;
+        let answers = self.git.feed(&["check-attr", "--cached", "-z", "--stdin", "filter"], &paths(changes)).await?;
         let values = answers.split(|byte| *byte == 0).skip(2).step_by(3);
         Ok(changes.iter().zip(values).find(|(_, value)| *value == b"lfs").map(|(change, _)| change))
     }
+}
+
+fn paths(changes: &[Change]) -> Vec<u8> {
+    changes.iter().flat_map(|change| change.path.iter().copied().chain([0])).collect()
+}
+
+/// The pattern that has git ignore one path, and no other.
+fn pattern(path: &[u8]) -> Vec<u8> {
+    let escaped = path.iter().flat_map(|&byte| [b'\\', byte].into_iter().skip(usize::from(!b"\\*?[ ".contains(&byte))));
+    [b'/'].into_iter().chain(escaped).collect()
 }

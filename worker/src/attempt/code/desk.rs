@@ -14,7 +14,7 @@ use muster_shared::{
 
 use crate::{
     attempt::{Attempt, Halt, prompt::failure_alone, shell::Site},
-    repo::{Cache, Change, Clash, Tree, Worktree},
+    repo::{Cache, Change, Clash, Start, Tree, Worktree},
     tools::{Files, Scope},
 };
 
@@ -29,7 +29,7 @@ pub struct Desk<'a> {
     cache: Arc<Cache>,
     /// `None` only as it is given back.
     worktree: Option<Worktree>,
-    start: String,
+    start: Start,
     changes: Vec<Change>,
     patch: Option<Patch>,
     /// Whether it started from an earlier patch, and so may hold the markers of a conflict.
@@ -52,7 +52,7 @@ impl<'a> Desk<'a> {
         attempt: &Attempt<'_>,
         cache: Arc<Cache>,
         code: &'a Code,
-        start: String,
+        start: Start,
         may_reuse: bool,
     ) -> Result<Self> {
         let assets = &attempt.assignment.assets;
@@ -90,14 +90,14 @@ impl<'a> Desk<'a> {
 
     /// Starts again from another commit.
     pub async fn move_to(&mut self, commit: &str) -> Result<()> {
-        self.start = commit.into();
-        self.worktree().reset(&self.cache, commit).await
+        self.start = Start { commit: commit.into(), tree: None };
+        self.worktree().reset(&self.cache, &self.start).await
     }
 
     /// Runs the job's `setup`. It runs for every attempt, since the tree may ask for other dependencies than the last did.
     pub async fn set_up(&mut self, attempt: &mut Attempt<'_>) -> Result<(), Halt> {
         let Some(setup) = &self.code.setup else { return Ok(()) };
-        let site = Site::new(&self.worktree().folder, &[])?;
+        let site = Site::new(self.worktree().expose(), &[])?;
         let finished = attempt.execute("setup", setup, &site, &[]).await?;
         if finished.failure().is_some() {
             self.worktree().restore().await?;
@@ -116,7 +116,7 @@ impl<'a> Desk<'a> {
     pub async fn take_in(&mut self, attempt: &mut Attempt<'_>) -> Result<Option<Patch>, Halt> {
         let worktree = self.worktree();
         let named = self.scope.literals(true).map(OsString::from);
-        for path in named.chain(worktree.staged_by_command(&self.start).await?).collect::<Vec<_>>() {
+        for path in named.chain(worktree.staged_by_command(&self.start.commit).await?).collect::<Vec<_>>() {
             if worktree.folder.start.join(&path).symlink_metadata().is_ok_and(|found| !found.is_dir()) {
                 worktree.stage(path.as_ref()).await?;
             }
@@ -135,7 +135,8 @@ impl<'a> Desk<'a> {
                 |line: &&[u8]| ![&b"@@"[..], b"index ", b"new file", b"--- "].iter().any(|it| line.starts_with(it));
             anyhow::Ok(diff.split(|byte| *byte == b'\n').filter(is_edit).map(Vec::from).collect::<Vec<_>>())
         };
-        Ok(lines(["--cached", &self.start]).await? == lines([&format!("{}^", earlier.commit), &earlier.commit]).await?)
+        Ok(lines(["--cached", &self.start.commit]).await?
+            == lines([&format!("{}^", earlier.commit), &earlier.commit]).await?)
     }
 
     /// Applies an earlier attempt's patch on top of `tree`, which is that of the start.
@@ -149,7 +150,7 @@ impl<'a> Desk<'a> {
         }
         let mut tree = tree.clone();
         tree.apply(&changes);
-        self.worktree().check_out(&self.cache.commit_of(&tree).await?).await?;
+        self.worktree().check_out(&self.cache.start_at(&tree).await?).await?;
         (self.is_changed, self.is_resumed) = (true, true);
         Ok(clash)
     }
@@ -176,12 +177,12 @@ impl<'a> Desk<'a> {
 
     /// The patch as text, as of the last `patch`.
     pub async fn diff(&self) -> Result<String> {
-        self.worktree().git().text(&["diff", "--cached", "--relative", "--find-renames", &self.start]).await
+        self.worktree().git().text(&["diff", "--cached", "--relative", "--find-renames", &self.start.commit]).await
     }
 
     /// `{files}` is those of the subtask's that exist now, with any others that it has changed, and with `to_make`, those that it names and has yet to make.
     pub async fn site(&self, attempt: &Attempt<'_>, command: &str, to_make: bool) -> Result<Site<'_>> {
-        let mut site = Site::new(&self.worktree().folder, &attempt.assignment.files)?;
+        let mut site = Site::new(self.worktree().expose(), &attempt.assignment.files)?;
         if template::names(command).any(|name| name == "files") {
             let changed: BTreeSet<String> = self.changes.iter().filter_map(|change| self.name(change)).collect();
             let own = self.worktree().files().await?.into_iter().filter(|(name, path)| {

@@ -55,7 +55,7 @@ impl<'a> Attempt<'a> {
         line: &Line,
         instruction: &'a str,
     ) -> Result<Made, Halt> {
-        let start = cache.commit_of(&line.tree).await?;
+        let start = cache.start_at(&line.tree).await?;
         let mut desk = Desk::open(self, cache, code, start, true).await?;
         desk.set_up(self).await?;
         let checkpoint = self.assignment.checkpoint.clone().unwrap_or_default();

@@ -44,7 +44,8 @@ impl<'a> Attempt<'a> {
         brief: Option<&'a Brief>,
     ) -> Result<Made, Halt> {
         let setup = self.worker.bus.get_record(&self.ticket.run, setup).await?;
-        let desk = Desk::open(self, cache, code, code.repository.base.commit.clone(), true).await?;
+        let start = cache.start_at(&cache.tree).await?;
+        let desk = Desk::open(self, cache, code, start, true).await?;
         let failure = self.feedback().await?;
         self.converse(&mut Exploring { desk, setup, brief }, failure).await
     }

@@ -16,7 +16,7 @@ use muster_shared::{
 use super::desk::Desk;
 use crate::{
     attempt::{Attempt, Halt, Made, prompt::failure_alone},
-    repo::{Cache, Line},
+    repo::{Cache, Line, Start},
 };
 
 /// Why a tree does not pass, for people and for a model.
@@ -35,7 +35,7 @@ impl<'a> Attempt<'a> {
         let commits = messages.iter().zip(&line.steps).map(|(message, (_, changes))| (message.as_str(), &changes[..]));
         let commits = cache.commit(&commits.collect::<Vec<_>>()).await?;
         if !links.is_empty() {
-            let patch = Some(self.keep_patch(cache.bundle(&commits, line.tree.changes().len()).await?));
+            let patch = Some(self.keep_patch(cache.bundle(&commits, line.tree.changed_files()).await?));
             self.kept.checkpoint = Some(Checkpoint { patch, ..Checkpoint::default() });
         }
         let mut touched = vec![];
@@ -69,7 +69,7 @@ impl<'a> Attempt<'a> {
         suspects: &[&Link],
     ) -> Result<Vec<String>, Halt> {
         let (mut good, mut bad) = (0, states.len() - 1);
-        let mut desk = Desk::open(self, cache, code, states[bad].clone(), false).await?;
+        let mut desk = Desk::open(self, cache, code, Start { commit: states[bad].clone(), tree: None }, false).await?;
         let Some(mut objection) = self.try_tree(&mut desk, check, "the joined tree").await? else {
             return Ok(std::mem::take(&mut desk.touched));
         };

@@ -66,7 +66,7 @@ impl<'a> Attempt<'a> {
         line: &Line,
         command: &str,
     ) -> Result<Made, Halt> {
-        let start = cache.commit_of(&line.tree).await?;
+        let start = cache.start_at(&line.tree).await?;
         let mut desk = Desk::open(self, cache.clone(), code, start, true).await?;
         desk.set_up(self).await?;
         let output = self.produce(command, &desk.site(self, command, true).await?).await;
