@@ -60,7 +60,7 @@ poolDefaults:
   allowCommands: false
   # Secrets whose keys become variables, such as ANTHROPIC_API_KEY.
   secrets: []
-  # Merged over the top-level `image` and `settings`. A pool's settings are `providers` and `commands`.
+  # Merged over the top-level `image` and `settings`. A pool's settings are those that workers read.
   image: {}
   settings: {}
   # The time that a stopping worker has to finish its attempts. Keep it above your jobs' `timeout`, and nothing is redone.

@@ -66,7 +66,7 @@ pub enum Command {
     /// Show each attempt's prompt, answer and check output
     Logs {
         run: RunId,
-        /// A subtask's id, or `plan`, `join`, `repair`, `synthesis` or `check`
+        /// A subtask's or a helper's id, or a step such as `plan`, `join`, `merge`, `synthesis` or `check`
         #[arg(allow_hyphen_values = true)]
         subtask: String,
         /// Print the attempts as JSON
@@ -90,6 +90,10 @@ pub enum Command {
     },
     /// Run again only what failed or was skipped
     Retry(Again),
+    /// Let the plan of a job with `approve: true` run, as it is or as you have edited it
+    Approve(ApproveArgs),
+    /// List a run's conflicts and low-confidence results, or settle one
+    Review(ReviewArgs),
     /// Delete ended runs and all that they stored. Running and paused runs are kept
     Gc(GcArgs),
     /// Check that this machine, or a fleet, is ready
@@ -128,7 +132,7 @@ pub struct JobArgs {
     pub pool: Option<Pool>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct BudgetArgs {
     /// The most that the whole run may spend, in US dollars
     #[arg(long, value_name = "X")]
@@ -144,7 +148,7 @@ impl BudgetArgs {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Follow {
     /// How many subtasks to work on at once, in local mode
     #[arg(long, env = "MUSTER_SLOTS", value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=10_000))]
@@ -176,6 +180,41 @@ pub struct Again {
     /// The fleet's pool of workers to use from now on, in place of the job's `pool`
     #[arg(long, value_name = "NAME")]
     pub pool: Option<Pool>,
+    #[command(flatten)]
+    pub follow: Follow,
+}
+
+#[derive(clap::Args)]
+pub struct ApproveArgs {
+    pub run: RunId,
+    /// Print the plan that waits as a job file, and approve nothing
+    #[arg(long, conflicts_with = "plan")]
+    pub show: bool,
+    /// A job file whose `plan` is to run instead. Its other keys are not read
+    #[arg(long, value_name = "FILE")]
+    pub plan: Option<PathBuf>,
+    #[command(flatten)]
+    pub follow: Follow,
+}
+
+#[derive(clap::Args)]
+pub struct ReviewArgs {
+    /// Default: list the queue of every run
+    pub run: Option<RunId>,
+    /// A subtask's id, or `merge` or `synthesis`
+    pub item: Option<String>,
+    /// Let the result stand as it is
+    #[arg(long, group = "choice", requires = "item")]
+    pub accept: bool,
+    /// Take the choice with this number
+    #[arg(long, value_name = "N", group = "choice", requires = "item")]
+    pub pick: Option<usize>,
+    /// Take this file's contents as the result
+    #[arg(long, value_name = "FILE", group = "choice", requires = "item")]
+    pub edit: Option<PathBuf>,
+    /// Have it done again, and tell the model this
+    #[arg(long, value_name = "NOTE", group = "choice", requires = "item")]
+    pub send_back: Option<String>,
     #[command(flatten)]
     pub follow: Follow,
 }

@@ -40,9 +40,9 @@ impl Replay {
                             *plan = load(bus, id, &plan.blob).await?;
                         }
                     }
-                    Decision::Amended(Amendment::Planned { plan } | Amendment::Outlined { plan, .. }) => {
-                        *plan = load(bus, id, &plan.blob).await?
-                    }
+                    Decision::Amended(
+                        Amendment::Planned { plan } | Amendment::Outlined { plan, .. } | Amendment::Revised { plan },
+                    ) => *plan = load(bus, id, &plan.blob).await?,
                     _ => {}
                 }
             }

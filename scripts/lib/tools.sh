@@ -51,6 +51,14 @@ ops_tools() {
   }
 }
 
+# Installs the MCP project's own time server, and with it their SDK, in .tools/mcp/bin.
+mcp_server() {
+  [[ -x $tools/mcp/bin/mcp-server-time ]] && return
+  say "Installing mcp-server-time"
+  python3 -m venv "$tools/mcp" 2>/dev/null || conda_install mcp python pip
+  downloading "$tools/mcp/bin/python" -m pip -q --disable-pip-version-check install mcp-server-time >&2
+}
+
 fetch_micromamba() {
   local platform
   case $(uname -sm) in

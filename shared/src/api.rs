@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::{
     breaker::BreakerSettings,
     code::Base,
     fault::Faults,
     ids::{AttemptId, ModelName, Pool, RunId},
-    job::Job,
+    job::{Job, PlanSpec},
     settings::ModelSettings,
 };
 
@@ -128,6 +129,47 @@ pub struct Estimate {
     pub calls: usize,
     pub tokens: [u64; 2],
     pub usd: Option<[f64; 2]>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approval {
+    /// In place of the plan that waits.
+    pub plan: Option<PlanSpec>,
+}
+
+/// A result that waits for a person.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReviewItem {
+    /// A subtask's id, or the name of the run's merge.
+    pub item: String,
+    /// `conflict`, which holds back all that depends on it, or `low_confidence`, which does not.
+    pub kind: String,
+    pub reason: String,
+    /// What accepting it gives.
+    pub output: Box<RawValue>,
+    pub conflicts: Vec<String>,
+    pub choices: Vec<ChoiceReport>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ChoiceReport {
+    pub from: String,
+    pub output: Box<RawValue>,
+}
+
+/// One of `accept`, `pick`, `edit` and `send_back` is given.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reviewed {
+    pub item: String,
+    pub accept: bool,
+    /// The number of a choice, from 1.
+    pub pick: Option<usize>,
+    /// The new output: text, or the text of its JSON.
+    pub edit: Option<String>,
+    /// What its next attempt is told.
+    pub send_back: Option<String>,
 }
 
 /// Which ended runs to delete.

@@ -126,6 +126,10 @@ pub struct ModelName(String);
 pub struct InvalidModel(String);
 
 impl ModelName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub fn provider(&self) -> &str {
         self.0.split_once('/').map_or("", |(provider, _)| provider)
     }

@@ -20,6 +20,7 @@ pub mod outcome;
 pub mod pattern;
 pub mod plan;
 pub mod report;
+pub mod research;
 pub mod retry;
 pub mod script;
 pub mod service;

@@ -6,7 +6,14 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::{blob::Blob, breaker::Signature, code::Blame, text};
+use crate::{
+    blob::Blob,
+    breaker::Signature,
+    code::Blame,
+    ids::{ModelName, Pool},
+    research::Delegation,
+    text,
+};
 
 /// Why an attempt, a subtask or a run did not succeed: a fixed word for programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,6 +55,18 @@ pub enum Cause {
     SetupFailed,
     /// The plan gives the input to no subtask, and says why.
     LeftAlone,
+    /// An MCP server cannot be reached, or broke off.
+    ToolError,
+    /// Its agent found more to do than one subtask should.
+    NeedsReplan,
+    /// The critic, or a person, refused its result.
+    Rejected,
+    /// The run waits for `muster approve`.
+    NeedsApproval,
+    /// The run waits for `muster review`.
+    NeedsReview,
+    /// A local run has been approved or reviewed, and needs a worker to go on.
+    Reviewed,
     DependencyFailed,
     RequiredFailed,
     TooManyFailures,
@@ -168,6 +187,61 @@ pub struct Product {
     /// Whether its agent ended by writing the done file.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub signalled: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<Box<Doubt>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ruling: Option<Box<Ruling>>,
+    /// What its critic is shown beside the output: a code job's diff.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exhibit: Option<Box<Blob>>,
+}
+
+impl Product {
+    pub fn new(output: Output) -> Self {
+        let (summary, notes, conflicts, signalled, doubt, ruling, exhibit) = Default::default();
+        Self { output, summary, notes, conflicts, signalled, doubt, ruling, exhibit }
+    }
+}
+
+/// Why a person should look at a result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Doubt {
+    pub reason: String,
+    /// The sides of a conflict that nothing could resolve. A result that has any does not count until it is reviewed.
+    pub choices: Vec<Choice>,
+}
+
+impl Doubt {
+    /// For a result that counts all the same.
+    pub fn low_confidence(reason: &str) -> Option<Box<Self>> {
+        Some(Box::new(Self { reason: text::line(reason, 1000), choices: vec![] }))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Choice {
+    /// Who gave it.
+    pub from: String,
+    pub output: Output,
+}
+
+/// What a critic, a supervisor or a replanning decided. One that has no ruling found nothing to change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ruling {
+    /// The output says why.
+    Rejected {},
+    Redirected(Redirect),
+    /// The output is the encoded `Plan`, as revised.
+    Revised {},
+}
+
+/// What a supervisor changes about a subtask.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Redirect {
+    pub instruction: Option<String>,
+    pub model: Option<ModelName>,
+    pub pool: Option<Pool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -181,6 +255,10 @@ pub enum Outcome {
     },
     /// The attempt stopped through no fault of its own, and uses none of `attempts`.
     Suspended {},
+    /// It goes on from its checkpoint once these are done. That uses none of `attempts`.
+    Delegated {
+        tasks: Vec<Delegation>,
+    },
     /// The patches that it was given conflict, or one of them fails the job's check. It goes again once they are mended.
     Blamed {
         blames: Vec<Blame>,

@@ -9,6 +9,7 @@ use crate::{
     ids::{ModelName, RunId},
     outcome::Cause,
     plan::Origin,
+    research::Citation,
     wire::Passage,
 };
 
@@ -144,8 +145,34 @@ pub struct Findings {
     pub conventions: Vec<String>,
     /// What a reader should know about how the run went.
     pub warnings: Vec<String>,
+    /// Each page and file that a tool was to read.
+    #[serde(default)]
+    pub sources: Vec<SourceReport>,
+    /// Those in the result, if they were checked.
+    pub citations: Option<Vec<Citation>>,
+    /// The names of the items in the review queue.
+    #[serde(default)]
+    pub review: Vec<String>,
     /// The subtasks that have no result, by cause, with failed ones first.
     pub failures: Vec<FailureGroup>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SourceReport {
+    pub name: String,
+    pub read: bool,
+    /// Why not.
+    pub reason: Option<String>,
+}
+
+/// A subagent, sample, critic or supervisor that served a subtask.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HelperReport {
+    /// Its name for `muster logs`.
+    pub id: String,
+    pub status: Status,
+    pub units: Vec<String>,
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -194,6 +221,11 @@ pub struct SubtaskReport {
     /// In a code job: how many files its patch changes, and its commit on the branch.
     pub changed_files: Option<u32>,
     pub commit: Option<String>,
+    /// Whether its result counts, but waits in the review queue.
+    #[serde(default)]
+    pub low_confidence: bool,
+    #[serde(default)]
+    pub helpers: Vec<HelperReport>,
     pub cause: Option<Cause>,
     pub reason: Option<String>,
 }

@@ -2,9 +2,12 @@
 
 use std::{
     collections::BTreeMap,
+    net::IpAddr,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
+use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +15,12 @@ use crate::{
     breaker::BreakerSettings,
     document::{Document, Rejected},
     fault::Faults,
-    ids::ModelName,
+    ids::{ModelName, Pool},
+    limits,
     money::Rates,
 };
 
-/// What an operator grants. Workers read `providers` and `commands`; the coordinator reads the rest.
+/// What an operator grants. The coordinator reads `model`, `models` and `breaker`, and workers the rest.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "settings: keys such as `providers` and `models`")]
 pub struct Settings {
@@ -28,6 +32,61 @@ pub struct Settings {
     pub models: BTreeMap<ModelName, ModelSettings>,
     pub commands: CommandSettings,
     pub breaker: BreakerSettings,
+    pub fetch: FetchSettings,
+    /// MCP servers, which jobs name as mcp:NAME.
+    pub mcp: BTreeMap<String, McpSettings>,
+}
+
+/// The limits on the `fetch` tool.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "keys such as `allow_private` and `timeout`")]
+pub struct FetchSettings {
+    /// Addresses that are not public and may be fetched all the same, such as 10.1.0.0/16 or 127.0.0.1/32.
+    #[schemars(with = "Vec<String>")]
+    #[serde(deserialize_with = "networks")]
+    pub allow_private: Vec<IpNet>,
+    /// The largest page. Default: 5000000.
+    pub max_bytes: usize,
+    /// Default: 5.
+    pub max_redirects: usize,
+    /// For one page, redirects included. Default: 30s.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
+    pub timeout: Duration,
+}
+
+impl Default for FetchSettings {
+    fn default() -> Self {
+        Self { allow_private: vec![], max_bytes: 5_000_000, max_redirects: 5, timeout: Duration::from_secs(30) }
+    }
+}
+
+fn networks<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
+    let network = |text: String| {
+        let unknown =
+            || serde::de::Error::custom(format!("`{text}` is not an address; write one like 10.1.0.0/16 or 127.0.0.1"));
+        text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| unknown())
+    };
+    Vec::deserialize(deserializer)?.into_iter().map(network).collect()
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an MCP server: `command`, or `url`")]
+pub struct McpSettings {
+    /// A program and its arguments, which speaks on its standard input and output.
+    #[serde(default)]
+    pub command: Vec<String>,
+    /// The environment variables that the program inherits, beyond the usual ones such as PATH and HOME.
+    #[serde(default)]
+    pub env: Vec<String>,
+    /// The address of a server that speaks streamable HTTP.
+    pub url: Option<String>,
+    /// The environment variable that holds that server's bearer token.
+    pub token_env: Option<String>,
+    /// For starting it, and for one call. Default: 60s.
+    #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -110,8 +169,25 @@ impl Settings {
         Ok(settings)
     }
 
+    /// What a worker with these settings announces, beyond its providers.
+    pub fn powers(&self) -> Vec<String> {
+        self.mcp.keys().map(|name| format!("mcp:{name}")).collect()
+    }
+
     fn validate(&self) -> Result<(), Faults> {
         let mut faults = Faults::default();
+        for (name, server) in &self.mcp {
+            if name.parse::<Pool>().is_err() {
+                faults.add(format!("mcp.{name}"), "is not a server's name; use 1 to 64 letters, digits, `-` or `_`");
+            } else if server.command.is_empty() == server.url.is_none() {
+                faults.add(format!("mcp.{name}"), "needs either a `command` or a `url`; give one");
+            } else if !server.url.as_deref().is_none_or(is_http_url) {
+                faults.add(format!("mcp.{name}.url"), "is not a URL; start it with http:// or https://");
+            }
+        }
+        if self.fetch.max_bytes as u64 > limits::VALUE_BYTES {
+            faults.add("fetch.max_bytes", format!("is out of range; use up to {}", limits::VALUE_BYTES));
+        }
         for (name, provider) in &self.providers {
             match &provider.base_url {
                 None if !["anthropic", "openai"].contains(&name.as_str()) => {

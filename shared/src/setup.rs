@@ -12,7 +12,7 @@ use crate::{
     job::{Job, Role},
     money::Price,
     pattern::Catalogue,
-    plan::{Plan, Subtask},
+    plan::{Action, Plan, Step, Subtask},
     settings::RateLimits,
 };
 
@@ -85,6 +85,22 @@ impl Model {
 impl Setup {
     pub fn file(&self, index: u32) -> &File {
         &self.files[index as usize]
+    }
+
+    /// The role of the model that does `step`. A command has none, and nor has a model that the run did not resolve.
+    pub fn role_for(&self, step: &Step) -> Option<Role> {
+        match (&step.action, &step.model) {
+            (Action::Run(_), _) => None,
+            (_, None) => self.models.contains_key(&Role::Worker).then_some(Role::Worker),
+            (_, Some(name)) => self.role_of(name),
+        }
+    }
+
+    pub fn role_of(&self, name: &ModelName) -> Option<Role> {
+        self.models
+            .iter()
+            .find(|(role, model)| matches!(role, Role::Named(_)) && model.name == *name)
+            .map(|(role, _)| *role)
     }
 
     /// The files that a plan may name.

@@ -55,3 +55,33 @@ pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>, most: usize) -> Str
         more => format!("{} and {more} more", shown.join(", ")),
     }
 }
+
+/// Pieces of at most `most` bytes that add up to `text`, ending at a line or a word where they can.
+pub fn cut(mut text: &str, most: usize) -> Vec<&str> {
+    let mut pieces = vec![];
+    while text.len() > most {
+        let window = &text[..floor_boundary(text, most)];
+        let late = |mark: char| window.rfind(mark).filter(|&at| at >= most / 2).map(|at| at + 1);
+        let (piece, rest) = text.split_at(late('\n').or_else(|| late(' ')).unwrap_or(window.len()));
+        pieces.push(piece);
+        text = rest;
+    }
+    pieces.push(text);
+    pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_parts_of_a_file_add_up_to_it(text in "[a \né界😀]{0,400}", most in 8usize..100) {
+            let pieces = super::cut(&text, most);
+            prop_assert!(pieces.iter().all(|piece| piece.len() <= most));
+            prop_assert_eq!(pieces.concat(), text);
+        }
+    }
+}

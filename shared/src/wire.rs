@@ -9,9 +9,11 @@ use crate::{
     breaker::{BreakerSettings, Signature},
     code::{Code, Patch},
     ids::{AttemptId, Pool, RunId},
+    job::Merge,
     money::{Budget, Tokens},
     outcome::{Outcome, Output},
-    plan::{Brief, Part, Step},
+    plan::{Brief, Part, Plan, Step, revision::Standing},
+    research::{Helped, Reading, Research},
     setup::{File, Model},
 };
 
@@ -53,6 +55,30 @@ pub enum Request {
     Cancel {},
     Resume(Restart),
     Retry(Restart),
+    /// Let the plan run, or in its place this encoded `Plan`.
+    Approve {
+        plan: Option<Blob>,
+    },
+    /// Settle the item of the review queue that has this name, if it is still of this attempt.
+    Review {
+        item: String,
+        attempt: AttemptId,
+        choice: Review,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Review {
+    Accept {},
+    /// One of its choices, or the person's own.
+    Replace {
+        output: Output,
+        is_edit: bool,
+    },
+    SendBack {
+        note: String,
+    },
 }
 
 /// What may change when a run goes on.
@@ -91,7 +117,7 @@ pub struct Claim {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Saved {
     pub attempt: AttemptId,
-    /// Counts the attempt's checkpoints, from 0.
+    /// Counts the attempt's checkpoints.
     pub number: u32,
     pub checkpoint: Checkpoint,
 }
@@ -104,6 +130,9 @@ pub struct Checkpoint {
     pub iterations: u32,
     /// The agent's own record of its conversation. Without one, the next attempt starts a new conversation.
     pub conversation: Option<Blob>,
+    /// What the attempt has read since its last checkpoint.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readings: Vec<Reading>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,6 +198,16 @@ pub struct Assignment {
     pub code: Option<Box<Code>>,
     #[serde(default)]
     pub patience: Patience,
+    #[serde(default)]
+    pub research: Option<Research>,
+    /// What became of all that its earlier attempts delegated, oldest first.
+    #[serde(default)]
+    pub helped: Vec<Helped>,
+    /// Whether its answer is to cite its sources.
+    #[serde(default)]
+    pub cites: bool,
+    #[serde(default)]
+    pub min_confidence: Option<f64>,
 }
 
 /// When an attempt gives up.
@@ -201,12 +240,25 @@ pub enum Purpose {
     Condense {},
     /// Write the final answer. Both texts are cut to fit the model.
     Synthesize { plan: String, missing: String },
-    /// Run the job's `check` on the collected results.
-    Check {},
+    /// Run the job's `check` on the collected results, or with `of_answer`, on the one result that it is given.
+    Check {
+        #[serde(default)]
+        of_answer: bool,
+    },
     /// Join the patches, and run the job's `check` on them. With `bisect`, find the patch at fault if it fails.
     Join { bisect: bool },
     /// Make the joined tree pass the job's `check`.
     Repair {},
+    /// Do the encoded `Task`, which takes the place of the assignment's step.
+    Delegated { task: Blob },
+    /// Choose among the results, which `asked` were asked for.
+    Merge { rule: Merge, asked: u32, debate: u32 },
+    /// Judge the last of the results against the step.
+    Criticize { exhibit: Option<Blob> },
+    /// Revise `plan`: after a round, or for the subtask at `trouble`, which is about to fail.
+    Revise { setup: Blob, plan: Box<Plan>, standings: Vec<Standing>, trouble: Option<u32> },
+    /// Check the citations in the results against these, and against the assignment's files.
+    Cite { readings: Vec<Reading> },
 }
 
 /// A result that an attempt is given.
@@ -231,6 +283,8 @@ pub enum Ask {
     Begin { run: RunId, attempt: AttemptId, worker: String },
     /// Not answered.
     Settle { call: Call, settlement: Settlement, reception: Reception, allowances: Vec<Allowance> },
+    /// Not answered. Whether an MCP server answered an attempt, for its breaker.
+    Served { run: RunId, attempt: AttemptId, power: String, fault: Option<Signature> },
     /// Answered with a `Vec<Worker>`.
     Workers {},
     /// Answered with a `Demand`.
@@ -323,6 +377,9 @@ pub struct Worker {
     /// The providers whose models it can call.
     pub providers: Vec<String>,
     pub commands: bool,
+    /// What else its settings grant, such as `mcp:search`.
+    #[serde(default)]
+    pub powers: Vec<String>,
     pub wire: u32,
     /// Why it cannot store the results that it holds.
     pub trouble: Option<String>,

@@ -101,7 +101,7 @@ fn the_yaml_in_the_manual_and_the_examples_fits_the_published_schemas() {
         .collect();
     assert!(documents.len() > 3);
     documents.extend(
-        ["licences", "payments", "reviews", "word-count"]
+        ["licences", "payments", "research", "reviews", "word-count"]
             .map(|name| fs::read_to_string(project(&format!("examples/{name}/job.yaml"))).unwrap()),
     );
     for text in documents {

@@ -15,18 +15,24 @@ mod formats;
 mod joins;
 mod levels;
 mod local;
+mod merging;
 mod metrics;
 mod migration;
 mod models;
 mod output;
+mod people;
 mod planning;
 mod rate_limits;
 mod repositories;
+mod research;
+mod revising;
 mod scaling;
 mod security;
 mod soak;
 mod steering;
 mod storage;
+mod subagents;
+mod tools;
 mod traces;
 
 use serde_json::{Value, json};
@@ -56,6 +62,13 @@ fn codemod(subtasks: Value, more: Value) -> Value {
 /// A subtask whose instruction is its id.
 fn asks(id: &str, depends_on: &[&str]) -> Value {
     json!({"id": id, "instruction": id, "depends_on": depends_on})
+}
+
+/// The same, with `more` keys.
+fn asks_with(id: &str, more: Value) -> Value {
+    let mut subtask = asks(id, &[]);
+    subtask.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    subtask
 }
 
 /// `count` independent subtasks, `s0` and on.

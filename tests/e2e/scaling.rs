@@ -82,6 +82,7 @@ fn a_worker_of_another_wire_version_is_given_nothing_and_the_run_says_why() {
     let bus = RUNTIME.block_on(Bus::connect(&Access::at(&fleet.nats[0].url()))).unwrap();
     let queue = RUNTIME.block_on(bus.queue(&pool, wire)).unwrap();
     let worker = wire::Worker {
+        powers: vec![],
         name: "newer".into(),
         pool,
         slots: 8,

@@ -21,7 +21,7 @@ pub use self::{
     fleet::Fleet,
     model::{Api, Call, End, Model, Reply, serve},
     nats::{Nats, free_port},
-    process::{Process, Ran, binary, is_alive, nats_server, ops_tool, project},
+    process::{Process, Ran, binary, installed, is_alive, nats_server, ops_tool, project},
     sandbox::{KEY, Sandbox},
 };
 

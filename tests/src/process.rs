@@ -50,7 +50,11 @@ pub fn nats_server() -> PathBuf {
 
 /// helm, prometheus or promtool.
 pub fn ops_tool(name: &str) -> PathBuf {
-    let path = project(".tools/ops/bin").join(name);
+    installed("ops", name)
+}
+
+pub fn installed(group: &str, name: &str) -> PathBuf {
+    let path = project(".tools").join(group).join("bin").join(name);
     assert!(path.is_file(), "there is no {}; run scripts/test, which installs it", path.display());
     path
 }

@@ -108,7 +108,9 @@ impl Attempt<'_> {
 fn judge(result: &Result<(), Halt>, wait: impl FnOnce() -> Duration) -> (String, Reception) {
     let failure = match result {
         Ok(()) => return ("answered".into(), Reception::Answered {}),
-        Err(Halt::Suspended | Halt::Blamed(_)) => return ("interrupted".into(), Reception::Unknown {}),
+        Err(Halt::Suspended | Halt::Blamed(_) | Halt::Delegated(_)) => {
+            return ("interrupted".into(), Reception::Unknown {});
+        }
         Err(Halt::Failed { failure, .. }) => failure,
     };
     let reception = match failure.cause {

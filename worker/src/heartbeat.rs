@@ -65,6 +65,7 @@ impl Worker {
             draining,
             providers: self.providers.names(),
             commands: self.options.allow_commands,
+            powers: self.options.settings.powers(),
             wire: wire::VERSION,
             trouble: self.bus.full().map(|full| full.to_string()),
         };

@@ -21,7 +21,12 @@ use muster_shared::{bus::Bus, ids::Pool, service, settings::Settings};
 use prometheus::Registry;
 use tokio_util::sync::CancellationToken;
 
-use self::{heartbeat::Held, metrics::Metrics, repo::Repos};
+use self::{
+    heartbeat::Held,
+    metrics::Metrics,
+    repo::Repos,
+    tools::{Fetcher, Servers},
+};
 pub use self::{
     model::{Providers, Unavailable},
     pull::Drain,
@@ -44,6 +49,8 @@ pub struct Worker {
     held: Held,
     metrics: Metrics,
     repos: Repos,
+    fetcher: Fetcher,
+    servers: Servers,
 }
 
 impl Worker {
@@ -57,6 +64,8 @@ impl Worker {
             held: Held::default(),
             metrics: Metrics::new(options.slots),
             repos: Repos::default(),
+            fetcher: Fetcher::new(&options.settings.fetch),
+            servers: Servers::new(&options.settings.mcp),
             options,
         }
     }

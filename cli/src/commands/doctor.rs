@@ -79,9 +79,10 @@ async fn fleet(link: &mut Link) -> Result<String> {
     let describe = |worker: &Worker| {
         let providers = if worker.providers.is_empty() { "none".into() } else { worker.providers.join(" ") };
         let commands = if worker.commands { "runs commands" } else { "runs no commands" };
+        let powers: String = worker.powers.iter().map(|power| format!(", {power}")).collect();
         let version = if worker.wire == wire::VERSION { "" } else { ", of another wire version" };
         format!(
-            "\n      {}: pool {}, {}, {commands}, providers: {providers}{version}",
+            "\n      {}: pool {}, {}, {commands}, providers: {providers}{powers}{version}",
             worker.name,
             worker.pool,
             text::count(worker.slots, "slot")
@@ -90,7 +91,9 @@ async fn fleet(link: &mut Link) -> Result<String> {
     let listed: String = workers.iter().map(describe).collect();
     let differs = |one: &&Worker| {
         let mut pulling = workers.iter().filter(|other| other.pool == one.pool && !other.draining && !one.draining);
-        pulling.any(|other| (&other.providers, other.commands) != (&one.providers, one.commands))
+        pulling.any(|other| {
+            (&other.providers, &other.powers, other.commands) != (&one.providers, &one.powers, one.commands)
+        })
     };
     if let Some(Worker { pool, .. }) = workers.iter().find(differs) {
         bail!("the workers of the pool {pool} differ, so it does only what they all can; start them alike{listed}");

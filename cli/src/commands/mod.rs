@@ -4,6 +4,7 @@ mod doctor;
 mod fetch;
 mod gc;
 mod inspect;
+mod people;
 mod start;
 
 use anyhow::Result;
@@ -30,6 +31,8 @@ pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
         Command::Watch(shown) => start::watch(&mut link, &shown).await,
         Command::Cancel { run, delete: false } => start::cancel(&mut link, &run).await,
         Command::Cancel { run, delete: true } => gc::discard(&mut link, &run).await,
+        Command::Approve(args) => people::approve(&mut link, &args).await,
+        Command::Review(args) => people::review(&mut link, &args).await,
         Command::Gc(args) => gc::gc(&mut link, args).await,
         Command::List { json } => inspect::list(&mut link, json).await,
         Command::Status(shown) => inspect::status(&mut link, &shown).await,

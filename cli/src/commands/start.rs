@@ -8,7 +8,7 @@ use muster_shared::{
     api::{Planned, Submission},
     fault::Faults,
     ids::{ModelName, Pool, RunId},
-    job::Role,
+    job::{Role, powers},
     outcome::Cause,
     report::{Progress, RunStatus},
     service,
@@ -178,8 +178,13 @@ fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(),
                 .ok_or_else(|| Faults::one("", remedy))?,
         );
     }
-    let called = job.roles().into_iter().filter(|role| !submission.plan_only || *role == Role::Planner);
     let (mut faults, mut seen) = (Faults::default(), BTreeSet::new());
+    for power in
+        powers(&job.all_tools()).iter().filter(|power| !settings.powers().contains(power) && !submission.plan_only)
+    {
+        faults.add("tools", format!("`{power}` is not in the settings; add it under `mcp` there"));
+    }
+    let called = job.roles().into_iter().filter(|role| !submission.plan_only || *role == Role::Planner);
     for (model, key) in called.map(|role| job.model_for(role)) {
         if let Some(Err(why)) = model.filter(|model| seen.insert(model.provider())).map(|model| providers.get(model)) {
             faults.add(key, why.to_string());

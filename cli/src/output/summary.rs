@@ -5,12 +5,15 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::HumanCount;
 use muster_shared::{
-    api::{PatchReport, Planned},
+    api::{PatchReport, Planned, ReviewItem},
+    ids::RunId,
     money::dollars,
     outcome::Cause,
     report::{AttemptLog, Counts, FailureGroup, Progress, Report, RunStatus, Stage, Status, SubtaskReport, Usage},
+    research::Support,
     text,
 };
+use serde_json::value::RawValue;
 
 /// The subtasks that `status` lists. `--json` has them all.
 const MOST_LISTED: usize = 50;
@@ -85,6 +88,10 @@ fn ending_after(progress: &Progress, failures: &[FailureGroup]) -> String {
                 finish.unwrap_or_default()
             ))
         }
+        (RunStatus::Paused, Some(Cause::NeedsApproval)) => Some(format!(
+            "See it with: muster approve {run} --show\nRun it with: muster approve {run} (or with --plan FILE, as you have edited it)"
+        )),
+        (RunStatus::Paused, Some(Cause::NeedsReview)) => Some(format!("See the choices with: muster review {run}")),
         (RunStatus::Paused, Some(Cause::UnknownModel)) => Some(format!(
             "A run keeps its models, so another name needs a new run. Otherwise go on with: muster resume {run}"
         )),
@@ -121,6 +128,10 @@ fn remedy(Progress { run, cause, reason, .. }: &Progress, failures: &[FailureGro
 fn remarks(report: &Report) -> String {
     let mut lines: Vec<String> =
         report.findings.warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect();
+    if let Some(citations) = report.findings.citations.as_ref().filter(|citations| !citations.is_empty()) {
+        let verified = citations.iter().filter(|citation| citation.status == Support::Verified).count();
+        lines.push(format!("Citations: {verified} of {} verified.\n", citations.len()));
+    }
     lines.extend(report.findings.conflicts.iter().map(|conflict| format!("Conflict: {conflict}\n")));
     for FailureGroup { status, cause, count, subtasks, reason } in &report.findings.failures {
         let shown = subtasks.len().min(8);
@@ -142,7 +153,17 @@ pub fn status(report: &Report) -> String {
         let said = subtask.reason.as_ref().or(subtask.summary.as_ref()).map_or("", |text| text);
         vec![
             text::line(&subtask.id, 200),
-            format!("{}{}", subtask.status, if subtask.degraded { " (degraded)" } else { "" }),
+            format!(
+                "{}{}",
+                subtask.status,
+                if subtask.degraded {
+                    " (degraded)"
+                } else if subtask.low_confidence {
+                    " (low confidence)"
+                } else {
+                    ""
+                }
+            ),
             subtask.attempts.to_string(),
             text::line(said, 100),
         ]
@@ -168,6 +189,28 @@ pub fn runs(runs: &[Progress]) -> String {
         ]
     };
     table(["RUN", "STATUS", "DONE", "COST", "TASK"], runs.iter().map(row))
+}
+
+/// With `whole`, no output is cut short.
+pub fn queue(items: &[(RunId, ReviewItem)], whole: bool) -> String {
+    let shown =
+        |output: &RawValue| if whole { super::as_text(output) } else { text::line(&super::as_text(output), 200) };
+    let mut text = String::new();
+    for (run, ReviewItem { item, kind, reason, output, conflicts, choices }) in items {
+        text += &format!("{run} {} ({}): {reason}\n", text::line(item, 200), kind.replace('_', " "));
+        conflicts
+            .iter()
+            .filter(|_| whole || choices.len() > 1)
+            .take(if whole { 100 } else { 5 })
+            .for_each(|it| text += &format!("  {it}\n"));
+        if choices.is_empty() {
+            text += &format!("  Result: {}\n", shown(output));
+        }
+        for (choice, number) in choices.iter().zip(1..) {
+            text += &format!("  {number}. From {}: {}\n", choice.from, shown(&choice.output));
+        }
+    }
+    text
 }
 
 pub fn patches(patches: &[PatchReport], refs: &[String]) -> String {

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use super::{Api, Refusal, Shared};
 use crate::{gc, intake, replay};
 
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Faults> {
+pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Faults> {
     let body = if body.is_empty() { b"{}" } else { body };
     serde_json::from_slice(body).map_err(|error| Faults::one("", format!("the request's body is not valid: {error}")))
 }
@@ -85,7 +85,7 @@ async fn restart(api: &Api, run: &RunId, body: &[u8]) -> Result<Restart, Refusal
     Ok(restart)
 }
 
-async fn request(api: &Api, run: &RunId, request: Request) -> Result<Json<Progress>, Refusal> {
+pub(super) async fn request(api: &Api, run: &RunId, request: Request) -> Result<Json<Progress>, Refusal> {
     api.bus.last_input(run).await?.ok_or_else(|| Refusal::no_run(run))?;
     answered(api, run, api.bus.request(run, request).await?).await
 }

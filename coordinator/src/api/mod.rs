@@ -3,6 +3,7 @@
 mod access;
 mod control;
 mod patches;
+mod people;
 mod planned;
 mod problem;
 mod reading;
@@ -47,6 +48,8 @@ pub fn router(bus: Bus, options: Options, registry: Registry) -> Router {
         .route("/v1/runs/{run}/cancel", post(control::cancel))
         .route("/v1/runs/{run}/resume", post(control::resume))
         .route("/v1/runs/{run}/retry", post(control::retry))
+        .route("/v1/runs/{run}/approve", post(people::approve))
+        .route("/v1/runs/{run}/review", get(people::queue).post(people::review))
         .route("/v1/gc", post(control::gc))
         .route("/v1/workers", get(reading::workers))
         .layer(DefaultBodyLimit::max(request_bytes as usize))

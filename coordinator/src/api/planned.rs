@@ -8,10 +8,9 @@ use axum::{
 use muster_shared::{
     api::{Estimate, Planned},
     ids::RunId,
-    job::{Job, LeftAloneSpec, PlanSpec, Role, SubtaskSpec},
+    job::{Job, Role},
     money::Tokens,
-    pattern::Pattern,
-    plan::{Action, Plan, Subtask},
+    plan::{Action, Plan},
     setup::{Model, Setup},
 };
 
@@ -32,50 +31,10 @@ pub async fn plan(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Pla
 }
 
 fn written(setup: &Setup, plan: &Plan) -> Job {
-    if !setup.job.needs_planner() {
-        return setup.job.clone();
-    }
-    let names = |files: &[u32]| -> Vec<String> { files.iter().map(|&file| setup.file(file).name.clone()).collect() };
-    let spec = |subtask: &Subtask| {
-        let step = plan.step(subtask);
-        SubtaskSpec {
-            id: subtask.id.clone(),
-            instruction: Some(step.action.text().to_owned()),
-            run: None,
-            files: owned(names(&subtask.files), &step.writes),
-            conventions: step.conventions.clone(),
-            max_iterations: step.max_iterations,
-            split: false,
-            reads: names(&subtask.reads),
-            depends_on: subtask.depends_on.iter().map(|&other| plan.subtasks[other as usize].id.clone()).collect(),
-            done_when: step.done_when.clone(),
-            check: step.check.clone(),
-            schema: step.schema.clone(),
-            required: step.required,
-            timeout: step.timeout,
-            budget: step.budget,
-            pool: step.pool.clone(),
-        }
-    };
-    Job {
-        plan: Some(PlanSpec {
-            conventions: plan.conventions.clone(),
-            subtasks: plan.subtasks.iter().map(spec).collect(),
-            left_alone: plan
-                .left_alone
-                .iter()
-                .map(|left| LeftAloneSpec { files: names(&left.files), reason: left.reason.clone() })
-                .collect(),
-        }),
-        ..setup.job.clone()
-    }
-}
-
-/// The patterns, and the files that none of them matches.
-fn owned(mut files: Vec<String>, writes: &[String]) -> Vec<String> {
-    let patterns: Vec<Pattern> = writes.iter().map(|pattern| Pattern::new(pattern)).collect();
-    files.retain(|name| !patterns.iter().any(|pattern| pattern.matches(name)));
-    [writes.to_vec(), files].concat()
+    let job = setup.job.clone();
+    let is_as_given =
+        job.each.is_some() || job.plan.is_some() && job.replan.is_none() && job.supervisor.is_none() && !job.approve;
+    if is_as_given { job } else { Job { plan: Some(plan.spec(setup)), ..job } }
 }
 
 fn estimate(setup: &Setup, plan: &Plan) -> Estimate {
@@ -99,7 +58,14 @@ fn estimate(setup: &Setup, plan: &Plan) -> Estimate {
         for subtask in
             plan.subtasks.iter().filter(|subtask| matches!(plan.step(subtask).action, Action::Instruction(_)))
         {
-            add_call(worker, setup.prompt_bytes(plan, subtask), subtask.depends_on.len());
+            let step = plan.step(subtask);
+            let model = setup.role_for(step).map_or(worker, |role| &setup.models[&role]);
+            for _ in 0..step.samples.unwrap_or(1) {
+                add_call(model, setup.prompt_bytes(plan, subtask), subtask.depends_on.len());
+            }
+            if let Some(judge) = setup.models.get(&Role::Judge).filter(|_| step.critic) {
+                add_call(judge, setup.prompt_bytes(plan, subtask), 1);
+            }
         }
     }
     if let Some(synthesizer) = setup.models.get(&Role::Synthesizer) {

@@ -109,8 +109,8 @@ pub async fn report(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<R
 
 async fn find(bus: &Bus, run: &Run) -> Result<Findings> {
     let subtasks = run.plan().map_or(&[][..], |plan| &plan.subtasks);
-    let result = if let Some(synthesis) = run.synthesis() {
-        Some(synthesis.output.form.to_json(&bus.get(run.id(), &synthesis.output.blob).await?)?)
+    let result = if let Some(answer) = run.answer() {
+        Some(answer.output.form.to_json(&bus.get(run.id(), &answer.output.blob).await?)?)
     } else if run.setup().job.merge() == Merge::Collect
         && run.progress().status != RunStatus::Running
         && !subtasks.is_empty()
@@ -126,13 +126,20 @@ async fn find(bus: &Bus, run: &Run) -> Result<Findings> {
     } else {
         None
     };
+    let (citations, flags) = match run.citations() {
+        Some(checked) => (Some(bus.get_record(run.id(), &checked.output.blob).await?), checked.conflicts.clone()),
+        None => (None, vec![]),
+    };
     Ok(Findings {
         result,
         branch: run.branch(),
         base: run.setup().repository.as_ref().map(|repository| repository.base.commit.clone()),
-        conflicts: run.synthesis().map(|synthesis| synthesis.conflicts.clone()).unwrap_or_default(),
+        conflicts: run.conflicts(),
+        sources: run.source_reports(),
+        citations,
+        review: run.queue().map(|item| item.name).collect(),
         conventions: run.plan().map(|plan| plan.conventions.clone()).unwrap_or_default(),
-        warnings: run.warnings(),
+        warnings: run.warnings().into_iter().chain(flags).collect(),
         failures: run.failures(),
     })
 }

@@ -53,7 +53,8 @@ pub fn plan(
         check: each.check.clone(),
         budget: each.budget,
         writes,
-        ..Step::new(action)
+        samples: each.samples.filter(|samples| *samples > 1),
+        ..Step::in_job(action, &setup.job)
     };
     let batched = Step { per_input: model.is_some() && !is_code, ..single.clone() };
     let capacity = capacity(each.batch.unwrap_or(Batch::Of(1)), model, &single, setup, &reads)?;
@@ -113,7 +114,7 @@ fn capacity(
         let (inputs, target) = if let Batch::Of(inputs) = batch { (inputs, u64::MAX) } else { (50, 1 << 20) };
         return Ok(Capacity { inputs, target, room: u64::MAX });
     };
-    if setup.repository.is_some() {
+    if setup.repository.is_some() || step.has_tool("read") {
         // An agent reads a large file in pieces, so none is split.
         let (inputs, target) = if let Batch::Of(inputs) = batch { (inputs, u64::MAX) } else { (10, model.room() / 4) };
         return Ok(Capacity { inputs, target, room: u64::MAX });
@@ -158,27 +159,13 @@ fn split(
             format!("the row `{}` exceeds the model's context; shorten it, or use a larger model", file.name),
         ));
     };
-    let pieces = cut(&text, room.saturating_sub(file.name.len() as u64 + LABEL_BYTES).max(LABEL_BYTES) as usize);
+    let pieces = text::cut(&text, room.saturating_sub(file.name.len() as u64 + LABEL_BYTES).max(LABEL_BYTES) as usize);
     let of = pieces.len() as u32;
     Ok(pieces
         .into_iter()
         .zip(1..)
         .map(|(piece, number)| Part { number, of, text: objects.add(Bytes::copy_from_slice(piece.as_bytes())) })
         .collect())
-}
-
-/// Pieces of at most `most` bytes that add up to `text`, ending at a line or a word where they can.
-fn cut(mut text: &str, most: usize) -> Vec<&str> {
-    let mut pieces = vec![];
-    while text.len() > most {
-        let window = &text[..text::floor_boundary(text, most)];
-        let late = |mark: char| window.rfind(mark).filter(|&at| at >= most / 2).map(|at| at + 1);
-        let (piece, rest) = text.split_at(late('\n').or_else(|| late(' ')).unwrap_or(window.len()));
-        pieces.push(piece);
-        text = rest;
-    }
-    pieces.push(text);
-    pieces
 }
 
 /// Names the batches, and keeps made-up ids clear of any file's name.
@@ -234,20 +221,4 @@ fn check_columns(key: &str, action: &Action, setup: &Setup) -> Result<(), Faults
 
 fn is_phrase(name: &str) -> bool {
     name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || " _-".contains(c))
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-        #[test]
-        fn the_parts_of_a_file_add_up_to_it(text in "[a \né界😀]{0,400}", most in 8usize..100) {
-            let pieces = super::cut(&text, most);
-            prop_assert!(pieces.iter().all(|piece| piece.len() <= most));
-            prop_assert_eq!(pieces.concat(), text);
-        }
-    }
 }

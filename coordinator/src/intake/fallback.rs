@@ -31,7 +31,11 @@ pub fn plan(setup: &Setup) -> Option<Plan> {
         files,
         ..Subtask::default()
     });
-    let plan = Plan::new(Origin::Fallback, vec![Step::new(Action::Instruction(instruction))], subtasks.collect());
+    let plan = Plan::new(
+        Origin::Fallback,
+        vec![Step::in_job(Action::Instruction(instruction), &setup.job)],
+        subtasks.collect(),
+    );
     let room = setup.models.get(&Role::Worker)?.room();
     let fits = |subtask: &Subtask| setup.repository.is_some() || setup.prompt_bytes(&plan, subtask) <= room;
     plan.subtasks.iter().all(fits).then_some(plan)

@@ -56,7 +56,8 @@ pub(crate) fn resolve(submission: Submission, settings: &Settings) -> Result<(Se
     check_models(&mut faults, &models);
     let models = resolve_models(&job, settings, &models);
     check_priced(&mut faults, "budget", &job.budget, models.values());
-    let working = || [Role::Worker, Role::Fallback].into_iter().filter_map(|role| models.get(&role));
+    let working =
+        || models.iter().filter(|(role, _)| !matches!(role, Role::Planner | Role::Synthesizer)).map(|(_, model)| model);
     for (index, subtask) in job.subtasks().enumerate().filter(|(_, subtask)| subtask.run.is_none()) {
         check_priced(&mut faults, &format!("plan.subtasks[{index}].budget"), &subtask.budget, working());
     }
@@ -113,8 +114,9 @@ pub fn check_priced<'a>(faults: &mut Faults, key: &str, budget: &Budget, models:
 /// Refuses material for which no plan could be valid, before the planner is paid to find that out.
 fn check_plannable(setup: &Setup) -> Result<(), Faults> {
     let (mut faults, mut total) = (Faults::default(), 0);
-    // Agents read what they need, and their work is planned in levels.
-    let Some(worker) = setup.models.get(&Role::Worker).filter(|_| setup.repository.is_none()) else { return Ok(()) };
+    // Agents read what they need.
+    let has_tools = setup.repository.is_some() || setup.job.tools.iter().any(|tool| tool == "read");
+    let Some(worker) = setup.models.get(&Role::Worker).filter(|_| !has_tools) else { return Ok(()) };
     for (position, file) in setup.inputs() {
         total += file.prompt_bytes();
         if let Err(message) = setup.require_text(position) {

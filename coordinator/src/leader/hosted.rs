@@ -89,7 +89,7 @@ impl Hosted {
     pub fn consume(&mut self, sequence: u64, event: Option<Event>, moment: Moment) {
         if sequence > self.consumed {
             // A user waits to see that a request was answered, even if it changed nothing.
-            self.open.urgent |= matches!(event, Some(Event::Requested(_)));
+            self.open.urgent |= matches!(event, Some(Event::Requested(_) | Event::Approved(_)));
             (self.consumed, self.open.changed) = (sequence, true);
             self.step(|run| event.into_iter().for_each(|event| run.handle(event, moment)));
         }

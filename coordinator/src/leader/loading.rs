@@ -6,8 +6,8 @@ use muster_shared::{
     bus::Entry,
     codec,
     ids::{self, RunId},
-    outcome::Outcome,
-    wire::{Input, Submitted},
+    outcome::{Outcome, Ruling},
+    wire::{Input, Request, Submitted},
 };
 
 use super::{Leader, moment};
@@ -102,13 +102,19 @@ impl Leader {
     async fn feed(&mut self, entry: Entry) -> Result<()> {
         let event = match codec::decode(&entry.payload)? {
             Input::Submitted(_) => None,
+            Input::Requested(Request::Approve { plan: Some(plan) }) => {
+                Some(Event::Approved(Some(load(&self.bus, &entry.run, &plan).await?)))
+            }
+            Input::Requested(Request::Approve { plan: None }) => Some(Event::Approved(None)),
             Input::Requested(request) => Some(Event::Requested(request)),
             Input::Claimed(claim) => Some(Event::Claimed(claim)),
             Input::Saved(saved) => Some(Event::Saved(saved)),
             Input::Reported(report) => {
                 let is_planning = self.core.run(&entry.run).is_some_and(|run| run.is_planning(report.attempt));
                 let plan = match &report.outcome {
-                    Outcome::Succeeded(product) if is_planning => {
+                    Outcome::Succeeded(product)
+                        if is_planning || product.ruling.as_deref() == Some(&Ruling::Revised {}) =>
+                    {
                         load(&self.bus, &entry.run, &product.output.blob).await?.value
                     }
                     _ => None,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use muster_shared::{
-    ids::{ModelName, Pool},
+    ids::Pool,
     outcome::Cause,
     service::register,
     wire::{Demand, Held},
@@ -20,7 +20,7 @@ use prometheus::{
 
 pub struct Survey {
     pub pools: BTreeMap<Pool, Demand>,
-    pub breakers: Vec<(Pool, ModelName, bool)>,
+    pub breakers: Vec<(Pool, String, bool)>,
     pub running: usize,
     pub paused: BTreeMap<Cause, usize>,
     pub longest_idle: Duration,
@@ -72,7 +72,11 @@ impl Survey {
                 set(&[&pool.to_string(), reason], count);
             }
         }
-        let set = gauge("muster_breaker_open", "1 while a model's breaker holds its calls.", &["pool", "model"]);
+        let set = gauge(
+            "muster_breaker_open",
+            "1 while a model's or an MCP server's breaker holds its calls.",
+            &["pool", "model"],
+        );
         for (pool, model, is_open) in &self.breakers {
             set(&[&pool.to_string(), &model.to_string()], (*is_open).into());
         }

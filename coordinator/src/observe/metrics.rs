@@ -55,7 +55,7 @@ impl Metrics {
         let time =
             |name: &str, help: &str, labels: &[&str], least: f64| timer(&registry, name, help, labels, least, 17);
         let dollars = Opts::new("muster_cost_usd_total", "What metered calls cost, where the price is known.");
-        let share = "The share of tokens spent on planning, condensing and synthesis, since this process started.";
+        let share = "The share of tokens spent on planning, judging and merging, since this process started.";
         let by_call = ["model", "role", "kind", "direction"];
         let metrics = Self {
             leader: register(&registry, IntGauge::new("muster_leader", "1 while this coordinator leads.")),
@@ -138,7 +138,7 @@ impl Metrics {
         }
         let (all, coordinating) = &mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
         *all += tokens.total() as f64;
-        *coordinating += if kind == "model" { 0.0 } else { tokens.total() as f64 };
+        *coordinating += if ["model", "subagent", "sample"].contains(&kind) { 0.0 } else { tokens.total() as f64 };
         self.coordination.set(*coordinating / all.max(1.0));
     }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use muster_shared::{
     ids::{AttemptId, Millis},
-    job::Role,
-    outcome::{Cause, Failure},
-    plan::Plan,
+    job::{Role, powers},
+    outcome::{Cause, Failure, Product},
+    plan::{Action, Plan, Step},
     report::{RunStatus, Status},
     setup::LABEL_BYTES,
     wire::Checkpoint,
@@ -55,6 +55,7 @@ impl Run {
                 self.ledger.settle(self.payer(*attempt), (*attempt, *call), *charge, *metered)
             }
             Decision::Saved { attempt, checkpoint, current } => {
+                self.sources.note(&checkpoint.readings);
                 let attempt = &mut self.attempts[*attempt as usize];
                 attempt.patch = checkpoint.patch.clone().map(Box::new).or(attempt.patch.take());
                 if *current {
@@ -63,11 +64,20 @@ impl Run {
             }
             Decision::Accepted { attempt, product, at } => {
                 let node = self.close(*attempt, Ending::Succeeded {}, Some(*at));
-                if self.subtask(node).is_some() {
-                    self.synthesis_bytes += product.output.blob.size() + self.name(node).len() as u64 + LABEL_BYTES;
-                }
-                self.graph.succeed(node, product.clone());
+                self.succeed(node, product);
             }
+            Decision::Proposed { attempt, product, at } => {
+                let node = self.close(*attempt, Ending::Succeeded {}, Some(*at));
+                self.hold_for_review(node, product);
+            }
+            Decision::Adopted { node, product } => self.adopt_result(*node, product),
+            Decision::Returned { node, failure, feedback, counts, redirect } => {
+                self.return_result(*node, failure, feedback.clone(), *counts, redirect)
+            }
+            Decision::Released { node } => self.graph.update(*node, |node| node.family().hold = None),
+            Decision::Gated { node } => self.graph.update(*node, |node| node.is_gated = true),
+            Decision::Round { last } => self.start_round(*last),
+            Decision::Approved {} => self.is_approved = true,
             Decision::Closed { attempt, ending, feedback, at, retry_at, then } => {
                 let node = self.close(*attempt, ending.clone(), Some(*at));
                 self.attempts[*attempt as usize].counts &= !matches!(then, Then::Repair | Then::Fallback);
@@ -83,6 +93,7 @@ impl Run {
             }
             Decision::GaveUp { node, failure } => {
                 self.graph.stop(*node, Status::Failed, failure);
+                self.dismiss(*node);
                 let skipped = Failure::new(
                     Cause::DependencyFailed,
                     format!("it depends on `{}`, which failed", self.name(*node)),
@@ -118,6 +129,9 @@ impl Run {
                 }
             }
             Decision::Curtailed { failure } => {
+                if self.plan.is_some() {
+                    self.start_round(true);
+                }
                 for node in self.graph.all() {
                     if self.graph[node].status == Status::Waiting {
                         self.graph.stop(node, Status::Skipped, failure);
@@ -149,38 +163,47 @@ impl Run {
             }
             Amendment::Synthesis {} => self.add_merge(Kind::Synthesis),
             Amendment::Check {} => self.add_merge(Kind::Check),
+            Amendment::Merge {} => self.add_merge(Kind::Merge),
+            Amendment::Cite {} => self.add_merge(Kind::Cite),
+            Amendment::Helpers { node, helpers } => self.add_helpers(*node, helpers),
+            Amendment::Replanning {} => self.add_replanner(),
+            Amendment::Revised { plan } => self.adopt(plan.get().clone()),
             Amendment::Join {} => self.add_join(),
             Amendment::Repair { feedback } => self.add_repair(feedback.clone()),
         }
     }
 
     fn adopt(&mut self, plan: Arc<Plan>) {
-        let job = &self.setup().job;
+        let (setup, old) = (self.start.setup.get().clone(), self.plan.take());
+        let job = &setup.job;
         let agents_run_commands =
             self.is_code() && (job.setup.is_some() || job.check.is_some() || !job.checks.is_empty());
-        self.graph.add_plan(&plan, agents_run_commands);
+        let needs = |step: &Step| Lane {
+            pool: step.pool.clone(),
+            role: setup.role_for(step),
+            commands: matches!(step.action, Action::Run(_)) || step.check.is_some() || agents_run_commands,
+            powers: powers(&step.tools),
+            isolated: false,
+        };
+        let first_new = self.graph.all().end;
+        self.graph.lay_out(&plan, old.as_deref(), needs).into_iter().for_each(|dropped| self.dismiss(dropped));
         if self.is_code() {
             self.joining.rank(&plan);
         }
         self.plan = Some(plan);
-        let briefing = self.setup().models.get(&Role::Synthesizer).map_or(0, |model| self.briefing(model).0.len());
-        self.synthesis_bytes = (self.setup().job.task.len() + briefing) as u64;
+        self.gate_from(first_new);
+        if old.is_none() {
+            let briefing = setup.models.get(&Role::Synthesizer).map_or(0, |model| self.briefing(model).0.len());
+            self.synthesis_bytes = (job.task.len() + briefing) as u64;
+        }
     }
 
     fn add_condenser(&mut self, parent: NodeId, share: &Share) -> NodeId {
         let feeds = self.graph[parent].feeds[share.feeds.clone()]
             .iter()
             .map(|feed| Feed { node: feed.node, bytes: share.bytes });
-        let needs = Lane { commands: false, isolated: false, ..self.graph[parent].lane() };
+        let needs = Lane { commands: false, powers: vec![], isolated: false, ..self.graph[parent].lane() };
         self.graph.add(Kind::Condense, needs, Some(parent), feeds.collect())
-    }
-
-    fn add_merge(&mut self, kind: Kind) {
-        let succeeded = self.graph.own().filter(|&node| self.graph[node].status == Status::Succeeded);
-        let feeds = succeeded.map(|node| Feed { node, bytes: None }).collect();
-        let role = (kind == Kind::Synthesis).then_some(Role::Synthesizer);
-        let needs = Lane { role, commands: self.setup().job.check.is_some() && !self.is_code(), ..Lane::default() };
-        self.merge = Some(self.graph.add(kind, needs, None, feeds));
     }
 
     pub(super) fn close(&mut self, id: AttemptId, ending: Ending, at: Option<Millis>) -> NodeId {
@@ -200,7 +223,30 @@ impl Run {
     /// The node whose budget an attempt spends.
     pub(super) fn payer(&self, attempt: AttemptId) -> NodeId {
         let node = self.attempts[attempt as usize].node;
-        self.graph[node].parent.unwrap_or(node)
+        self.ancestors(node).last().unwrap_or(node)
+    }
+
+    /// The node that `node` serves, the one that that serves, and so on.
+    pub(super) fn ancestors(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(self.graph[node].parent, |&node| self.graph[node].parent)
+    }
+
+    pub(super) fn succeed(&mut self, node: NodeId, product: &Product) {
+        if self.subtask(node).is_some() {
+            self.synthesis_bytes += product.output.blob.size() + self.name(node).len() as u64 + LABEL_BYTES;
+        }
+        self.graph.succeed(node, product.clone());
+    }
+
+    /// Stops a node that nothing wants any more, and all that serves it.
+    pub(super) fn call_off(&mut self, node: NodeId, status: Status, failure: &Failure) {
+        if let Some(&attempt) = self.graph[node].attempts.last().filter(|attempt| self.live.contains(attempt)) {
+            self.close(attempt, Ending::Cancelled {}, None);
+        }
+        if matches!(self.graph[node].status, Status::Waiting | Status::Running) {
+            self.graph.stop(node, status, failure);
+        }
+        self.dismiss(node);
     }
 
     fn stop_the_rest(&mut self, status: RunStatus, at: Millis) {
@@ -236,18 +282,6 @@ impl Run {
         }
     }
 
-    /// Forgets all that followed the subtasks, since one of them is to go again.
-    pub(super) fn drop_merge(&mut self) {
-        let first =
-            [self.merge.take(), self.joining.join.take(), self.joining.repair.take()].into_iter().flatten().min();
-        let end = self.graph.all().end;
-        for node in first.unwrap_or(end)..end {
-            if self.graph[node].status == Status::Waiting {
-                self.graph.stop(node, Status::Skipped, &Failure::new(Cause::Aborted, "a retry replaced it"));
-            }
-        }
-    }
-
     /// Whether anything would use this node's result.
     pub(super) fn is_wanted(&self, node: NodeId) -> bool {
         match self.graph[node].kind {
@@ -257,7 +291,18 @@ impl Run {
                 let parent = self.graph[node].parent.filter(|_| self.graph[node].is_awaited());
                 parent.is_some_and(|parent| self.is_wanted(parent) && !self.graph[parent].is_missing())
             }
-            Kind::Synthesis | Kind::Check => self.merge == Some(node),
+            Kind::Synthesis | Kind::Check | Kind::Merge | Kind::Cite => {
+                self.merge == Some(node) || self.tail.contains(&node)
+            }
+            Kind::Replan => self.rounds.replanner == Some(node),
+            Kind::Dropped(_) => false,
+            Kind::Helper(_) => self.graph[node].parent.is_some_and(|parent| {
+                let waiting = &self.graph[parent];
+                waiting.hold().is_some()
+                    && waiting.brood().contains(&node)
+                    && !waiting.is_missing()
+                    && self.is_wanted(parent)
+            }),
             Kind::Join => self.joining.join == Some(node),
             Kind::Repair => self.joining.repair == Some(node),
         }
@@ -294,7 +339,7 @@ fn note_progress(node: &mut Node, checkpoint: &Checkpoint) {
     if let Some(rework) = node.rework.as_mut().filter(|_| checkpoint.conversation.is_some()) {
         rework.carried = None;
     }
-    node.checkpoint = Some(Box::new(checkpoint.clone()));
+    node.checkpoint = Some(Box::new(Checkpoint { readings: vec![], ..checkpoint.clone() }));
 }
 
 fn forgive_faults(node: &mut Node) {

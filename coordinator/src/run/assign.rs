@@ -5,43 +5,34 @@ use std::collections::BTreeSet;
 
 use muster_shared::{
     ids::AttemptId,
+    job::{Merge, Role},
+    outcome::Product,
     plan::{Action, Origin, Step},
-    setup::{File, Model},
+    research::{Helped, Research},
+    setup::{File, Model, Setup},
     text,
     wire::{Assignment, Patience, Purpose, Source},
 };
 
-use super::{Kind, NodeId, Run};
+use super::{Help, Kind, NodeId, Run};
 
 impl Run {
     /// The assignment for an attempt that no worker is known to have claimed.
     pub fn assignment(&self, attempt: AttemptId) -> Option<Assignment> {
         let id = self.attempt(attempt).filter(|attempt| attempt.ending.is_none() && attempt.worker.is_none())?.node;
         let (node, setup, job) = (&self.graph[id], self.setup(), &self.setup().job);
-        let files =
-            |positions: &[u32]| -> Vec<File> { positions.iter().map(|&file| setup.file(file).clone()).collect() };
         let (purpose, mut step) = self.purpose(id)?;
         step.check = step.check.map(|check| job.check_command(&check).to_owned());
+        let is_agent = !step.tools.is_empty() || matches!(purpose, Purpose::Delegated { .. });
         let mut assignment = Assignment {
             subtask: self.name(id),
             number: node.tries.errors.len() as u32 + 1,
-            purpose,
             conventions: std::mem::take(&mut step.conventions),
             files: vec![],
             part: None,
             reads: vec![],
             assets: vec![],
-            results: node
-                .feeds
-                .iter()
-                .filter_map(|feed| {
-                    Some(Source {
-                        subtask: self.name(feed.node),
-                        output: self.graph[feed.node].product.as_ref()?.output.clone(),
-                        range: feed.bytes,
-                    })
-                })
-                .collect(),
+            results: self.results(id),
             encoding: job.encoding.clone(),
             model: self.model(id).cloned(),
             timeout: self.timeout.or(step.timeout).unwrap_or(job.timeout()),
@@ -53,65 +44,160 @@ impl Run {
                 breaker: setup.breaker,
                 ..job.patience()
             },
+            research: is_agent.then(|| self.research(id)).flatten(),
+            helped: node.helpers().iter().filter_map(|&helper| self.helped(helper)).collect(),
+            cites: self.sources.are_cited,
+            min_confidence: job.min_confidence.filter(|_| self.subtask(id).is_some()),
+            purpose,
             step,
         };
+        self.add_files(id, &mut assignment)?;
+        Some(assignment)
+    }
+
+    fn add_files(&self, id: NodeId, assignment: &mut Assignment) -> Option<()> {
+        let (node, setup) = (&self.graph[id], self.setup());
+        let files =
+            |positions: &[u32]| -> Vec<File> { positions.iter().map(|&file| setup.file(file).clone()).collect() };
         let runs_a_command = assignment.step.check.is_some() || matches!(assignment.step.action, Action::Run(_));
         if runs_a_command || assignment.code.is_some() {
             assignment.assets = files(&setup.assets);
         }
-        if let Some((subtask, _)) = self.subtask(id) {
+        let of = |wanted: &dyn Fn(NodeId) -> bool, reads: bool| {
+            let subtasks = self.graph.own().filter(|&node| wanted(node)).filter_map(|node| self.subtask(node));
+            let positions = subtasks.flat_map(|(it, _)| it.files.iter().chain(it.reads.iter().filter(move |_| reads)));
+            files(&Vec::from_iter(positions.copied().collect::<BTreeSet<u32>>()))
+        };
+        // A sample does its parent's subtask, and a critic needs to see what that was.
+        let subject =
+            node.parent.filter(|_| matches!(node.help(), Some(Help::Sample {} | Help::Critic {}))).unwrap_or(id);
+        if let Some((subtask, _)) = self.subtask(subject) {
             assignment.conventions.splice(..0, self.plan()?.conventions.clone());
-            (assignment.files, assignment.reads, assignment.part) =
-                (files(&subtask.files), files(&subtask.reads), subtask.part.clone());
+            if !self.is_code() || assignment.code.is_some() {
+                (assignment.files, assignment.reads, assignment.part) =
+                    (files(&subtask.files), files(&subtask.reads), subtask.part.clone());
+            }
         } else if node.kind == Kind::Repair {
-            let owned: BTreeSet<u32> = self.plan()?.subtasks.iter().flat_map(|subtask| subtask.files.clone()).collect();
-            (assignment.files, assignment.conventions) =
-                (files(&Vec::from_iter(owned)), self.plan()?.conventions.clone());
+            (assignment.files, assignment.conventions) = (of(&|_| true, false), self.plan()?.conventions.clone());
+        } else if node.kind == Kind::Cite && !self.is_code() {
+            // A subtask that has the `read` tool is not shown its files, and its readings say which it saw.
+            let was_shown = |node: NodeId| {
+                self.graph[node].product.is_some() && self.subtask(node).is_some_and(|(_, step)| !step.has_tool("read"))
+            };
+            assignment.files = of(&was_shown, true);
         } else if runs_a_command {
             // The job's check sees the inputs, though the synthesis that it checks does not.
             assignment.files = setup.inputs().map(|(_, file)| file).filter(|file| !file.row).cloned().collect();
         }
-        Some(assignment)
+        Some(())
     }
 
-    fn purpose(&self, node: NodeId) -> Option<(Purpose, Step)> {
-        let job = &self.setup().job;
+    fn results(&self, id: NodeId) -> Vec<Source> {
+        let node = &self.graph[id];
+        let source = |node: NodeId, product: Option<&Product>, range| {
+            Some(Source { subtask: self.name(node), output: product?.output.clone(), range })
+        };
+        let accepted = |node: NodeId, range| source(node, self.graph[node].product.as_ref(), range);
+        match (node.help(), node.parent) {
+            (Some(Help::Critic {}), Some(parent)) => {
+                source(parent, self.graph[parent].proposal(), None).into_iter().collect()
+            }
+            _ if self.has_samples(id) => node.brood().iter().filter_map(|&sample| accepted(sample, None)).collect(),
+            _ => node.feeds.iter().filter_map(|feed| accepted(feed.node, feed.bytes)).collect(),
+        }
+    }
+
+    fn research(&self, id: NodeId) -> Option<Research> {
+        let is_subagent = |&node: &NodeId| matches!(self.graph[node].help(), Some(Help::Subagent(_)));
+        let Setup { job, models, .. } = self.setup();
+        Some(Research {
+            setup: self.start.setup.blob.clone(),
+            subagents: job.subagents,
+            tolerate: job.tolerate(),
+            depth: self.ancestors(id).chain([id]).filter(is_subagent).count() as u32,
+            room: models.get(&Role::Subagent).or(self.model(id))?.room(),
+        })
+    }
+
+    fn helped(&self, helper: NodeId) -> Option<Helped> {
+        let node = &self.graph[helper];
+        let Some(Help::Subagent(task)) = node.help().filter(|_| node.is_settled()) else { return None };
+        let result =
+            node.product.as_ref().map(|product| Ok(product.output.clone())).or(node.failure.clone().map(Err))?;
+        Some(Helped { key: task.key.clone(), result })
+    }
+
+    /// A subtask's step, as it now stands.
+    fn step(&self, node: NodeId) -> Option<Step> {
+        let mut step = self.subtask(node)?.1.clone();
+        step.action = match &step.action {
+            Action::Instruction(_) => Action::Instruction(self.aim(node).to_owned()),
+            // A model resolves the conflict of a command's patch.
+            Action::Run(command) if self.model(node).is_some() => {
+                Action::Instruction(format!("Keep the effect that this command had: {command}"))
+            }
+            Action::Run(_) => step.action,
+        };
+        Some(step)
+    }
+
+    fn purpose(&self, id: NodeId) -> Option<(Purpose, Step)> {
+        let (node, job, setup) = (&self.graph[id], &self.setup().job, self.start.setup.blob.clone());
         let asking = |text: &str| Step::new(Action::Instruction(text.to_owned()));
-        Some(match self.graph[node].kind {
+        let checked = || Step { check: job.check.clone(), ..asking(&job.task) };
+        let revise = |trouble: Option<NodeId>| {
+            let position =
+                trouble.and_then(|node| if let Kind::Subtask(at) = self.graph[node].kind { Some(at) } else { None });
+            let (plan, standings) = (Box::new(self.plan()?.clone()), self.standings(trouble));
+            Some(Purpose::Revise { setup: setup.clone(), plan, standings, trouble: position })
+        };
+        Some(match &node.kind {
             Kind::Plan => {
-                let (brief, step) = self.brief(node).unzip();
-                (
-                    Purpose::Plan { setup: self.start.setup.blob.clone(), brief },
-                    step.unwrap_or_else(|| asking(&job.task)),
-                )
+                let (brief, step) = self.brief(id).unzip();
+                (Purpose::Plan { setup, brief }, step.unwrap_or_else(|| asking(&job.task)))
             }
-            Kind::Subtask(_) => {
-                let mut step = self.subtask(node)?.1.clone();
-                // A model resolves the conflict of a command's patch.
-                if let (Action::Run(command), Some(_)) = (&step.action, self.model(node)) {
-                    step.action = Action::Instruction(format!("Keep the effect that this command had: {command}"));
+            Kind::Replan => (revise(None)?, asking(&job.task)),
+            Kind::Subtask(_) if self.has_samples(id) => {
+                let purpose = Purpose::Merge { rule: Merge::Vote, asked: node.brood().len() as u32, debate: 0 };
+                (purpose, Step { check: None, tools: vec![], ..self.step(id)? })
+            }
+            Kind::Subtask(_) => (Purpose::Work {}, self.step(id)?),
+            Kind::Helper(help) => match (&**help, node.parent?) {
+                (Help::Subagent(task), _) => (Purpose::Delegated { task: task.task.clone() }, asking("")),
+                (Help::Sample {}, parent) => (Purpose::Work {}, self.step(parent)?),
+                (Help::Critic {}, parent) => {
+                    let (step, exhibit) =
+                        (self.step(parent)?, self.graph[parent].proposal()?.exhibit.as_deref().cloned());
+                    let judged =
+                        Step { done_when: step.done_when, conventions: step.conventions, ..asking(step.action.text()) };
+                    (Purpose::Criticize { exhibit }, judged)
                 }
-                (Purpose::Work {}, step)
-            }
-            Kind::Join => {
-                let bisect = self.joining.repair.is_none();
-                (Purpose::Join { bisect }, Step { check: job.check.clone(), ..asking(&job.task) })
-            }
+                (Help::Supervisor { failure }, parent) => (
+                    revise(Some(parent))?,
+                    Step { done_when: Some(failure.reason.clone()), ..asking(self.aim(parent)) },
+                ),
+            },
+            Kind::Join => (Purpose::Join { bisect: self.joining.repair.is_none() }, checked()),
             Kind::Repair => {
                 let writes: BTreeSet<&String> = self.plan()?.steps.iter().flat_map(|step| &step.writes).collect();
-                let writes = writes.into_iter().cloned().collect();
-                (Purpose::Repair {}, Step { check: job.check.clone(), writes, ..asking(&job.task) })
+                (Purpose::Repair {}, Step { writes: writes.into_iter().cloned().collect(), ..checked() })
             }
-            Kind::Condense => (Purpose::Condense {}, asking(self.aim(self.graph[node].parent?))),
+            Kind::Condense => (Purpose::Condense {}, asking(self.aim(node.parent?))),
             Kind::Synthesis => {
-                let (plan, missing) = self.briefing(self.model(node)?);
+                let (plan, missing) = self.briefing(self.model(id)?);
                 // In a code job the check is of the joined tree.
-                let check = job.check.clone().filter(|_| !self.is_code());
-                (Purpose::Synthesize { plan, missing }, Step { check, ..asking(&job.task) })
+                (Purpose::Synthesize { plan, missing }, if self.is_code() { asking(&job.task) } else { checked() })
+            }
+            Kind::Merge => {
+                let (asked, debate) = (self.graph.counts().total as u32, job.debate.unwrap_or(0));
+                (Purpose::Merge { rule: job.merge(), asked, debate }, asking(&job.task))
             }
             Kind::Check => {
-                (Purpose::Check {}, Step::new(Action::Run(job.check_command(job.check.as_ref()?).to_owned())))
+                let command = job.check_command(job.check.as_ref()?).to_owned();
+                (Purpose::Check { of_answer: self.merge != Some(id) }, Step::new(Action::Run(command)))
             }
+            Kind::Cite => (Purpose::Cite { readings: self.sources.readings() }, asking(&job.task)),
+            Kind::Dropped(_) => return None,
         })
     }
 
@@ -150,7 +236,8 @@ impl Run {
             let inputs = if files.is_empty() { String::new() } else { format!(" (inputs: {names})") };
             Some(format!("- {}{inputs}", text::line(&self.fate(node), most)))
         });
-        (fitting(lines, room), fitting(unrun.into_iter().chain(missing).collect(), room))
+        let gaps = self.gaps().into_iter().map(|gap| format!("- Not available: {}", text::line(&gap, 600)));
+        (fitting(lines, room), fitting(unrun.into_iter().chain(missing).chain(gaps).collect(), room))
     }
 }
 

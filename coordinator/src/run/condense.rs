@@ -16,7 +16,9 @@ impl Run {
     /// How to divide `node`'s feeds among condensing calls, or `None` if they fit as they are.
     pub(super) fn shares(&self, node: NodeId) -> Result<Option<Vec<Share>>, Failure> {
         let feeds = &self.graph[node].feeds;
-        let Some(model) = self.model(node).filter(|_| !feeds.is_empty() && self.graph[node].kind != Kind::Condense)
+        let Some(model) = self
+            .model(node)
+            .filter(|_| !feeds.is_empty() && matches!(self.graph[node].kind, Kind::Subtask(_) | Kind::Synthesis))
         else {
             return Ok(None);
         };
@@ -56,14 +58,15 @@ impl Run {
 
     /// What the results are wanted for, which a condensing call must be told.
     pub(super) fn aim(&self, node: NodeId) -> &str {
-        self.subtask(node).map_or(&self.setup().job.task, |(_, step)| step.action.text())
+        let reworded = self.graph[node].family.as_ref().and_then(|family| family.instruction.as_deref());
+        reworded.or(self.subtask(node).map(|(_, step)| step.action.text())).unwrap_or(&self.setup().job.task)
     }
 
     /// The bytes of `node`'s prompt before its feeds.
     pub(super) fn own_bytes(&self, node: NodeId, model: &Model) -> u64 {
         match self.plan().zip(self.subtask(node)) {
             // An agent needs most of its window for the files that it reads and the checks that it runs.
-            Some(_) if self.is_code() => model.room() / 4 * 3,
+            Some((_, (_, step))) if self.is_code() || !step.tools.is_empty() => model.room() / 4 * 3,
             Some((plan, (subtask, _))) => self.setup().prompt_bytes(plan, subtask),
             None => {
                 let (plan, missing) = self.briefing(model);

@@ -4,24 +4,25 @@ use std::sync::Arc;
 
 use muster_shared::{
     ids::{AttemptId, Millis, RunId},
-    job::Merge,
-    outcome::{Cause, Failure, Outcome},
+    outcome::{Cause, Failure, Outcome, Product},
     plan::Plan,
     report::{RunStatus, Status},
     wire::{Checkpoint, Claim, Report, Request, Restart, Saved},
 };
 
-use super::{Amendment, Decision, Ending, Kind, NodeId, Run, Start, State};
+use super::{Amendment, Decision, Ending, Help, Kind, Loaded, NodeId, Run, Start, State};
 
-const CURTAILED: &str = "a user finished the run without it";
+pub(super) const CURTAILED: &str = "a user finished the run without it";
 
 /// A fact for the run to answer. Any may come twice, or late.
 #[derive(Clone, Debug)]
 pub enum Event {
     Requested(Request),
+    /// With the plan that is to run in place of the one that waits.
+    Approved(Option<Loaded<Plan>>),
     Claimed(Claim),
     Saved(Saved),
-    /// With the plan itself, when the report is of a planner's success.
+    /// With the plan itself, when the result is one.
     Reported(Report, Option<Arc<Plan>>),
     /// `alone` if its worker held nothing else.
     Lost {
@@ -52,7 +53,8 @@ impl Run {
 
     pub fn handle(&mut self, event: Event, moment: Moment) {
         match event {
-            Event::Requested(request) => self.answer(request, moment.now),
+            Event::Requested(request) => self.heed(request, moment.now),
+            Event::Approved(plan) => self.approve(plan, moment.now),
             Event::Claimed(Claim { attempt, worker, .. }) => self.claim(attempt, worker),
             Event::Saved(Saved { attempt, checkpoint, .. }) => self.save(attempt, checkpoint),
             Event::Reported(report, plan) => self.receive(report, plan, moment),
@@ -72,6 +74,10 @@ impl Run {
     /// Takes one step with a node that `lanes` has offered: usually an attempt at it.
     pub fn dispatch(&mut self, node: NodeId, now: Millis) -> Option<AttemptId> {
         match self.shares(node) {
+            Ok(None) if self.samples_wanted(node) > 0 => {
+                let helpers = vec![Help::Sample {}; self.samples_wanted(node)];
+                self.decide(Decision::Amended(Amendment::Helpers { node, helpers }));
+            }
             Ok(None) => {
                 let (attempt, revision) = (self.attempts.len() as AttemptId, self.graph[node].revision);
                 self.decide(Decision::Dispatched { attempt, node, revision, at: now });
@@ -102,7 +108,7 @@ impl Run {
         matches!(self.state, State::Ended { .. })
     }
 
-    fn answer(&mut self, request: Request, now: Millis) {
+    fn heed(&mut self, request: Request, now: Millis) {
         match request {
             Request::Cancel {} if !self.has_ended() => {
                 self.end(RunStatus::Cancelled, Some(Failure::new(Cause::Cancelled, "a user cancelled the run")), now)
@@ -125,15 +131,20 @@ impl Run {
             Request::Retry(restart) if !matches!(self.progress().status, RunStatus::Running | RunStatus::Succeeded) => {
                 self.resume(restart, true, now)
             }
-            Request::Cancel {} | Request::Abandon { .. } | Request::Retry(_) => {}
+            Request::Review { item, attempt, choice } => self.review(&item, attempt, choice, now),
+            Request::Cancel {} | Request::Abandon { .. } | Request::Retry(_) | Request::Approve { .. } => {}
         }
     }
 
-    fn resume(&mut self, restart: Restart, retry: bool, at: Millis) {
+    pub(super) fn resume(&mut self, restart: Restart, retry: bool, at: Millis) {
         let pool = restart.pool.clone().unwrap_or_else(|| self.pool.clone());
         let forgive = self.progress().cause == Some(Cause::CircuitBreaker);
         let (budget, Restart { timeout, max_output_tokens, .. }) = (restart.budget.or(self.budget), restart);
         self.decide(Decision::Resumed { pool, budget, retry, forgive, at, timeout, max_output_tokens });
+        self.pause_for_approval();
+        for node in self.graph.all() {
+            self.gather(node, at);
+        }
     }
 
     pub fn pause_as_restored(&mut self) {
@@ -161,7 +172,7 @@ impl Run {
         }
     }
 
-    fn is_required(&self, node: NodeId) -> bool {
+    pub(super) fn is_required(&self, node: NodeId) -> bool {
         self.subtask(node).is_some_and(|(_, step)| step.required)
     }
 
@@ -177,9 +188,16 @@ impl Run {
         }
         match report.outcome {
             Outcome::Succeeded(product) => match plan {
-                Some(plan) => self.accept_plan(attempt, product, plan, moment),
-                None => self.decide(Decision::Accepted { attempt, product, at: moment.now }),
+                Some(plan) if self.is_planning(attempt) => self.accept_plan(attempt, product, plan, moment),
+                revised => self.accept(attempt, product, revised, moment.now),
             },
+            Outcome::Delegated { tasks } => {
+                self.suspend(attempt, moment.now);
+                let (node, helpers) =
+                    (self.attempts[attempt as usize].node, tasks.into_iter().map(Help::Subagent).collect());
+                self.decide(Decision::Amended(Amendment::Helpers { node, helpers }));
+                self.gather(node, moment.now);
+            }
             Outcome::Blamed { blames } => {
                 self.suspend(attempt, moment.now);
                 blames.into_iter().for_each(|blame| self.blame(blame, moment.now));
@@ -189,6 +207,25 @@ impl Run {
         }
     }
 
+    fn accept(&mut self, attempt: AttemptId, product: Product, revised: Option<Arc<Plan>>, at: Millis) {
+        let node = self.attempts[attempt as usize].node;
+        let is_disputed = product.doubt.as_ref().is_some_and(|doubt| !doubt.choices.is_empty());
+        if is_disputed || self.subtask(node).is_some_and(|(_, step)| step.critic) {
+            self.decide(Decision::Proposed { attempt, product, at });
+            if !is_disputed {
+                self.decide(Decision::Amended(Amendment::Helpers { node, helpers: vec![Help::Critic {}] }));
+            }
+            return;
+        }
+        let plan = Loaded { blob: product.output.blob.clone(), value: revised };
+        self.decide(Decision::Accepted { attempt, product, at });
+        if plan.value.is_some() {
+            self.decide(Decision::Amended(Amendment::Revised { plan }));
+            self.abort_if_doomed(at);
+        }
+        self.report_to_parent(node, at);
+    }
+
     fn save(&mut self, id: AttemptId, checkpoint: Checkpoint) {
         let Some(attempt) = self.attempt(id) else { return };
         let node = &self.graph[attempt.node];
@@ -196,7 +233,8 @@ impl Run {
         let current = node.attempts.last() == Some(&id)
             && matches!(attempt.ending, None | Some(Ending::Suspended {} | Ending::Cancelled {}));
         let is_new = current && node.checkpoint.as_deref() != Some(&checkpoint)
-            || checkpoint.patch.is_some() && attempt.patch.as_deref() != checkpoint.patch.as_ref();
+            || checkpoint.patch.is_some() && attempt.patch.as_deref() != checkpoint.patch.as_ref()
+            || !self.sources.knows(&checkpoint.readings);
         if is_new {
             self.decide(Decision::Saved { attempt: id, checkpoint, current });
         }
@@ -207,104 +245,31 @@ impl Run {
         if self.start.plan_only {
             self.pause(Failure::new(Cause::Planned, "the plan is ready, and none of it has been run"));
         }
+        self.pause_for_approval();
     }
 
+    /// Fails `node`, unless the supervisor is to look at it first.
     pub(super) fn give_up(&mut self, node: NodeId, failure: Failure, now: Millis) {
-        if let Some(parent) = self.graph[node].parent.filter(|_| self.is_wanted(node)) {
+        if self.can_supervise(node, failure.cause) {
+            self.decide(Decision::Amended(Amendment::Helpers { node, helpers: vec![Help::Supervisor { failure }] }));
+        } else {
+            self.give_up_for_good(node, failure, now);
+        }
+    }
+
+    pub(super) fn give_up_for_good(&mut self, node: NodeId, failure: Failure, now: Millis) {
+        let is_condensing = self.graph[node].kind == Kind::Condense && self.is_wanted(node);
+        if let Some(parent) = self.graph[node].parent.filter(|_| is_condensing) {
             let reason = format!("its dependencies' results could not be condensed: {}", failure.reason);
-            self.give_up(parent, Failure::new(failure.cause, reason), now);
+            self.give_up_for_good(parent, Failure::new(failure.cause, reason), now);
         }
         self.decide(Decision::GaveUp { node, failure: failure.clone() });
         if self.graph[node].kind != Kind::Plan {
+            self.report_to_parent(node, now);
             self.abort_if_doomed(now);
         } else if self.is_wanted(node) {
             self.give_up_planning(node, failure, now);
         }
-    }
-
-    /// Ends the run as soon as no outcome of the rest could save it.
-    fn abort_if_doomed(&mut self, now: Millis) {
-        let counts = self.graph.counts();
-        let (mut missing, tolerated) = (counts.failed + counts.skipped, self.setup().job.tolerated(counts.total));
-        if missing > tolerated {
-            missing -= self.graph.own().filter(|&node| self.is_curtailed(node)).count();
-        }
-        if self.has_ended() || self.is_merging() || missing == 0 {
-            return;
-        }
-        let any_required = self.plan().is_some_and(|plan| plan.steps.iter().any(|step| step.required));
-        let is_required = |&node: &NodeId| self.graph[node].is_missing() && self.is_required(node);
-        let failure = if let Some(node) = any_required.then(|| self.graph.own().find(is_required)).flatten() {
-            Failure::new(Cause::RequiredFailed, format!("the required subtask {}", self.fate(node)))
-        } else if missing > tolerated || missing == counts.total {
-            let allowed =
-                if missing > tolerated { format!(", and `tolerate` allows {tolerated}") } else { String::new() };
-            Failure::new(
-                Cause::TooManyFailures,
-                format!(
-                    "{missing} of {} subtasks failed or were skipped{allowed}; {}",
-                    counts.total,
-                    self.first_failure()
-                ),
-            )
-        } else {
-            return;
-        };
-        self.end(RunStatus::Failed, Some(failure), now);
-    }
-
-    /// Once every subtask is settled, starts the merge; once that is, ends the run.
-    pub(super) fn advance(&mut self, now: Millis) {
-        let counts = self.graph.counts();
-        if self.has_ended() || self.plan.is_none() || counts.finished() < counts.total {
-            return;
-        }
-        if self.is_code() && !self.advance_join(now) {
-            return;
-        }
-        let job = &self.setup().job;
-        // A code job's result is its branch, which a failed summary does not spoil.
-        let status = |merge: NodeId| match self.graph[merge].status {
-            Status::Failed if self.is_code() => Status::Succeeded,
-            status => status,
-        };
-        match self.merge.map(|merge| (merge, status(merge))) {
-            None if job.merge() == Merge::Synthesize => self.decide(Decision::Amended(Amendment::Synthesis {})),
-            None if job.check.is_some() && !self.is_code() => self.decide(Decision::Amended(Amendment::Check {})),
-            None | Some((_, Status::Succeeded)) if counts.succeeded == counts.total => {
-                self.end(RunStatus::Succeeded, None, now)
-            }
-            None | Some((_, Status::Succeeded)) => {
-                let reason = format!(
-                    "{} of {} subtasks failed or were skipped; {}",
-                    counts.total - counts.succeeded,
-                    counts.total,
-                    self.first_failure()
-                );
-                self.end(RunStatus::Partial, Some(Failure::new(Cause::SubtasksFailed, reason)), now);
-            }
-            Some((merge, Status::Failed)) => self.fail_with(merge, now),
-            Some(_) => {}
-        }
-    }
-
-    /// Ends the run for the failure of `node`.
-    pub(super) fn fail_with(&mut self, node: NodeId, now: Millis) {
-        let failure = self.graph[node].failure.as_ref().map(|failure| Failure::new(failure.cause, self.fate(node)));
-        self.end(RunStatus::Failed, failure, now);
-    }
-
-    pub(super) fn is_merging(&self) -> bool {
-        self.merge.or(self.joining.join).or(self.joining.repair).is_some()
-    }
-
-    pub(super) fn is_curtailed(&self, node: NodeId) -> bool {
-        self.graph[node].failure.as_ref().is_some_and(|failure| failure.reason == CURTAILED)
-    }
-
-    fn first_failure(&self) -> String {
-        let first = |status: Status| self.graph.own().find(|&node| self.graph[node].status == status);
-        first(Status::Failed).or_else(|| first(Status::Skipped)).map(|node| self.fate(node)).unwrap_or_default()
     }
 
     /// "`a` failed: the check exited with 1".

@@ -7,9 +7,10 @@ use muster_shared::{
     blob::Blob,
     ids::{AttemptId, Millis, Pool},
     money::{Budget, Tokens},
-    outcome::{Cause, Failure, Product},
+    outcome::{Cause, Failure, Product, Redirect},
     plan::Plan,
     report::{Progress, RunStatus},
+    research::Delegation,
     setup::Setup,
     wire::Checkpoint,
 };
@@ -72,6 +73,38 @@ pub enum Decision {
         product: Product,
         at: Millis,
     },
+    /// The attempt gave a result that does not count until a critic or a person has passed it.
+    Proposed {
+        attempt: AttemptId,
+        product: Product,
+        at: Millis,
+    },
+    /// This is the node's result. If it had another, what was built on that goes again.
+    Adopted {
+        node: NodeId,
+        product: Product,
+    },
+    /// The node goes again, without its result or its proposal. Unless this `counts`, it has all its attempts anew.
+    Returned {
+        node: NodeId,
+        failure: Failure,
+        feedback: Option<Blob>,
+        counts: bool,
+        redirect: Redirect,
+    },
+    /// The node waits no longer for its helpers, or for its turn.
+    Released {
+        node: NodeId,
+    },
+    /// The subtask waits for the next replanning.
+    Gated {
+        node: NodeId,
+    },
+    /// The subtasks that are ready make the next round. After the `last`, none waits for a round again.
+    Round {
+        last: bool,
+    },
+    Approved {},
     /// The attempt ended with no result. Its subtask may go again from `retry_at`.
     Closed {
         attempt: AttemptId,
@@ -188,10 +221,36 @@ pub enum Amendment {
     },
     Synthesis {},
     Check {},
+    Merge {},
+    Cite {},
+    /// `node` waits for these.
+    Helpers {
+        node: NodeId,
+        helpers: Vec<Help>,
+    },
+    Replanning {},
+    /// This plan takes the place of the run's. A subtask keeps its node if it keeps its id.
+    Revised {
+        plan: Loaded<Plan>,
+    },
     Join {},
     /// In place of a join whose tree fails the job's check, as the base does.
     Repair {
         feedback: Option<Blob>,
+    },
+}
+
+/// What a node is added to do for its parent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Help {
+    Subagent(Delegation),
+    /// One of several answers to the parent's own assignment.
+    Sample {},
+    Critic {},
+    /// Unless it finds a remedy, the parent fails with `failure`.
+    Supervisor {
+        failure: Failure,
     },
 }
 

@@ -37,6 +37,7 @@ fn response(cause: Cause) -> Response {
         | Cause::Timeout
         | Cause::CommandFailed
         | Cause::SetupFailed
+        | Cause::ToolError
         | Cause::WorkerError => Response::Wait,
         _ => Response::Correct,
     }
@@ -60,7 +61,7 @@ fn blames_the_model(cause: Cause) -> bool {
 }
 
 pub(super) fn is_transient(failure: &Failure) -> bool {
-    matches!(failure.cause, Cause::ProviderError | Cause::Timeout)
+    matches!(failure.cause, Cause::ProviderError | Cause::Timeout | Cause::ToolError)
 }
 
 impl Run {
@@ -81,6 +82,8 @@ impl Run {
             self.give_up(node, Failure::new(Cause::CircuitBreaker, reason), moment.now);
         } else if next.is_none() {
             self.give_up(node, failure, moment.now);
+        } else if failure.cause == Cause::NeedsReplan && self.can_replan(node) {
+            self.decide(Decision::Gated { node });
         }
     }
 
@@ -89,12 +92,19 @@ impl Run {
         let (node, setup, response) = (&self.graph[id], self.setup(), response(failure.cause));
         let (tries, role) = (&node.tries, node.lane().role);
         let failures = tries.errors.len() + 1;
+        // The supervisor's calls are counted, so an answer of its that is no use is not asked for again.
+        if self.supervisors.contains(&id) && response != Response::Wait {
+            return None;
+        } else if failure.cause == Cause::NeedsReplan && self.can_replan(id) {
+            return Some((Then::Retry, now));
+        }
         let is_misshapen = failure.cause == Cause::BadOutput && role.is_some();
         let is_spent = failures >= setup.job.attempts() as usize
             || tries.last_try
+            || failure.cause == Cause::NeedsReplan && self.can_supervise(id, failure.cause)
             || response == Response::GiveUp
             // The collected results would be the same, and so would the verdict.
-            || response == Response::Correct && matches!(node.kind, Kind::Check | Kind::Join);
+            || response == Response::Correct && matches!(node.kind, Kind::Check | Kind::Join | Kind::Merge) && role.is_none();
         let has_fallback =
             role.is_some_and(|role| role != Role::Fallback) && setup.models.contains_key(&Role::Fallback);
         Some(if is_misshapen && !tries.repaired {
@@ -138,9 +148,8 @@ impl Run {
         self.decide(Decision::Closed { attempt, ending, feedback: None, at, retry_at: 0, then: Then::Retry });
     }
 
-    /// Pauses the run, because all that is left needs `lane`'s model, whose breaker has given up on it.
-    pub fn pause_for_dead_model(&mut self, lane: &super::Lane) {
-        let Some(model) = self.model_in(lane) else { return };
+    /// Pauses the run, because all that is left needs a model or a server whose breaker has given up on it.
+    pub fn pause_for_dead_service(&mut self, lane: &super::Lane, service: &str) {
         let last = self.attempts.iter().rev().find_map(|attempt| match &attempt.ending {
             Some(Ending::Failed { failure }) if attempt.lane.role == lane.role && is_transient(failure) => {
                 Some(format!(" ({})", failure.reason))
@@ -148,8 +157,7 @@ impl Run {
             _ => None,
         });
         let reason = format!(
-            "{} kept failing, even after a cooldown{}; check the provider, then resume",
-            model.name,
+            "{service} kept failing, even after a cooldown{}; check that it is up, then resume",
             last.unwrap_or_default()
         );
         self.pause(Failure::new(Cause::CircuitBreaker, reason));

@@ -2,8 +2,9 @@
 //! dependencies have succeeded: there are no waves.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     ops::{Index, Range},
+    sync::Arc,
 };
 
 use muster_shared::{
@@ -12,13 +13,15 @@ use muster_shared::{
     code::Patch,
     ids::{AttemptId, Millis},
     job::Role,
-    outcome::{Failure, Product},
-    plan::{Action, Plan, in_order},
+    outcome::{Cause, Failure, Product},
+    plan::{Plan, Step},
     report::{Counts, Status},
     wire::Checkpoint,
 };
 
 use super::{
+    decision::Help,
+    helpers::Family,
     lane::{Lane, Lanes, Place, Queue},
     rework::Rework,
 };
@@ -35,6 +38,13 @@ pub enum Kind {
     Check,
     Join,
     Repair,
+    /// A vote, a merge of fields or a judgement.
+    Merge,
+    Cite,
+    Replan,
+    Helper(Arc<Help>),
+    /// A subtask that a revision took out of the plan, by the id that it had.
+    Dropped(String),
 }
 
 /// A result that a node is given, or a range of its bytes.
@@ -60,6 +70,9 @@ pub struct Node {
     /// Where its next attempt starts. Once it has succeeded, this holds the result's patch.
     pub checkpoint: Option<Box<Checkpoint>>,
     pub(super) rework: Option<Box<Rework>>,
+    pub(super) family: Option<Box<Family>>,
+    /// Whether it waits for the next round.
+    pub(super) is_gated: bool,
     pub(super) tries: Tries,
     /// What it needs, before any failure changes that.
     pub(super) needs: Lane,
@@ -91,7 +104,7 @@ pub(super) struct Tries {
 #[derive(Debug, Default, PartialEq)]
 pub struct Graph {
     nodes: Vec<Node>,
-    own: Range<NodeId>,
+    own: Vec<NodeId>,
     counts: Counts,
     lanes: Lanes,
 }
@@ -110,8 +123,13 @@ impl Graph {
     }
 
     /// The nodes of the plan's own subtasks, in the plan's order.
-    pub fn own(&self) -> Range<NodeId> {
-        self.own.clone()
+    pub fn own(&self) -> impl Iterator<Item = NodeId> + use<'_> {
+        self.own.iter().copied()
+    }
+
+    /// The node of the plan's subtask at `position`.
+    pub fn own_at(&self, position: u32) -> NodeId {
+        self.own[position as usize]
     }
 
     pub fn counts(&self) -> Counts {
@@ -131,7 +149,7 @@ impl Graph {
         }
         let before = node.status;
         change(node);
-        if self.own.contains(&id) {
+        if let Kind::Subtask(_) = node.kind {
             *self.counts.of(before) -= 1;
             *self.counts.of(node.status) += 1;
         }
@@ -149,34 +167,79 @@ impl Graph {
         id
     }
 
-    /// With `agents_run_commands`, a model's subtask needs that power even without a check of its own.
-    pub fn add_plan(&mut self, plan: &Plan, agents_run_commands: bool) {
-        let (first, count) = (self.all().end, plan.subtasks.len());
-        self.own = first..first + count as NodeId;
-        self.counts = Counts { total: count, waiting: count, ..Counts::default() };
-        for (subtask, index) in plan.subtasks.iter().zip(0..) {
-            let feeds = subtask.depends_on.iter().map(|dependency| Feed { node: first + dependency, bytes: None });
-            let step = plan.step(subtask);
-            let asks = matches!(step.action, Action::Instruction(_));
-            let needs = Lane {
-                pool: step.pool.clone(),
-                role: asks.then_some(Role::Worker),
-                commands: !asks || step.check.is_some() || agents_run_commands,
-                isolated: false,
-            };
-            let unmet = subtask.depends_on.len();
-            self.nodes.push(Node { unmet, ..Node::new(Kind::Subtask(index), needs, feeds.collect()) });
+    /// Gives each of `plan`'s subtasks a node. One that `old` had keeps its node, and starts anew if it has changed.
+    /// Returns the nodes of those that `old` had and `plan` lacks.
+    pub fn lay_out(&mut self, plan: &Plan, old: Option<&Plan>, needs: impl Fn(&Step) -> Lane) -> Vec<NodeId> {
+        let before = std::mem::take(&mut self.own);
+        let mut known: HashMap<&str, usize> = old
+            .iter()
+            .flat_map(|old| &old.subtasks)
+            .enumerate()
+            .map(|(at, subtask)| (subtask.id.as_str(), at))
+            .collect();
+        // The nodes leave their lanes and the counts here, and come back as they then are.
+        for &id in &before {
+            self.nodes[id as usize].place(id).iter().for_each(|place| self.lanes.remove(place));
         }
-        for index in in_order(count, |index| &plan.subtasks[index].depends_on).into_iter().rev() {
-            let id = first + index as NodeId;
+        let positions: Vec<Option<usize>> =
+            plan.subtasks.iter().map(|subtask| known.remove(subtask.id.as_str())).collect();
+        for (position, index) in positions.iter().zip(0..) {
+            let id = position.map_or(self.all().end, |at| before[at]);
+            self.nodes.extend(position.is_none().then(|| Node::new(Kind::Subtask(index), Lane::default(), vec![])));
+            let node = &mut self.nodes[id as usize];
+            (node.kind, node.dependents, node.height) = (Kind::Subtask(index), vec![], 0);
+            self.own.push(id);
+        }
+        let order = plan.order();
+        for &index in &order {
+            let (subtask, id) = (&plan.subtasks[index], self.own[index]);
+            let dependencies: Vec<NodeId> = subtask.depends_on.iter().map(|&at| self.own_at(at)).collect();
+            let was = old.zip(positions[index]).map(|(old, at)| (old.step(&old.subtasks[at]), &old.subtasks[at]));
+            let is_same = was.is_some_and(|(step, was)| step == plan.step(subtask) && was.files == subtask.files);
+            let is_rewired = was.is_none_or(|(_, was)| {
+                was.depends_on.iter().map(|&at| before[at as usize]).collect::<BTreeSet<_>>()
+                    != dependencies.iter().copied().collect()
+            });
+            let unmet = dependencies.iter().filter(|&&other| self[other].status != Status::Succeeded).count();
+            let missing = dependencies.iter().any(|&other| self[other].is_missing());
+            let node = &mut self.nodes[id as usize];
+            if !is_same && matches!(node.status, Status::Waiting | Status::Skipped) {
+                (node.needs, node.tries, node.checkpoint, node.family) =
+                    (needs(plan.step(subtask)), Tries::default(), None, None);
+                node.revision += u32::from(was.is_some());
+            }
+            if is_rewired {
+                (node.feeds, node.unmet) =
+                    (dependencies.iter().map(|&node| Feed { node, bytes: None }).collect(), unmet);
+            }
+            let is_cut_off = node.failure.as_ref().is_some_and(|failure| failure.cause == Cause::DependencyFailed);
+            if missing && node.status == Status::Waiting {
+                let failure = Failure::new(Cause::DependencyFailed, "it depends on a subtask that has no result");
+                (node.status, node.failure) = (Status::Skipped, Some(failure));
+            } else if !missing && is_cut_off {
+                (node.status, node.failure) = (Status::Waiting, None);
+            }
+        }
+        self.counts = Counts { total: self.own.len(), ..Counts::default() };
+        for &index in order.iter().rev() {
+            let id = self.own[index];
             let above = self[id].height + 1;
-            for dependency in &plan.subtasks[index].depends_on {
-                let dependency = &mut self.nodes[(first + dependency) as usize];
+            for &position in &plan.subtasks[index].depends_on {
+                let dependency = &mut self.nodes[self.own[position as usize] as usize];
                 dependency.dependents.push(id);
                 dependency.height = dependency.height.max(above);
             }
+            *self.counts.of(self.nodes[id as usize].status) += 1;
             self.update(id, |_| {});
         }
+        let mut dropped = vec![];
+        for (name, at) in known {
+            let node = &mut self.nodes[before[at] as usize];
+            (node.kind, node.status, node.dependents) = (Kind::Dropped(name.into()), Status::Skipped, vec![]);
+            dropped.push(before[at]);
+        }
+        dropped.sort_unstable();
+        dropped
     }
 
     /// Makes `id` wait for `children`, and take their results in place of its feeds.
@@ -259,6 +322,8 @@ impl Node {
             failure: None,
             checkpoint: None,
             rework: None,
+            family: None,
+            is_gated: false,
             tries: Tries::default(),
             needs,
             dependents: vec![],
@@ -275,12 +340,17 @@ impl Node {
 
     fn place(&self, node: NodeId) -> Option<Place> {
         let Self { height, not_before, .. } = *self;
-        (self.status == Status::Waiting && self.unmet == 0).then(|| Place {
+        (self.status == Status::Waiting && self.unmet == 0 && !self.is_gated && self.hold().is_none()).then(|| Place {
             lane: self.lane(),
             node,
             height,
             not_before,
         })
+    }
+
+    /// Whether any of its dependencies has yet to succeed.
+    pub fn is_blocked(&self) -> bool {
+        self.unmet > 0
     }
 
     pub fn patch(&self) -> Option<&Patch> {

@@ -26,8 +26,11 @@ impl Run {
     pub fn kind(&self, node: NodeId) -> &'static str {
         match (&self.graph[node].kind, self.subtask(node).map(|(_, step)| &step.action)) {
             (Kind::Subtask(_), Some(Action::Run(_))) => "command",
-            (Kind::Subtask(_), _) => "model",
-            (Kind::Plan, _) => "plan",
+            (Kind::Subtask(_) | Kind::Dropped(_), _) => "model",
+            (Kind::Helper(help), _) => help.word(),
+            (Kind::Plan | Kind::Replan, _) => "plan",
+            (Kind::Merge, _) => "merge",
+            (Kind::Cite, _) => "citations",
             (Kind::Condense, _) => "condense",
             (Kind::Synthesis, _) => "synthesis",
             (Kind::Check, _) => "check",

@@ -65,7 +65,7 @@ impl Run {
     pub fn branch(&self) -> Option<String> {
         self.joined()?;
         let is_result = |&node: &NodeId| self.graph[node].kind == Kind::Join && self.graph[node].product.is_some();
-        Some(match (self.graph.own().end..self.graph.all().end).filter(is_result).count() {
+        Some(match self.graph.all().filter(is_result).count() {
             1 => format!("muster/{}", self.id),
             nth => format!("muster/{}-{nth}", self.id),
         })

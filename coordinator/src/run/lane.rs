@@ -20,6 +20,8 @@ pub struct Lane {
     /// Whose model it calls.
     pub role: Option<Role>,
     pub commands: bool,
+    /// What else a worker must announce, such as an MCP server.
+    pub powers: Vec<String>,
     /// It is suspected of killing workers, and goes only when no other suspect is out.
     pub isolated: bool,
 }

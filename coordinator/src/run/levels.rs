@@ -10,8 +10,8 @@ use muster_shared::{
     blob::Blob,
     ids::{AttemptId, Millis},
     job::Role,
-    outcome::{Cause, Failure, PlanLimit, Product},
-    plan::{Brief, Origin, Plan, Step, Subtask},
+    outcome::{Cause, Failure, Product},
+    plan::{Brief, Origin, Plan, Step, Subtask, check::excess},
     report::RunStatus,
     text,
 };
@@ -79,7 +79,7 @@ impl Run {
 
     pub(super) fn accept_plan(&mut self, attempt: AttemptId, product: Product, plan: Arc<Plan>, moment: Moment) {
         let node = self.attempts[attempt as usize].node;
-        if let Some((limit, why)) = self.excess(&self.assemble(Some((node, &plan)))) {
+        if let Some((limit, why)) = excess(&self.assemble(Some((node, &plan))), &self.setup().job) {
             let feedback = Blob::Inline(format!("The last plan was refused: {why}.").into());
             let failure = Failure::new(Cause::InvalidPlan, format!("the plan is not valid: {why}")).past(Some(limit));
             return self.fail(attempt, failure, Some(feedback), moment);
@@ -95,20 +95,6 @@ impl Run {
                 self.adopt_plan(Amendment::Assembled {});
             }
         }
-    }
-
-    /// The limit that the levels so far pass. A part that is yet to be split counts as one subtask.
-    fn excess(&self, whole: &Plan) -> Option<(PlanLimit, String)> {
-        let job = &self.setup().job;
-        let (count, most) = (whole.subtasks.len(), job.max_total_subtasks());
-        if count > most {
-            let why = format!("it brings the job to {count} subtasks, and max_total_subtasks is {most}; combine some");
-            return Some((PlanLimit::MaxTotalSubtasks, why));
-        }
-        let (waves, most) = (whole.waves(), job.max_waves());
-        let why =
-            format!("it makes a chain of {waves} subtasks, and max_waves is {most}; let more of them run together");
-        (waves > most).then_some((PlanLimit::MaxWaves, why))
     }
 
     pub(super) fn give_up_planning(&mut self, node: NodeId, failure: Failure, now: Millis) {

@@ -8,15 +8,20 @@ mod assign;
 mod condense;
 mod decide;
 mod decision;
+mod ending;
 mod failing;
 mod graph;
+mod helpers;
 mod history;
 mod joining;
 mod lane;
 mod ledger;
 mod levels;
 mod patches;
+mod people;
 mod rework;
+mod rounds;
+mod sources;
 mod spend;
 #[cfg(test)]
 pub mod tests;
@@ -41,12 +46,13 @@ use muster_shared::{
 
 pub use self::{
     decide::{Event, Moment},
-    decision::{Amendment, Decision, Ending, Loaded, Record, Start, Then},
+    decision::{Amendment, Decision, Ending, Help, Loaded, Record, Start, Then},
     graph::{Kind, Node, NodeId},
     lane::{Lane, Queue, Rank},
+    people::Item,
     spend::Admission,
 };
-use self::{graph::Graph, joining::Joining, ledger::Ledger, levels::Level};
+use self::{graph::Graph, joining::Joining, ledger::Ledger, levels::Level, rounds::Rounds, sources::Sources};
 
 #[derive(Debug, PartialEq)]
 pub struct Run {
@@ -62,8 +68,13 @@ pub struct Run {
     levels: BTreeMap<NodeId, Level>,
     graph: Graph,
     joining: Joining,
-    /// The synthesis or the final check, once the subtasks are settled.
+    rounds: Rounds,
+    is_approved: bool,
+    supervisors: Vec<NodeId>,
+    sources: Sources,
+    /// The first node that follows the subtasks and the join, and those that follow it: the merge and its checks.
     merge: Option<NodeId>,
+    tail: Vec<NodeId>,
     attempts: Vec<Attempt>,
     live: BTreeSet<AttemptId>,
     live_by_lane: BTreeMap<Lane, usize>,
@@ -121,6 +132,11 @@ impl Run {
             timeout: None,
             closed: vec![],
             stints: vec![start.at],
+            rounds: Rounds::new(&start.setup.get().job),
+            is_approved: !start.setup.get().job.approve,
+            sources: Sources::new(&start.setup.get().job),
+            supervisors: vec![],
+            tail: vec![],
             start,
             plan: None,
             levels: BTreeMap::new(),
@@ -153,6 +169,11 @@ impl Run {
 
     pub fn plan(&self) -> Option<&Plan> {
         self.plan.as_deref()
+    }
+
+    /// The JSON Schema that `node`'s output must fit.
+    pub fn schema(&self, node: NodeId) -> Option<&serde_json::Value> {
+        self.subtask(node).filter(|(_, step)| !step.per_input)?.1.schema.as_ref()
     }
 
     fn is_code(&self) -> bool {
@@ -218,7 +239,12 @@ impl Run {
 
     /// What people call `node`.
     pub fn name(&self, node: NodeId) -> String {
-        match self.graph[node].kind {
+        match &self.graph[node].kind {
+            Kind::Helper(help) => self.helper_name(node, help),
+            Kind::Dropped(id) => id.clone(),
+            Kind::Merge => "@merge".into(),
+            Kind::Cite => "@citations".into(),
+            Kind::Replan => "@replan".into(),
             Kind::Plan => self.lineage(node).fold("@plan".into(), |name, (_, part)| format!("{name}/{}", part.id)),
             Kind::Subtask(_) => self.subtask(node).map(|(subtask, _)| subtask.id.clone()).unwrap_or_default(),
             Kind::Condense => format!("@condense-{node}"),

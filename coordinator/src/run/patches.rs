@@ -22,10 +22,10 @@ impl Run {
         let (rework, is_standing) =
             (node.rework.as_deref(), |node: &NodeId| self.graph[*node].status == Status::Succeeded);
         let mut basis: Vec<NodeId> = match node.kind {
-            Kind::Condense | Kind::Synthesis | Kind::Check => return None,
             Kind::Plan => vec![],
             Kind::Subtask(_) => self.basis(id).into_iter().collect(),
             Kind::Join | Kind::Repair => self.graph.own().filter(is_standing).collect(),
+            _ => return None,
         };
         basis.sort_by_key(|&node| self.rank(node));
         basis.extend(self.joining.repair.filter(|_| node.kind == Kind::Join));
@@ -51,7 +51,7 @@ impl Run {
     }
 
     fn rank(&self, node: NodeId) -> u32 {
-        self.joining.ranks[(node - self.graph.own().start) as usize]
+        if let Kind::Subtask(index) = self.graph[node].kind { self.joining.ranks[index as usize] } else { 0 }
     }
 
     /// The subtasks whose accepted patches `id` is made on top of.

@@ -30,7 +30,11 @@ pub(super) struct Rework {
 
 impl Run {
     pub(super) fn blame(&mut self, Blame { node: id, commit, failure, rivals, feedback }: Blame, now: Millis) {
-        let stands = |node: &NodeId| self.graph.own().contains(node) && self.graph[*node].status == Status::Succeeded;
+        let stands = |&node: &NodeId| {
+            self.graph.all().contains(&node)
+                && self.subtask(node).is_some()
+                && self.graph[node].status == Status::Succeeded
+        };
         // A rival that is being made again may no longer conflict, and the next join will tell.
         if self.has_ended() || !stands(&id) || !rivals.iter().all(stands) {
             return;
@@ -79,8 +83,9 @@ impl Run {
     }
 
     /// Makes a subtask and all that was built on it go again. Each keeps its patch, and so may need no new call.
-    fn invalidate(&mut self, id: NodeId) {
+    pub(super) fn invalidate(&mut self, id: NodeId) {
         let stale = self.graph.downstream(id);
+        stale.iter().for_each(|&node| self.disband(node));
         let is_stale = |run: &Self, node: NodeId| stale.contains(&run.graph[node].parent.unwrap_or(node));
         for attempt in self.live.clone() {
             if is_stale(self, self.attempts[attempt as usize].node) {
@@ -88,7 +93,7 @@ impl Run {
                 self.graph.wait(node, 0);
             }
         }
-        for node in self.graph.own().end..self.graph.all().end {
+        for node in self.graph.all() {
             if self.graph[node].kind == Kind::Condense && is_stale(self, node) {
                 self.graph.disown(node);
                 if self.graph[node].status == Status::Waiting {
@@ -114,7 +119,7 @@ impl Run {
 
     /// The nodes that a subtask's plan has it wait for.
     pub(super) fn dependencies(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        let (first, subtask) = (self.graph.own().start, self.subtask(node));
-        subtask.into_iter().flat_map(|(subtask, _)| &subtask.depends_on).map(move |position| first + position)
+        let positions = self.subtask(node).into_iter().flat_map(|(subtask, _)| &subtask.depends_on);
+        positions.map(|&position| self.graph.own_at(position))
     }
 }

@@ -41,13 +41,7 @@ pub fn start(subtasks: &[(&str, &[&str])], more: Value) -> Start {
 
 pub fn success(text: &str) -> Outcome {
     let output = Output { blob: Blob::Inline(text.to_owned().into()), form: Form::Text };
-    Outcome::Succeeded(Product {
-        output,
-        summary: String::new(),
-        notes: String::new(),
-        conflicts: vec![],
-        signalled: false,
-    })
+    Outcome::Succeeded(Product::new(output))
 }
 
 impl Scenario {

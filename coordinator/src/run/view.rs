@@ -1,15 +1,15 @@
 //! The run as its report tells it. Outputs are left to the API, which fetches them.
 
-use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use muster_shared::{
     ids::{AttemptId, timestamp},
     outcome::{Cause, Failure, Product},
-    report::{FailureGroup, InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
+    report::{FailureGroup, HelperReport, InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
     text,
 };
 
-use super::{Kind, Node, NodeId, Run, State};
+use super::{Help, Kind, Node, NodeId, Run, State};
 
 impl Run {
     pub fn progress(&self) -> Progress {
@@ -77,26 +77,66 @@ impl Run {
 
     /// The node of the plan's subtask at `index`.
     pub fn own(&self, index: usize) -> &Node {
-        &self.graph[self.graph.own().start + index as NodeId]
+        &self.graph[self.graph.own_at(index as u32)]
     }
 
     /// The attempts that `muster logs` means by `name`. The plan's own subtasks come before `@plan` and the like,
     /// of which a run may have had several.
     pub fn attempts_at(&self, name: &str) -> Option<Vec<AttemptId>> {
-        let named = |nodes: Range<NodeId>, name: &str| -> Vec<NodeId> {
-            nodes.filter(|&node| self.name(node) == name).collect()
-        };
-        let places = [
-            (self.graph.own(), name.to_owned()),
-            (self.graph.all(), name.to_owned()),
-            (self.graph.all(), format!("@{name}")),
-        ];
-        let nodes = places.into_iter().map(|(nodes, name)| named(nodes, &name)).find(|nodes| !nodes.is_empty())?;
+        let named = |name: &str| -> Vec<NodeId> { self.graph.all().filter(|&node| self.name(node) == name).collect() };
+        let own = self.graph.own().find(|&node| self.name(node) == name).map(|node| vec![node]);
+        let nodes =
+            own.or_else(|| [named(name), named(&format!("@{name}"))].into_iter().find(|nodes| !nodes.is_empty()))?;
         Some(nodes.into_iter().flat_map(|node| self.graph[node].attempts.clone()).collect())
     }
 
-    pub fn synthesis(&self) -> Option<&Product> {
-        self.merge.map(|merge| &self.graph[merge]).filter(|node| node.kind == Kind::Synthesis)?.product.as_ref()
+    /// The one result that the merge made of the subtasks', if it makes one.
+    pub fn answer(&self) -> Option<&Product> {
+        self.merge
+            .map(|merge| &self.graph[merge])
+            .filter(|node| matches!(node.kind, Kind::Synthesis | Kind::Merge))?
+            .product
+            .as_ref()
+    }
+
+    /// The result of checking the citations.
+    pub fn citations(&self) -> Option<&Product> {
+        self.merge
+            .iter()
+            .chain(&self.tail)
+            .map(|&node| &self.graph[node])
+            .find(|node| node.kind == Kind::Cite)?
+            .product
+            .as_ref()
+    }
+
+    /// The disagreements between samples, then those that the merge found.
+    pub fn conflicts(&self) -> Vec<String> {
+        let of = |id: NodeId| {
+            let (node, lead) = (
+                &self.graph[id],
+                if self.merge == Some(id) { String::new() } else { format!("`{}`: ", self.name(id)) },
+            );
+            let conflicts =
+                node.product.as_ref().or(node.proposal()).into_iter().flat_map(|product| &product.conflicts);
+            conflicts.map(move |conflict| format!("{lead}{conflict}"))
+        };
+        let sampled = self.graph.own().filter(|&node| self.graph[node].family.is_some());
+        sampled.flat_map(of).take(100).chain(self.merge.into_iter().flat_map(of)).collect()
+    }
+
+    fn helper_reports(&self, node: NodeId) -> Vec<HelperReport> {
+        let report = |id: NodeId| HelperReport {
+            id: self.name(id),
+            status: self.graph[id].status,
+            units: if let Some(Help::Subagent(task)) = self.graph[id].help() { task.units.clone() } else { vec![] },
+            reason: self.graph[id].failure.as_ref().map(|failure| failure.reason.clone()),
+        };
+        self.graph[node]
+            .helpers()
+            .iter()
+            .flat_map(|&id| [report(id)].into_iter().chain(self.helper_reports(id)))
+            .collect()
     }
 
     /// The report of the plan's subtask at `index`, without its output.
@@ -105,7 +145,9 @@ impl Run {
         let (subtask, node) = (plan.subtasks.get(index)?, self.own(index));
         let tried = |&&attempt: &&u32| self.attempts[attempt as usize].counts;
         let filled = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        let is_agent = self.is_code() && node.lane().role.is_some();
+        let step = plan.step(subtask);
+        let is_agent =
+            (self.is_code() || !step.tools.is_empty() && step.samples.is_none()) && node.lane().role.is_some();
         Some(SubtaskReport {
             id: subtask.id.clone(),
             status: node.status,
@@ -121,6 +163,8 @@ impl Run {
             iterations: is_agent.then(|| node.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.iterations)),
             changed_files: self.is_code().then(|| node.patch().map_or(0, |patch| patch.files)),
             commit: None,
+            low_confidence: node.product.as_ref().is_some_and(|product| product.doubt.is_some()),
+            helpers: self.helper_reports(self.graph.own_at(index as u32)),
             cause: node.failure.as_ref().map(|failure| failure.cause),
             reason: node.failure.as_ref().map(|failure| failure.reason.clone()),
         })

@@ -27,6 +27,19 @@ impl Run {
         let split = firsts.flat_map(|it| &it.files).map(|&file| self.setup().file(file).name.clone());
         warnings.extend(listing("Too big for the model, so answered and checked in parts:", split));
         warnings.extend(self.about("Degraded: the fallback model gave the result of", |_, node| node.is_degraded()));
+        let gaps = self.gaps();
+        warnings.extend(gaps.iter().take(20).map(|gap| format!("Not available: {}.", text::line(gap, 600))));
+        warnings.extend((gaps.len() > 20).then(|| format!("{} more are not available.", gaps.len() - 20)));
+        let doubted = self.queue().filter(|item| item.doubt.choices.is_empty()).map(|item| item.name);
+        warnings.extend(listing("Low confidence, so in the review queue:", doubted));
+        warnings.extend(
+            self.about("A revision of the plan dropped or split", |_, node| matches!(node.kind, Kind::Dropped(_))),
+        );
+        let unplanned = self
+            .graph
+            .all()
+            .filter(|&node| self.graph[node].kind == Kind::Replan && self.graph[node].status == Status::Failed);
+        warnings.extend(unplanned.map(|node| format!("The plan went on as it was, because {}.", self.fate(node))));
         if self.is_code() {
             warnings.extend(self.code_warnings());
         }

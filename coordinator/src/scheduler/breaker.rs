@@ -1,4 +1,4 @@
-//! The circuit breaker of one model, as one pool reaches it.
+//! The circuit breaker of one model or MCP server, as one pool reaches it.
 
 use std::collections::VecDeque;
 

@@ -49,7 +49,7 @@ impl Scheduler {
                     }
                 }
                 let Some(model) = run.model_in(lane) else { continue };
-                if let Some(breaker) = self.breaker(run, lane).filter(|breaker| !breaker.is_closed()) {
+                for (_, breaker) in self.tripped(run, lane) {
                     admit(&mut wanted, breaker.lets_dispatch(now).into(), &mut held.breaker);
                 }
                 // It takes an attempt to find that the money has run out, and so to pause the run.
@@ -74,8 +74,8 @@ impl Scheduler {
         pools
     }
 
-    /// Each model that a pool has called, and whether its breaker is holding calls back.
-    pub fn breakers(&self) -> impl Iterator<Item = (&Pool, &ModelName, bool)> {
+    /// Each model or MCP server that a pool has called, and whether its breaker is holding calls back.
+    pub fn breakers(&self) -> impl Iterator<Item = (&Pool, &String, bool)> {
         self.breakers
             .iter()
             .flat_map(|(pool, models)| models.iter().map(move |(model, breaker)| (pool, model, !breaker.is_closed())))

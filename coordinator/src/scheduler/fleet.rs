@@ -7,6 +7,8 @@ use muster_shared::{
     wire::{VERSION, Worker},
 };
 
+use crate::run::Lane;
+
 /// Heartbeats missed in a row before a worker, or an attempt, is given up. They are counted in the
 /// leader's own ticks, so time that it spent stalled or cut off is held against nobody.
 pub const SILENT_TICKS: u32 = 15;
@@ -61,10 +63,10 @@ impl Fleet {
         self.members(pool).find_map(|member| member.worker.trouble.as_deref())
     }
 
-    /// What the pool does not offer of a model and the power to run commands, with the remedy.
+    /// What the pool does not offer of a model and the powers that `lane` needs, with the remedy.
     ///
     /// Any of its workers may pull a ticket, so it offers only what they all do.
-    pub fn lack(&self, pool: &Pool, model: Option<&ModelName>, commands: bool) -> Option<String> {
+    pub fn lack(&self, pool: &Pool, model: Option<&ModelName>, lane: &Lane) -> Option<String> {
         if self.members(pool).next().is_none() {
             return Some(match self.0.values().find(|member| member.worker.pool == *pool) {
                 Some(other) => format!(
@@ -75,10 +77,15 @@ impl Fleet {
             });
         }
         let mut pulling = self.members(pool).map(|member| &member.worker).filter(|worker| !worker.draining);
-        pulling.find_map(|Worker { name, commands: runs_commands, providers, .. }| {
-            if commands && !runs_commands {
+        pulling.find_map(|Worker { name, commands: runs_commands, providers, powers, .. }| {
+            if lane.commands && !runs_commands {
                 return Some(format!(
                     "waiting for the pool `{pool}` to run commands, which its worker {name} does not; start every worker with --allow-commands"
+                ));
+            }
+            if let Some(power) = lane.powers.iter().find(|needed| !powers.contains(needed)) {
+                return Some(format!(
+                    "waiting for the pool `{pool}` to offer `{power}`, which its worker {name} does not; add it to every worker's settings"
                 ));
             }
             let absent = model.map(ModelName::provider).filter(|needed| !providers.iter().any(|it| it == needed))?;

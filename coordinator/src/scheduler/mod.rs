@@ -9,7 +9,9 @@ mod limiter;
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_shared::{
+    breaker::Signature,
     ids::{AttemptId, Millis, ModelName, Pool, RunId},
+    job::powers,
     wire::{Allowance, Call, Reception, Settlement},
 };
 
@@ -26,8 +28,8 @@ pub struct Scheduler {
     /// Runs with a call that waits for money, which another attempt would only queue behind.
     pub short_of_money: BTreeSet<RunId>,
     limiters: BTreeMap<ModelName, Limiter>,
-    /// By pool too, since pools may reach one model by different keys and networks.
-    breakers: BTreeMap<Pool, BTreeMap<ModelName, Breaker>>,
+    /// By model or MCP server, and by pool too, since pools may reach one model by different keys and networks.
+    breakers: BTreeMap<Pool, BTreeMap<String, Breaker>>,
 }
 
 /// The attempts that one pool has live.
@@ -69,20 +71,32 @@ impl Scheduler {
     fn offer(&self, run: &Run, lane: &Lane, queue: &Queue, now: Millis) -> Option<Rank> {
         let Some(model) = run.model_in(lane) else { return queue.next(now) };
         let has_room = self.limiters.get(&model.name).is_none_or(|limiter| limiter.room(&model.limits, now) > 0);
-        match self.breaker(run, lane).filter(|breaker| !breaker.is_closed()) {
+        match self.tripped(run, lane).map(|(_, breaker)| breaker.lets_dispatch(now)).min() {
             _ if !has_room || self.short_of_money.contains(run.id()) => None,
             // A subtask that has failed already is a poor test of the model.
-            Some(breaker) => queue.next_untried().or(queue.next(now)).filter(|_| breaker.lets_dispatch(now)),
+            Some(lets) => queue.next_untried().or(queue.next(now)).filter(|_| lets),
             None => queue.next(now),
         }
     }
 
     fn lack(&self, run: &Run, lane: &Lane) -> Option<String> {
-        self.fleet.lack(run.pool_of(lane), run.model_in(lane).map(|model| &model.name), lane.commands)
+        self.fleet.lack(run.pool_of(lane), run.model_in(lane).map(|model| &model.name), lane)
     }
 
-    fn breaker(&self, run: &Run, lane: &Lane) -> Option<&Breaker> {
-        self.breakers.get(run.pool_of(lane))?.get(&run.model_in(lane)?.name)
+    /// The lane's model and MCP servers whose breakers are not closed.
+    fn tripped<'a>(&'a self, run: &'a Run, lane: &'a Lane) -> impl Iterator<Item = (&'a str, &'a Breaker)> {
+        let services = run
+            .model_in(lane)
+            .map(|model| model.name.as_str())
+            .into_iter()
+            .chain(lane.powers.iter().map(String::as_str));
+        let breakers =
+            services.filter_map(|service| Some((service, self.breakers.get(run.pool_of(lane))?.get(service)?)));
+        breakers.filter(|(_, breaker)| !breaker.is_closed())
+    }
+
+    fn breaker_of(&mut self, pool: &Pool, service: &str) -> &mut Breaker {
+        self.breakers.entry(pool.clone()).or_default().entry(service.into()).or_default()
     }
 
     /// What stands between `attempt` and its model.
@@ -90,12 +104,15 @@ impl Scheduler {
         let lane = &run.attempt(attempt)?.lane;
         let model = &run.model_in(lane)?.name;
         let breakers = self.breakers.entry(run.pool_of(lane).clone()).or_default();
-        Some((self.limiters.entry(model.clone()).or_default(), breakers.entry(model.clone()).or_default()))
+        Some((self.limiters.entry(model.clone()).or_default(), breakers.entry(model.to_string()).or_default()))
     }
 
     pub fn dispatched(&mut self, run: &Run, attempt: AttemptId) {
+        let key = (run.id().clone(), attempt);
+        if let Some(lane) = run.attempt(attempt).map(|attempt| &attempt.lane) {
+            lane.powers.iter().for_each(|power| self.breaker_of(run.pool_of(lane), power).dispatched(&key));
+        }
         if let Some((limiter, breaker)) = self.guards(run, attempt) {
-            let key = (run.id().clone(), attempt);
             breaker.dispatched(&key);
             limiter.expect(key);
         }
@@ -127,9 +144,24 @@ impl Scheduler {
         }
     }
 
+    /// Learns whether an MCP server answered.
+    pub fn served(&mut self, run: &Run, id: AttemptId, power: &str, fault: Option<Signature>, now: Millis) {
+        let Some(attempt) = run.attempt(id) else { return };
+        let breaker = self.breaker_of(run.pool_of(&attempt.lane), power);
+        match fault {
+            None => breaker.answered(),
+            Some(error) => {
+                breaker.faulted(&(run.id().clone(), id), error, !attempt.follows_a_fault, &run.setup().breaker, now)
+            }
+        }
+    }
+
     /// Gives the run's dead models another try, since a user has asked for it to go.
     pub fn revive(&mut self, run: &Run) {
-        let is_used = |name: &ModelName| run.setup().models.values().any(|model| model.name == *name);
+        let servers = powers(&run.setup().job.all_tools());
+        let is_used = |name: &String| {
+            servers.contains(name) || run.setup().models.values().any(|model| model.name.as_str() == name)
+        };
         self.breakers
             .values_mut()
             .flatten()
@@ -137,11 +169,13 @@ impl Scheduler {
             .for_each(|(_, breaker)| breaker.revive());
     }
 
-    /// A lane whose model is dead, if nothing else of the run can go.
-    pub fn dead_end(&self, run: &Run) -> Option<Lane> {
-        let is_stuck =
-            run.live().is_empty() && run.lanes().all(|(lane, _)| self.breaker(run, lane).is_some_and(Breaker::is_dead));
-        run.lanes().next().filter(|_| is_stuck).map(|(lane, _)| lane.clone())
+    /// A lane and its model or server that is dead, if nothing else of the run can go.
+    pub fn dead_end(&self, run: &Run) -> Option<(Lane, String)> {
+        let dead = |lane: &Lane| {
+            self.tripped(run, lane).find(|(_, breaker)| breaker.is_dead()).map(|(name, _)| name.to_owned())
+        };
+        let is_stuck = run.live().is_empty() && run.lanes().all(|(lane, _)| dead(lane).is_some());
+        run.lanes().next().filter(|_| is_stuck).and_then(|(lane, _)| Some((lane.clone(), dead(lane)?)))
     }
 
     /// What holds some of the run's work back, if that is more than a busy fleet.
@@ -150,9 +184,9 @@ impl Scheduler {
         lanes.find_map(|lane| {
             self.lack(run, lane).or_else(|| self.fleet.trouble(run.pool_of(lane)).map(Into::into)).or_else(|| {
                 let model = &run.model_in(lane)?.name;
-                if self.breaker(run, lane).is_some_and(|breaker| !breaker.is_closed()) {
+                if let Some((service, _)) = self.tripped(run, lane).next() {
                     return Some(format!(
-                        "{model} keeps failing, so its circuit breaker holds the subtasks that need it"
+                        "{service} keeps failing, so its circuit breaker holds the subtasks that need it"
                     ));
                 }
                 self.limiters.get(model)?.is_held(now).then(|| format!("waiting out the rate limit of {model}"))

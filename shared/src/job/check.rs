@@ -50,6 +50,10 @@ impl Job {
         if self.subtasks().filter_map(|subtask| subtask.pool.as_ref()).collect::<BTreeSet<_>>().len() > limits::POOLS {
             faults.add("plan", format!("it names more than the limit of {} pools; use fewer", limits::POOLS));
         }
+        if self.named_models().len() > limits::POOLS {
+            faults.add("plan", format!("it names more than the limit of {} models; use fewer", limits::POOLS));
+        }
+        self.check_research(&mut faults);
         match (&self.each, &self.plan) {
             (Some(_), Some(_)) => faults.add("each", "`each` and `plan` both split the job; keep one"),
             (Some(each), None) => self.check_each(&mut faults, each),
@@ -111,16 +115,27 @@ impl Job {
             }
             _ => {}
         }
-        if subtask.pool.is_some() && !by_user {
-            faults.add(at("pool"), "a planner may not choose a pool; leave it out");
+        let SubtaskSpec { pool, model, samples, critic, max_iterations, .. } = subtask;
+        let chosen = [
+            ("pool", pool.is_some()),
+            ("model", model.is_some()),
+            ("samples", samples.is_some()),
+            ("critic", critic.is_some()),
+            ("max_iterations", max_iterations.is_some()),
+        ];
+        for (field, _) in chosen.into_iter().filter(|(_, is_set)| *is_set && !by_user) {
+            faults.add(at(field), "a planner may not choose this; leave it out");
         }
+        let tools = subtask.tools.as_ref().map_or(&[][..], |tools| &tools.0);
+        if subtask.run.is_some() && (model.is_some() || !tools.is_empty()) {
+            faults.add(at("run"), "a command has no `model` and no `tools`; remove them");
+        }
+        self.check_tools(faults, &at("tools"), tools, by_user);
+        self.check_samples(faults, &at("samples"), *samples, subtask.run.is_some());
         if subtask.split && by_user {
             faults.add(at("split"), "only the planner splits a subtask further; remove this key");
         }
         within(faults, &at("max_iterations"), subtask.max_iterations, 1..=1000);
-        if !by_user && subtask.max_iterations.is_some() {
-            faults.add(at("max_iterations"), "a planner may not change the job's limits; leave it out");
-        }
         filled(faults, &at("id"), Some(&subtask.id));
         if subtask.id.len() > 1024 {
             faults.add(at("id"), "is longer than 1024 bytes; shorten it");
@@ -154,7 +169,12 @@ fn filled(faults: &mut Faults, key: &str, text: Option<&String>) {
     }
 }
 
-fn within<T: PartialOrd + Display>(faults: &mut Faults, key: &str, value: Option<T>, range: RangeInclusive<T>) {
+pub(super) fn within<T: PartialOrd + Display>(
+    faults: &mut Faults,
+    key: &str,
+    value: Option<T>,
+    range: RangeInclusive<T>,
+) {
     if let Some(value) = value.filter(|value| !range.contains(value)) {
         faults.add(key, format!("{value} is out of range; use a number from {} to {}", range.start(), range.end()));
     }

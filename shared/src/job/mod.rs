@@ -2,19 +2,22 @@
 
 mod check;
 mod lenient;
+mod research;
 mod schema;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::lenient::{List, list};
+use self::lenient::{List, Switch, list, switch};
 pub use self::{
     check::{check_bounds, check_budget},
     lenient::Batch,
+    research::{Replan, Subagents, Supervisor, Tools, is_granted, mcp_tool, powers},
+    schema::{conform, usable_schema},
 };
 use crate::{
     ids::{ModelName, Pool},
@@ -65,6 +68,38 @@ pub struct Job {
     /// What to do when the planner gives no valid plan. Default: fail.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_fallback: Option<PlanFallback>,
+    /// What subtasks may use: read, search, fetch, delegate, mcp:SERVER or mcp:SERVER/TOOL. Default: none.
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub tools: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subagents: Subagents,
+    /// Pause once there is a plan, until `muster approve`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approve: bool,
+    /// Have the planner revise what has not started, after each round of subtasks.
+    #[serde(default, deserialize_with = "switch", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Switch<Replan>")]
+    pub replan: Option<Replan>,
+    /// Have a model reword, split or reassign a subtask that is about to fail.
+    #[serde(default, deserialize_with = "switch", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Switch<Supervisor>")]
+    pub supervisor: Option<Supervisor>,
+    /// Have the judge model pass each subtask's result before it counts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub critic: bool,
+    /// Let a result that the critic refuses on its last attempt through, marked as low confidence.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub let_through: bool,
+    /// Mark an output whose `confidence` is below this as low confidence. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_confidence: Option<f64>,
+    /// Have answers cite their sources, and check that in code. Default: true with `tools` and no `repo`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub citations: Option<bool>,
+    /// With `merge: judge`: rounds in which each side is argued first. Default: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub debate: Option<u32>,
     /// Named commands that subtasks may use as their `check`.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub checks: IndexMap<String, String>,
@@ -109,7 +144,10 @@ pub struct Job {
 
 /// A model per role.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a model for `planner`, `worker`, `synthesizer` or `fallback`")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a model for `planner`, `worker`, `synthesizer`, `judge`, `subagent` or `fallback`"
+)]
 pub struct Roles {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planner: Option<ModelName>,
@@ -117,6 +155,12 @@ pub struct Roles {
     pub worker: Option<ModelName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub synthesizer: Option<ModelName>,
+    /// For critics, and for `merge: judge`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub judge: Option<ModelName>,
+    /// Default: that of the agent which delegates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subagent: Option<ModelName>,
     /// Tried when another role's model has failed. Its results are marked as degraded. Default: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback: Option<ModelName>,
@@ -129,11 +173,15 @@ pub enum Role {
     Worker,
     Synthesizer,
     Fallback,
+    Judge,
+    Subagent,
+    /// One of the job's `named_models`, by its position there.
+    Named(u16),
 }
 
 impl std::fmt::Display for Role {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
+        if let Self::Named(_) = self { Self::Worker.serialize(f) } else { self.serialize(f) }
     }
 }
 
@@ -144,6 +192,12 @@ pub enum Merge {
     Synthesize,
     /// The results by subtask id, as JSON, with no model call.
     Collect,
+    /// The answer that most results give, with no model call.
+    Vote,
+    /// One object from many, field by field, by confidence and evidence, with no model call.
+    Fields,
+    /// A model rules on the results' disagreements.
+    Judge,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -179,6 +233,9 @@ pub struct Each {
     /// A JSON Schema for each input's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
+    /// Ask this many times for each input, and take the majority.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub samples: Option<u32>,
     /// A command, or a name from `checks`, that must pass on each output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<String>,
@@ -244,6 +301,18 @@ pub struct SubtaskSpec {
     /// A JSON Schema for the output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
+    /// Default: the job's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Tools>,
+    /// In place of the job's worker model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelName>,
+    /// Ask this many times, and take the majority.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub samples: Option<u32>,
+    /// Whether the judge model must pass its result, against `done_when`. Default: the job's `critic`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub critic: Option<bool>,
     /// Whether the run fails without this subtask, whatever `tolerate` allows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub required: bool,
@@ -315,8 +384,11 @@ impl Job {
 
     /// How many of `subtasks` may fail or be skipped.
     pub fn tolerated(&self, subtasks: usize) -> usize {
-        // In binary, 0.29 × 100 falls just short of 29.
-        (self.tolerate.unwrap_or(0.1) * subtasks as f64 + 1e-7) as usize
+        tolerated(self.tolerate(), subtasks)
+    }
+
+    pub fn tolerate(&self) -> f64 {
+        self.tolerate.unwrap_or(0.1)
     }
 
     pub fn attempts(&self) -> u32 {
@@ -346,18 +418,32 @@ impl Job {
 
     /// The roles that this job calls a model for.
     pub fn roles(&self) -> Vec<Role> {
-        let worker = self.needs_planner()
+        let plans = self.needs_planner() || self.replan.is_some() || self.supervisor.is_some();
+        let worker = plans
             || self.each.as_ref().is_some_and(|each| each.run.is_none())
-            || self.subtasks().any(|subtask| subtask.run.is_none())
+            || self.subtasks().any(|subtask| subtask.run.is_none() && subtask.model.is_none())
             // Commands alone need no model, but one that is named resolves their conflicts and repairs their result.
             || self.repo.is_some() && self.model_for(Role::Worker).0.is_some();
-        let roles = [
-            (Role::Planner, self.needs_planner()),
+        let judges = self.merge() == Merge::Judge || self.critic || self.subtasks().any(|it| it.critic == Some(true));
+        let usual = [
+            (Role::Planner, plans),
             (Role::Worker, worker),
             (Role::Synthesizer, self.merge() == Merge::Synthesize),
+            (Role::Judge, judges),
+            (Role::Subagent, self.models.subagent.is_some()),
         ];
-        let fallback = (Role::Fallback, self.models.fallback.is_some() && roles.iter().any(|(_, needed)| *needed));
-        roles.into_iter().chain([fallback]).filter_map(|(role, needed)| needed.then_some(role)).collect()
+        let mut roles: Vec<Role> = usual.into_iter().filter_map(|(role, needed)| needed.then_some(role)).collect();
+        roles.extend((0..self.named_models().len() as u16).map(Role::Named));
+        roles.extend((self.models.fallback.is_some() && !roles.is_empty()).then_some(Role::Fallback));
+        roles
+    }
+
+    /// The models that the job names for single subtasks, in order.
+    pub fn named_models(&self) -> BTreeSet<&ModelName> {
+        self.subtasks()
+            .flat_map(|subtask| &subtask.model)
+            .chain(self.supervisor.iter().flat_map(|it| &it.models))
+            .collect()
     }
 
     /// The model that the job names for `role`, and the key that names it.
@@ -366,7 +452,10 @@ impl Job {
             Role::Planner => (&self.models.planner, "models.planner"),
             Role::Worker => (&self.models.worker, "models.worker"),
             Role::Synthesizer => (&self.models.synthesizer, "models.synthesizer"),
+            Role::Judge => (&self.models.judge, "models.judge"),
+            Role::Subagent => (&self.models.subagent, "models.subagent"),
             Role::Fallback => (&self.models.fallback, "models.fallback"),
+            Role::Named(position) => return (self.named_models().into_iter().nth(position.into()), ""),
         };
         if named.is_some() { (named.as_ref(), key) } else { (self.model.as_ref(), "model") }
     }
@@ -403,6 +492,12 @@ impl Job {
         }
         patterns
     }
+}
+
+/// A share of `count`, rounded down.
+pub fn tolerated(share: f64, count: usize) -> usize {
+    // In binary, 0.29 × 100 falls just short of 29.
+    (share * count as f64 + 1e-7) as usize
 }
 
 /// The encoding that a checked job's `encoding` names.

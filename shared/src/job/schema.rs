@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     fault::{Faults, suggest},
-    limits,
+    limits, text,
 };
 
 /// Keywords that hold a schema or a list of them, schemas by name, and no schema.
@@ -33,6 +33,24 @@ pub(super) fn check_schema(faults: &mut Faults, key: &str, schema: Option<&Value
         let remedy = suggest(word, keywords(), remedy);
         faults.add(key, format!("`{word}` is not a JSON Schema keyword, so it would check nothing; {remedy}"));
     }
+}
+
+/// Checks JSON text against a user's schema, and names what does not fit.
+pub fn conform(json: &str, schema: &Value) -> Result<(), String> {
+    let value: Value = serde_json::from_str(json).map_err(|error| format!("the output is not JSON: {error}"))?;
+    let validator = jsonschema::validator_for(schema).map_err(|error| format!("the schema is not valid: {error}"))?;
+    let describe = |error: jsonschema::ValidationError<'_>| {
+        format!("at output{}: {}", error.instance_path(), text::clip(&error.to_string(), 400))
+    };
+    let misfits: Vec<String> = validator.iter_errors(&value).take(10).map(describe).collect();
+    if misfits.is_empty() { Ok(()) } else { Err(format!("the output does not fit the schema: {}", misfits.join("; "))) }
+}
+
+/// Says what is wrong with a schema that a model wrote.
+pub fn usable_schema(schema: &Value) -> Result<(), String> {
+    let mut faults = Faults::default();
+    check_schema(&mut faults, "schema", Some(schema));
+    faults.into_result().map_err(|faults| faults.to_string())
 }
 
 fn depth(value: &Value) -> usize {

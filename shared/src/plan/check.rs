@@ -113,7 +113,7 @@ pub fn resolve(spec: &PlanSpec, setup: &Setup, origin: Origin, brief: Option<&Br
                 format!("they name over {} files and dependencies in all; split the job", limits::LINKS),
             ));
         }
-        plan.steps.push(Step { writes, ..step(subtask) });
+        plan.steps.push(Step { writes, ..step(subtask, &setup.job) });
         plan.subtasks.push(Subtask {
             id: subtask.id.clone(),
             step: index,
@@ -138,12 +138,17 @@ pub fn resolve(spec: &PlanSpec, setup: &Setup, origin: Origin, brief: Option<&Br
     faults.into_result().map(|()| plan)
 }
 
-fn step(spec: &SubtaskSpec) -> Step {
+fn step(spec: &SubtaskSpec, job: &Job) -> Step {
     let action = match &spec.run {
         Some(command) => Action::Run(command.clone()),
         None => Action::Instruction(spec.instruction.clone().unwrap_or_default()),
     };
+    let usual = Step::in_job(action, job);
     Step {
+        tools: spec.tools.clone().map_or(usual.tools, |tools| tools.0),
+        critic: spec.critic.unwrap_or(usual.critic),
+        model: spec.model.clone(),
+        samples: spec.samples.filter(|samples| *samples > 1),
         done_when: spec.done_when.clone(),
         check: spec.check.clone(),
         schema: spec.schema.clone(),
@@ -154,16 +159,23 @@ fn step(spec: &SubtaskSpec) -> Step {
         conventions: spec.conventions.clone(),
         max_iterations: spec.max_iterations,
         split: spec.split,
-        ..Step::new(action)
+        ..usual
     }
 }
 
 /// Checks that the model can read all of the plan's last subtask in one call.
 fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup, may_split: bool) {
-    let (Some(subtask), Some(model)) = (plan.subtasks.last(), setup.models.get(&Role::Worker)) else { return };
+    let Some(subtask) = plan.subtasks.last() else { return };
+    let step = plan.step(subtask);
+    let judge = step.critic.then_some(Role::Judge);
+    let asks = matches!(step.action, Action::Instruction(_));
+    if judge.is_some_and(|judge| !setup.models.contains_key(&judge)) || asks && setup.role_for(step).is_none() {
+        return faults.add(key, "the run started without a model for this; start a new run with this plan");
+    }
+    let Some(model) = setup.role_for(step).map(|role| &setup.models[&role]) else { return };
     // An agent reads a large file in pieces, and a person may give it as many as they see fit.
     let has_tools = setup.repository.is_some() && (plan.origin == Origin::Job || subtask.files.len() < 2);
-    if has_tools || matches!(plan.step(subtask).action, Action::Run(_)) {
+    if has_tools || step.has_tool("read") {
         return;
     }
     for &file in subtask.files.iter().chain(&subtask.reads) {
@@ -184,4 +196,16 @@ fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup, may_spl
         );
         faults.add_past(Some(PlanLimit::Context), key, message);
     }
+}
+
+/// The limit that a planner's whole plan passes. A part that is yet to be split counts as one subtask.
+pub fn excess(whole: &Plan, job: &Job) -> Option<(PlanLimit, String)> {
+    let (count, most) = (whole.subtasks.len(), job.max_total_subtasks());
+    if count > most {
+        let why = format!("it brings the job to {count} subtasks, and max_total_subtasks is {most}; combine some");
+        return Some((PlanLimit::MaxTotalSubtasks, why));
+    }
+    let (waves, most) = (whole.waves(), job.max_waves());
+    let why = format!("it makes a chain of {waves} subtasks, and max_waves is {most}; let more of them run together");
+    (waves > most).then_some((PlanLimit::MaxWaves, why))
 }

@@ -2,13 +2,20 @@
 
 pub mod check;
 mod owners;
+pub mod revision;
+mod spec;
 
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{blob::Blob, ids::Pool, money::Budget};
+use crate::{
+    blob::Blob,
+    ids::{ModelName, Pool},
+    job::Job,
+    money::Budget,
+};
 
 /// The pattern for every file.
 pub const ANYWHERE: &str = ".";
@@ -80,6 +87,19 @@ pub struct Step {
     /// It stands for the plan that a lower level has yet to make of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub split: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<String>,
+    /// In place of the worker model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelName>,
+    /// How many times it is asked, if more than once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub samples: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub critic: bool,
+    /// The most bytes of output that are accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub most_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +118,12 @@ impl Action {
 }
 
 impl Step {
+    /// A step that has the job's `tools` and `critic`.
+    pub fn in_job(action: Action, job: &Job) -> Self {
+        let tools = if let Action::Instruction(_) = action { job.tools.clone() } else { vec![] };
+        Self { tools, critic: job.critic, ..Self::new(action) }
+    }
+
     pub fn new(action: Action) -> Self {
         Self {
             action,
@@ -113,6 +139,11 @@ impl Step {
             max_iterations: None,
             writes: vec![],
             split: false,
+            tools: vec![],
+            model: None,
+            samples: None,
+            critic: false,
+            most_bytes: None,
         }
     }
 
@@ -121,6 +152,10 @@ impl Step {
         let schema = self.schema.as_ref().map_or(0, |schema| schema.to_string().len());
         (self.action.text().len() + self.done_when.as_ref().map_or(0, String::len) + schema) as u64
             + listed_bytes(&self.conventions)
+    }
+
+    pub fn has_tool(&self, name: &str) -> bool {
+        self.tools.iter().any(|tool| tool == name)
     }
 
     pub fn writes_anywhere(&self) -> bool {

@@ -61,8 +61,12 @@ impl Call {
         self.system.starts_with("You shorten")
     }
 
-    /// `plan`, `synthesis`, `condense`, or else the first line of the instruction.
+    /// The role, such as `plan` or `critic`, or for a worker the first line of the instruction.
     pub fn subject(&self) -> &str {
+        let roles = [("drop", "replan"), ("action", "supervisor"), ("passes", "critic"), ("rulings", "judge")];
+        if let Some((_, role)) = roles.iter().find(|(field, _)| self.schema["properties"].get(field).is_some()) {
+            return role;
+        }
         match self.user.split_once("Instruction: ") {
             _ if self.is_planning() => "plan",
             _ if self.is_synthesis() => "synthesis",

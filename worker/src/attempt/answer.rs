@@ -1,7 +1,7 @@
 //! Reading a model's answer. JSON is found within prose or a fence, and never repaired.
 
 use serde::de::DeserializeOwned;
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
 /// Bounds the search in an answer that is mostly braces.
 const MOST_FALSE_STARTS: usize = 1000;
@@ -54,17 +54,6 @@ fn objects(mut text: &str) -> Vec<&str> {
 /// JSON on one line. Valid JSON has line breaks only between its tokens, so no value changes.
 pub fn one_line(json: &str) -> String {
     json.split(['\n', '\r']).map(str::trim_ascii_start).collect()
-}
-
-/// Checks JSON text against a user's schema, and names what does not fit.
-pub fn conform(json: &str, schema: &Value) -> Result<(), String> {
-    let value: Value = serde_json::from_str(json).map_err(|error| format!("the output is not JSON: {error}"))?;
-    let validator = jsonschema::validator_for(schema).map_err(|error| format!("the schema is not valid: {error}"))?;
-    let describe = |error: jsonschema::ValidationError<'_>| {
-        format!("at output{}: {}", error.instance_path(), muster_shared::text::clip(&error.to_string(), 400))
-    };
-    let misfits: Vec<String> = validator.iter_errors(&value).take(10).map(describe).collect();
-    if misfits.is_empty() { Ok(()) } else { Err(format!("the output does not fit the schema: {}", misfits.join("; "))) }
 }
 
 #[cfg(test)]

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use indexmap::IndexMap;
 use muster_shared::{
-    outcome::{Cause, Failure, Form},
-    setup::Model,
+    job::conform,
+    outcome::{Cause, Doubt, Failure, Form},
     template, text,
     wire::{Assignment, Purpose},
 };
@@ -13,7 +13,8 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Attempt, Halt, Made,
-    answer::{conform, find, one_line},
+    answer::{find, one_line},
+    citing::CITE,
     prompt::{Draft, fair_share, feedback},
 };
 use crate::model::{Prompt, embed, object};
@@ -60,16 +61,12 @@ impl Attempt<'_> {
         let folder = if assignment.step.check.is_some() { Some(self.folder().await?) } else { None };
         let prompt = Prompt {
             system: system(assignment),
-            user: self.user(instruction, model).await?,
+            user: self.material(instruction, true).await?.finish(self.feedback().await?, model),
             schema: Some(schema(assignment)),
             ..Prompt::default()
         };
-        let reply = self.call(&prompt).await?.text;
-        let bad = |why: String| Halt::Failed {
-            feedback: feedback(&reply, &why),
-            failure: Failure::new(Cause::BadOutput, why),
-        };
-        let answer: Answer = find(&reply).map_err(bad)?;
+        let (answer, reply): (Answer, _) = self.ask_for(prompt).await?;
+        let bad = |why: String| misshapen(&reply, why);
         let (summary, notes) = (answer.summary.unwrap_or_default(), answer.notes.unwrap_or_default());
         if !answer.ok {
             let why = format!(
@@ -82,18 +79,22 @@ impl Attempt<'_> {
         if let Some(folder) = &folder {
             self.check(folder, &pieces).await?;
         }
-        Ok(Made { summary, notes, conflicts: answer.conflicts.unwrap_or_default(), ..made })
+        let conflicts = answer.conflicts.unwrap_or_default();
+        let doubt =
+            conflicts.first().and_then(|first| Doubt::low_confidence(&format!("its results disagree: {first}")));
+        Ok(Made { summary, notes, conflicts, doubt, ..made })
     }
 
     /// The material comes first and the instruction last, which suits both long inputs and prompt caches.
-    async fn user(&self, instruction: &str, model: &Model) -> Result<String> {
+    /// Without `with_files`, the files are left for a tool to read.
+    pub(super) async fn material(&self, instruction: &str, with_files: bool) -> Result<Draft> {
         let Assignment { purpose, step, reads, .. } = self.assignment;
-        let mut draft = Draft::default();
+        let (mut draft, reads) = (Draft::default(), if with_files { &reads[..] } else { &[] });
         for (file, text) in reads.iter().zip(self.read(reads).await?) {
             draft.tagged("reference", &[("name", &file.name)], &text);
         }
         let instruction = match purpose {
-            Purpose::Work {} => self.add_inputs(&mut draft, instruction).await?,
+            Purpose::Work {} if with_files => self.add_inputs(&mut draft, instruction).await?,
             _ => instruction.to_owned(),
         };
         if let Purpose::Synthesize { plan, .. } = purpose {
@@ -115,7 +116,7 @@ impl Attempt<'_> {
         if let Some(done_when) = &step.done_when {
             draft.paragraph(&format!("Done when: {done_when}"));
         }
-        Ok(draft.finish(self.feedback().await?, model))
+        Ok(draft)
     }
 
     /// Adds the subtask's own files or rows, and returns the instruction as it applies to them.
@@ -173,6 +174,22 @@ impl Attempt<'_> {
         }
         Ok(())
     }
+
+    /// One call whose answer must be a `T`, with the answer's own text.
+    pub(super) async fn ask_for<T: serde::de::DeserializeOwned>(
+        &mut self,
+        prompt: Prompt,
+    ) -> Result<(T, String), Halt> {
+        let reply = self.call(&prompt).await?.text;
+        match find(&reply) {
+            Ok(answer) => Ok((answer, reply)),
+            Err(why) => Err(misshapen(&reply, why)),
+        }
+    }
+}
+
+pub(super) fn misshapen(reply: &str, why: String) -> Halt {
+    Halt::Failed { feedback: feedback(reply, &why), failure: Failure::new(Cause::BadOutput, why) }
 }
 
 fn system(assignment: &Assignment) -> String {
@@ -184,6 +201,9 @@ fn system(assignment: &Assignment) -> String {
     });
     draft.conventions(&assignment.conventions);
     draft.paragraph(FORMAT);
+    if assignment.cites {
+        draft.paragraph(CITE);
+    }
     let step = &assignment.step;
     if step.per_input {
         draft.paragraph("`output` is an object that holds each input's result under that input's key.");
@@ -194,6 +214,7 @@ fn system(assignment: &Assignment) -> String {
             if step.per_input { "Each result" } else { "`output`" }
         ));
     }
+    step.most_bytes.iter().for_each(|most| draft.paragraph(&format!("`output` may take at most {most} characters.")));
     draft.0.trim_end().to_owned()
 }
 
@@ -233,6 +254,12 @@ pub(super) fn shape(assignment: &Assignment, output: &str) -> Result<(Made, Vec<
         let text = as_text(output);
         if text.trim().is_empty() && step.schema.is_none() {
             return Err("the output is empty".into());
+        }
+        if let Some(most) = step.most_bytes.filter(|most| text.len() as u64 > *most) {
+            return Err(format!(
+                "the output has {} characters, and may have {most}; shorten it to what matters most",
+                text.len()
+            ));
         }
         let is_text = output.starts_with('"') || assignment.purpose != Purpose::Work {};
         return Ok((

@@ -6,6 +6,7 @@ use muster_shared::{
     blob::Blob,
     bus::Bus,
     ids::{RunId, Writer},
+    research::Reading,
     wire::{Checkpoint, Saved},
 };
 
@@ -17,10 +18,17 @@ pub(super) struct Kept {
     pub checkpoint: Option<Checkpoint>,
     /// Objects that must be stored before any record refers to them.
     unstored: Vec<(Blob, Bytes)>,
+    /// What has been read since the last checkpoint that was written.
+    readings: Vec<Reading>,
     saves: u32,
 }
 
 impl Kept {
+    /// The checkpoint as it is written.
+    pub fn last(&self) -> Option<Checkpoint> {
+        self.checkpoint.clone().map(|checkpoint| Checkpoint { readings: self.readings.clone(), ..checkpoint })
+    }
+
     pub async fn store(&self, bus: &Bus, run: &RunId) -> Result<()> {
         for (blob, bytes) in &self.unstored {
             bus.store(run, blob, bytes.clone()).await?;
@@ -37,17 +45,29 @@ impl Attempt<'_> {
         blob
     }
 
+    /// Puts a source on the run's record, so that what cites it can be checked. Gives its text as a blob.
+    pub(super) fn note_reading(&mut self, source: &str, text: Result<&str, &str>) -> Option<Blob> {
+        let text =
+            text.map(|text| self.keep(text.to_owned().into(), 0)).map_err(|why| muster_shared::text::line(why, 300));
+        self.kept.readings.push(Reading { source: muster_shared::text::line(source, 2000), text: text.clone() });
+        text.ok()
+    }
+
     /// Writes `checkpoint` to the journal. If NATS cannot take it the work goes on, and the report has it.
     pub(super) async fn save(&mut self, checkpoint: Checkpoint) {
         let (bus, run) = (&self.worker.bus, &self.ticket.run);
-        let saved = Saved { attempt: self.ticket.attempt, number: self.kept.saves, checkpoint: checkpoint.clone() };
         (self.kept.checkpoint, self.kept.saves) = (Some(checkpoint), self.kept.saves + 1);
+        let saved = Saved {
+            attempt: self.ticket.attempt,
+            number: self.kept.saves,
+            checkpoint: self.kept.last().unwrap_or_default(),
+        };
         let saving = async {
             self.kept.store(bus, run).await?;
             bus.save(run, saved).await
         };
         match self.cancel.run_until_cancelled(saving).await {
-            Some(Ok(())) => self.kept.unstored.clear(),
+            Some(Ok(())) => (self.kept.unstored, self.kept.readings) = (vec![], vec![]),
             Some(Err(error)) => tracing::warn!(%run, "cannot write a checkpoint: {error:#}"),
             None => {}
         }

@@ -4,9 +4,14 @@ mod agent;
 mod answer;
 mod asking;
 mod checkpoint;
+mod citing;
 mod code;
+mod critic;
+mod merging;
 mod planning;
 mod prompt;
+mod research;
+mod revising;
 mod shell;
 
 use std::time::Duration;
@@ -22,8 +27,9 @@ use muster_shared::{
     git::Unusable,
     ids::Writer,
     job,
-    outcome::{Cause, Failure, Form, Outcome, Output, Product},
+    outcome::{Cause, Doubt, Failure, Form, Outcome, Output, Product, Ruling},
     plan::Action,
+    research::{Delegation, Task},
     setup::{File, Model},
     text,
     wire::{Ask, Assignment, Passage, Purpose, Report, Settlement, Ticket},
@@ -56,6 +62,8 @@ pub enum Halt {
     Suspended,
     /// The patches that it was given have to be mended first.
     Blamed(Vec<Blame>),
+    /// It goes on once subagents have done these.
+    Delegated(Vec<Delegation>),
 }
 
 impl From<Failure> for Halt {
@@ -84,11 +92,15 @@ pub struct Made {
     notes: String,
     conflicts: Vec<String>,
     signalled: bool,
+    doubt: Option<Box<Doubt>>,
+    ruling: Option<Box<Ruling>>,
+    exhibit: Option<Box<Blob>>,
 }
 
 impl Made {
     fn plain(output: Bytes, form: Form) -> Self {
-        Self { output, form, summary: String::new(), notes: String::new(), conflicts: vec![], signalled: false }
+        let (summary, notes, conflicts, signalled, doubt, ruling, exhibit) = Default::default();
+        Self { output, form, summary, notes, conflicts, signalled, doubt, ruling, exhibit }
     }
 }
 
@@ -101,7 +113,7 @@ pub struct Done {
 }
 
 pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -> Done {
-    let assignment: Assignment = match worker.bus.get_record(&ticket.run, &ticket.assignment).await {
+    let assignment = match load(&worker.bus, ticket).await {
         Ok(assignment) => assignment,
         Err(error) => {
             return Done { result: Err(error.into()), calls: vec![], transcript: vec![], kept: Kept::default() };
@@ -119,14 +131,35 @@ pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -
     };
     let (run, subtask) = (&ticket.run, assignment.subtask.as_str());
     tracing::info!(%run, subtask, attempt = ticket.attempt, "attempt started");
-    let result = attempt.work().await;
+    let result = attempt.work().await.map(|made| weigh(made, assignment.min_confidence));
     let (outcome, cause) = match &result {
         Ok(_) => ("succeeded", None),
         Err(Halt::Failed { failure, .. }) => ("failed", Some(failure.cause.to_string())),
-        Err(Halt::Suspended | Halt::Blamed(_)) => ("suspended", None),
+        Err(Halt::Suspended | Halt::Blamed(_) | Halt::Delegated(_)) => ("suspended", None),
     };
     tracing::info!(%run, subtask, attempt = ticket.attempt, outcome, cause, "attempt ended");
     Done { result, calls: attempt.calls, transcript: attempt.transcript, kept: attempt.kept }
+}
+
+/// A subagent's assignment is the task that its parent wrote.
+async fn load(bus: &Bus, ticket: &Ticket) -> Result<Assignment> {
+    let assignment: Assignment = bus.get_record(&ticket.run, &ticket.assignment).await?;
+    let Purpose::Delegated { task } = &assignment.purpose else { return Ok(assignment) };
+    let Task { step, sources } = bus.get_record(&ticket.run, task).await?;
+    Ok(Assignment { purpose: Purpose::Work {}, step, files: sources, encoding: None, cites: false, ..assignment })
+}
+
+/// Marks a result that gives its own `confidence` as less than `least`.
+fn weigh(made: Made, least: Option<f64>) -> Made {
+    let stated =
+        least.and_then(|_| serde_json::from_slice::<serde_json::Value>(&made.output).ok()?["confidence"].as_f64());
+    match stated.zip(least).filter(|(stated, least)| stated < least && made.doubt.is_none()) {
+        Some((stated, least)) => Made {
+            doubt: Doubt::low_confidence(&format!("its confidence is {stated}, and min_confidence is {least}")),
+            ..made
+        },
+        None => made,
+    }
 }
 
 impl<'a> Attempt<'a> {
@@ -147,7 +180,16 @@ impl<'a> Attempt<'a> {
             // Its state is large, and would otherwise be part of every attempt's.
             (Some(code), ..) => Box::pin(self.work_on(code)).await,
             (None, Purpose::Plan { setup, .. }, _) => self.plan(setup).await,
+            (None, Purpose::Revise { setup, plan, standings, trouble }, _) => {
+                Box::pin(self.revise(setup, plan, standings, *trouble)).await
+            }
+            (None, Purpose::Merge { rule, asked, debate }, _) => Box::pin(self.merge(*rule, *asked, *debate)).await,
+            (None, Purpose::Criticize { exhibit }, _) => Box::pin(self.criticize(exhibit.as_ref())).await,
+            (None, Purpose::Cite { readings }, _) => Box::pin(self.check_citations(readings)).await,
             (None, _, Action::Run(command)) => self.run_command(command).await,
+            (None, _, Action::Instruction(instruction)) if !step.tools.is_empty() => {
+                Box::pin(self.research(instruction)).await
+            }
             (None, _, Action::Instruction(instruction)) => self.ask(instruction).await,
         }
     }
@@ -187,6 +229,12 @@ impl<'a> Attempt<'a> {
         stream::iter(reads).buffered(16).try_collect().await
     }
 
+    /// The assignment's results, as text.
+    async fn results(&self) -> Result<Vec<String>> {
+        let blobs: Vec<_> = self.assignment.results.iter().map(|source| &source.output.blob).collect();
+        self.fetch(blobs).await?.into_iter().map(|bytes| Ok(String::from_utf8(bytes.into())?)).collect()
+    }
+
     /// The files as text.
     async fn read(&self, files: &[File]) -> Result<Vec<String>> {
         let contents = self.fetch(files.iter().map(|file| &file.content).collect::<Vec<_>>()).await?;
@@ -222,6 +270,9 @@ impl Done {
                     .map(|conflict| text::clip(conflict, 2000).into_owned())
                     .collect(),
                 signalled: made.signalled,
+                doubt: made.doubt.clone(),
+                ruling: made.ruling.clone(),
+                exhibit: made.exhibit.clone(),
             }),
             Err(Halt::Failed { failure, feedback: Some(feedback) }) => Outcome::Failed {
                 failure: failure.clone(),
@@ -231,6 +282,7 @@ impl Done {
                 Outcome::Failed { failure: failure.clone(), feedback: None }
             }
             Err(Halt::Suspended) => Outcome::Suspended {},
+            Err(Halt::Delegated(tasks)) => Outcome::Delegated { tasks: tasks.clone() },
             Err(Halt::Blamed(blames)) => Outcome::Blamed { blames: blames.clone() },
         };
         let transcript = Some(put(codec::encode(&self.transcript), blob::PASSING).await?);
@@ -239,7 +291,7 @@ impl Done {
             outcome,
             calls: self.calls.clone(),
             transcript,
-            checkpoint: self.kept.checkpoint.clone().map(Box::new),
+            checkpoint: self.kept.last().map(Box::new),
         })
     }
 }

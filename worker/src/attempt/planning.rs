@@ -5,7 +5,7 @@ use muster_shared::{
     blob::Blob,
     codec,
     fault::Faults,
-    job::{PlanSpec, Role},
+    job::{Merge, PlanSpec, Role, SubtaskSpec},
     outcome::{Cause, Failure, Form, PlanLimit},
     plan::{Brief, Origin, check},
     setup::{BYTES_PER_TOKEN, File, LABEL_BYTES, Model, Setup},
@@ -36,7 +36,7 @@ impl Attempt<'_> {
             let names: Value = files.iter().map(|file| file.name.as_str()).collect();
             order = format!("The files to assign: {names}\n\n{order}");
         }
-        let mut draft = self.material(&files, model, system.len() + order.len()).await?;
+        let mut draft = self.survey(&files, model, system.len() + order.len()).await?;
         draft.paragraph(&order);
         let user = draft.finish(self.feedback().await?, model);
         let prompt = Prompt { system, user, schema: Some(schema(&setup, &files)), ..Prompt::default() };
@@ -63,7 +63,7 @@ impl Attempt<'_> {
     }
 
     /// Every file's name and size, with as much of each as the planner has room for.
-    async fn material(&self, files: &[File], model: &Model, wording: usize) -> Result<Draft, Halt> {
+    async fn survey(&self, files: &[File], model: &Model, wording: usize) -> Result<Draft, Halt> {
         let labels: u64 = files.iter().map(|file| file.name.len() as u64 + 2 * LABEL_BYTES).sum();
         // A quarter is kept for a rejected plan and its faults.
         let room = (model.room() / 4 * 3).saturating_sub(wording as u64 + labels);
@@ -76,6 +76,8 @@ impl Attempt<'_> {
             );
             return Err(Failure::new(Cause::ContextOverflow, reason).past(Some(PlanLimit::Context)).into());
         }
+        // A job with the `read` tool may have files that are not text.
+        let room = if files.iter().all(|file| file.text_bytes.is_some()) { room } else { 0 };
         let share = fair_share(files.iter().map(|file| file.text_bytes.unwrap_or(0)).collect(), room);
         let mut draft = Draft::default();
         for group in files.chunks(64) {
@@ -107,6 +109,9 @@ fn system(setup: &Setup, files: &[File]) -> String {
         "Give each subtask a short unique `id`. Leave `depends_on` empty unless it needs the result of an earlier subtask, and then give that subtask's `id`.".into(),
         "`done_when` says how to tell that the subtask is finished.".into(),
     ];
+    if setup.job.replan.is_some() {
+        rules.push("You will see each round's results, and can add subtasks then. So plan only what you can already tell is needed.".into());
+    }
     if !files.is_empty() {
         rules.push(format!(
             "Put every file in some subtask's `files`. One subtask's files may hold at most {room} tokens."
@@ -115,12 +120,15 @@ fn system(setup: &Setup, files: &[File]) -> String {
     if files.len() > MOST_LISTED {
         rules.push("`files` takes names, folders and globs.".into());
     }
-    rules.extend(check_rule(setup));
+    rules.extend(grant_rules(setup));
     rules.push(match setup.job.merge() {
-        muster_shared::job::Merge::Synthesize => {
+        Merge::Synthesize => {
             "The results are combined into the final answer afterwards, so add no subtask for that.".into()
         }
-        muster_shared::job::Merge::Collect => "The results are handed over as they are.".into(),
+        Merge::Collect => "The results are handed over as they are.".into(),
+        Merge::Vote | Merge::Fields | Merge::Judge => {
+            "The results are compared afterwards, so have each subtask answer the same question, in the same form, by its own route.".into()
+        }
     });
     let check = if setup.job.checks.is_empty() { "" } else { r#","check":null"# };
     let shape = format!(
@@ -129,18 +137,30 @@ fn system(setup: &Setup, files: &[File]) -> String {
     format!("{ROLE}\n\n- {}\n\nAnswer with JSON on one line, in this form: {shape}", rules.join("\n- "))
 }
 
-pub(super) fn check_rule(setup: &Setup) -> Option<String> {
-    let checks = list_checks(&setup.job.checks)?;
-    Some(format!("`check` is null, or names a check that the subtask's result must pass: {checks}."))
+/// What a planner is told of the checks and the tools that it may hand out.
+pub(super) fn grant_rules(setup: &Setup) -> impl Iterator<Item = String> {
+    let checks = list_checks(&setup.job.checks)
+        .map(|checks| format!("`check` is null, or names a check that the subtask's result must pass: {checks}."));
+    let tools = (!setup.job.tools.is_empty()).then(|| {
+        let meanings = "`read` and `search` are for the job's files, `fetch` is for URLs, and `delegate` has subagents read many sources";
+        format!("`tools` lists those that the subtask needs, from {}. {meanings}.", Value::from(setup.job.tools.clone()))
+    });
+    checks.into_iter().chain(tools)
 }
 
 fn schema(setup: &Setup, files: &[File]) -> Value {
+    let subtasks = json!({"type": "array", "items": subtask_schema(setup, files), "minItems": 1, "maxItems": setup.job.max_subtasks()});
+    object([("conventions", json!({"type": "array", "items": {"type": "string"}})), ("subtasks", subtasks)])
+}
+
+pub(super) fn subtask_schema(setup: &Setup, files: &[File]) -> Value {
     let string = || json!({"type": "string"});
     let list = |items: Value| json!({"type": "array", "items": items});
     // OpenAI's strict mode refuses a choice that needs escaping.
     let plain = |name: &str| !name.contains(|c: char| c.is_control() || c == '"' || c == '\\');
     let names: Vec<&str> = files.iter().map(|file| file.name.as_str()).collect();
     let names = match names.len() {
+        _ if setup.repository.is_some() => list(string()),
         0 => json!({"type": "array", "items": string(), "maxItems": 0}),
         count @ ..=MOST_LISTED if names.iter().all(|name| plain(name)) => {
             json!({"type": "array", "items": {"type": "string", "enum": names}, "maxItems": count})
@@ -148,7 +168,9 @@ fn schema(setup: &Setup, files: &[File]) -> Value {
         _ => list(string()),
     };
     let check = (!setup.job.checks.is_empty()).then(|| ("check", json!({"type": ["string", "null"]})));
-    let subtask = object(
+    let tools =
+        (!setup.job.tools.is_empty()).then(|| ("tools", list(json!({"type": "string", "enum": setup.job.tools}))));
+    object(
         [
             ("id", string()),
             // A model that has chosen the files writes an instruction about them.
@@ -158,21 +180,20 @@ fn schema(setup: &Setup, files: &[File]) -> Value {
             ("done_when", string()),
         ]
         .into_iter()
-        .chain(check),
-    );
-    object([
-        ("conventions", list(string())),
-        ("subtasks", json!({"type": "array", "items": subtask, "minItems": 1, "maxItems": setup.job.max_subtasks()})),
-    ])
+        .chain(check)
+        .chain(tools),
+    )
+}
+
+fn tidy(mut spec: PlanSpec) -> PlanSpec {
+    spec.conventions.retain(|convention| !convention.trim().is_empty());
+    spec.subtasks.iter_mut().for_each(tidy_subtask);
+    spec
 }
 
 /// A schema makes a model fill every field, so a blank stands for none.
-fn tidy(mut spec: PlanSpec) -> PlanSpec {
-    spec.conventions.retain(|convention| !convention.trim().is_empty());
-    for subtask in &mut spec.subtasks {
-        for optional in [&mut subtask.done_when, &mut subtask.check] {
-            optional.take_if(|text| text.trim().is_empty());
-        }
+pub(super) fn tidy_subtask(subtask: &mut SubtaskSpec) {
+    for optional in [&mut subtask.done_when, &mut subtask.check] {
+        optional.take_if(|text| text.trim().is_empty());
     }
-    spec
 }

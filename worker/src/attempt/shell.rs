@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 use muster_shared::{
     blob::Blob,
+    job::conform,
     outcome::{self, Cause, Failure, Form},
     script::Script,
     setup::File,
@@ -13,7 +14,7 @@ use muster_shared::{
     wire::{Assignment, Purpose},
 };
 
-use super::{Attempt, Halt, Made, answer::conform, asking::Piece, prompt::feedback};
+use super::{Attempt, Halt, Made, asking::Piece, prompt::feedback};
 use crate::process::{Finished, Folder, Running};
 
 /// Where a command runs, and what fills in its placeholders.
@@ -84,12 +85,14 @@ impl Attempt<'_> {
                 .zip(&contents)
                 .map(|(source, bytes)| (source.subtask.as_str(), source.output.form, &bytes[..])),
         )?;
-        let (what, cause) = if *purpose == (Purpose::Check {}) {
+        let (what, cause) = if let Purpose::Check { .. } = purpose {
             ("check", Cause::CheckFailed)
         } else {
             ("command", Cause::CommandFailed)
         };
-        let finished = self.execute(what, command, site, stdin.get().as_bytes()).await?;
+        let stdin =
+            if *purpose == (Purpose::Check { of_answer: true }) { &contents.concat() } else { stdin.get().as_bytes() };
+        let finished = self.execute(what, command, site, stdin).await?;
         site.verdict(cause, what, command, &finished).map_err(|(failure, _)| failure)?;
         let bad = |why: String| Halt::from(Failure::new(Cause::BadOutput, why));
         let text = match String::from_utf8(finished.stdout) {

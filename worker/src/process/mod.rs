@@ -11,5 +11,5 @@ pub use self::{
 };
 pub(crate) use self::{
     folder::Folder,
-    running::{Finished, Running},
+    running::{Finished, Running, inherit},
 };

@@ -44,6 +44,12 @@ const INHERITED: [&str; 25] = [
     "GEM_PATH",
 ];
 
+/// Gives `command` the usual variables and those that the operator has `granted`, and no other.
+pub fn inherit(command: &mut Command, granted: &[String]) {
+    let names = INHERITED.into_iter().chain(granted.iter().map(String::as_str));
+    command.env_clear().envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))));
+}
+
 pub struct Running {
     group: Group,
     child: Child,
@@ -63,10 +69,9 @@ impl Running {
     pub async fn start(script: &Script, folder: &Folder, stdin: &[u8], granted: &CommandSettings) -> Result<Self> {
         // From a file, a command that never reads its input cannot block on it.
         tokio::fs::write(folder.stdin(), stdin).await.context("cannot write to the scratch folder")?;
-        let names = INHERITED.into_iter().chain(granted.env.iter().map(String::as_str));
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &script.text, "sh"]).args(&script.arguments).current_dir(&folder.start);
-        command.env_clear().envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))));
+        inherit(&mut command, &granted.env);
         command.envs(script.variables.iter().cloned()).env("MUSTER_STDIN", folder.stdin());
         command.stdin(std::fs::File::open(folder.stdin())?).stdout(Stdio::piped()).stderr(Stdio::piped());
         let group = Group::new().context("cannot start /bin/sh")?;

@@ -1,65 +1,33 @@
-//! The tools with which a model reads and edits a worktree. None can leave it, by `..` or by a link.
+//! The tools that a model may be given. What any of them returns is data, and grants no power.
 
-mod browse;
-mod edit;
-mod scope;
-mod splice;
+mod address;
+mod fetch;
+mod files;
+mod mcp;
+mod page;
 
-use std::path::{Path, PathBuf};
+use muster_shared::text;
 
-use muster_shared::pattern::{is_inside, normalise};
+pub use self::{
+    fetch::{Fetcher, Page},
+    files::{Files, Scope, outline},
+    mcp::{Offered, Servers},
+};
 
-pub use self::{browse::outline, scope::Scope};
-use crate::repo::Worktree;
+/// A longer line that a search finds is minified code or data, of which the ends are enough to recognise it.
+pub const MATCH_BYTES: usize = 240;
 
 /// A tool's result or its refusal. Both are for the model.
 pub type Answer = Result<String, String>;
 
-pub struct Files<'a> {
-    pub worktree: &'a Worktree,
-    pub encoding: &'static encoding_rs::Encoding,
-    /// The most bytes that one result may take.
-    pub room: usize,
-}
-
-/// A place that a model has named.
-struct Place {
-    name: String,
-    /// From the job's folder. It differs from `name` only where that stands for bytes that are not UTF-8.
-    relative: PathBuf,
-    absolute: PathBuf,
-}
-
-fn failed(error: impl std::fmt::Display) -> String {
-    format!("{error:#}")
-}
-
-impl Files<'_> {
-    async fn place(&self, given: &str) -> Result<Place, String> {
-        let start = &self.worktree.folder.start;
-        let name = normalise(Path::new(given).strip_prefix(start).ok().and_then(Path::to_str).unwrap_or(given));
-        if !is_inside(&name) || name.contains('\0') {
-            return Err(format!(
-                "`{given}` is outside the project; give a path from its top folder, such as src/main.py"
-            ));
+/// The lines of `text` from `first` to `last`, or as many as fit in `room` bytes, with a word on how to go on.
+pub fn piece(text: &str, first: Option<usize>, last: Option<usize>, room: usize) -> String {
+    let (count, first, mut piece) = (text.lines().count(), first.unwrap_or(1).max(1), String::new());
+    for (line, number) in text.split_inclusive('\n').zip(1..=last.unwrap_or(count).max(first)).skip(first - 1) {
+        if number > first && piece.len() + line.len() > room {
+            return format!("{piece}[Lines {first} to {} of {count}. Go on with from_line {number}.]", number - 1);
         }
-        let mut relative = PathBuf::from(&name);
-        if name.contains('%') && start.join(&name).symlink_metadata().is_err() {
-            let files = self.worktree.files().await.map_err(failed)?;
-            relative = files.into_iter().find(|(other, _)| *other == name).map_or(relative, |(_, path)| path.into());
-        }
-        Ok(Place { name, absolute: start.join(&relative), relative })
+        piece += &text::clip(line, room);
     }
-
-    /// The bytes of a file, which may be reached by links that stay inside.
-    fn contents(&self, Place { name, absolute, .. }: &Place) -> Result<Vec<u8>, String> {
-        let target = absolute.canonicalize().map_err(|_| format!("there is no file `{name}`"))?;
-        let within = target.strip_prefix(&self.worktree.folder.top).ok();
-        if !within.is_some_and(|path| is_inside(&path.to_string_lossy())) {
-            return Err(format!("`{name}` is a link that leads outside the project"));
-        } else if !target.is_file() {
-            return Err(format!("`{name}` is not a file; list a folder with `tree`"));
-        }
-        std::fs::read(target).map_err(failed)
-    }
+    if piece.is_empty() { format!("[It has {}.]", text::count(count, "line")) } else { piece }
 }

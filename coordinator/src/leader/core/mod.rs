@@ -138,6 +138,11 @@ impl Core {
                     self.scheduler.settled(hosted.run(), &call, settlement, reception, &allowances, now);
                 }
             }
+            Ask::Served { run, attempt, power, fault } => {
+                if let Some(hosted) = self.runs.get(&run) {
+                    self.scheduler.served(hosted.run(), attempt, &power, fault, now);
+                }
+            }
             Ask::Workers {} => {
                 let workers = codec::encode(&self.scheduler.fleet.workers());
                 self.actions.push(Action::Answer(reply, workers));

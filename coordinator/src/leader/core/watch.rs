@@ -47,8 +47,8 @@ impl Core {
             .tick(|(run, attempt)| self.runs.get(run).is_some_and(|hosted| hosted.run().live().contains(attempt)));
         self.count_silence();
         for hosted in self.runs.values_mut() {
-            if let Some(lane) = self.scheduler.dead_end(hosted.run()) {
-                hosted.step(|run| run.pause_for_dead_model(&lane));
+            if let Some((lane, service)) = self.scheduler.dead_end(hosted.run()) {
+                hosted.step(|run| run.pause_for_dead_service(&lane, &service));
             } else if self.ticks > ROLL_CALL {
                 let obstacle = self.scheduler.obstacle(hosted.run(), moment.now);
                 hosted.step(|run| run.set_waiting(obstacle));

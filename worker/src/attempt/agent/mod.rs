@@ -3,16 +3,23 @@
 //! An iteration is one round of that. There is a checkpoint after each answer and after each use of its tools, so
 //! a worker that is lost costs at most the call that it had in flight.
 
+mod claim;
 mod talk;
+mod waiting;
 
 use muster_shared::{
     code::Patch,
     outcome::{Cause, Failure},
+    research::Delegation,
     text,
     wire::Checkpoint,
 };
 
-use self::talk::Talk;
+pub(super) use self::{
+    claim::{Claim, give_up_tool, given_up, read_claim, with_raw},
+    talk::Memory,
+};
+use self::{talk::Talk, waiting::Pending};
 use super::{Attempt, Halt, Made, prompt::Draft};
 use crate::{
     model::{Prompt, Said, ToolCall, ToolResult, Turn},
@@ -33,7 +40,13 @@ pub(super) trait Errand {
     fn frame(&self, attempt: &Attempt<'_>) -> Prompt;
     /// The start of a conversation, in about `room` bytes, with the work as it now stands.
     async fn opening(&mut self, attempt: &Attempt<'_>, room: usize) -> Result<Draft, Halt>;
-    async fn use_tool(&mut self, attempt: &mut Attempt<'_>, call: &ToolCall, room: usize) -> Result<Used, Halt>;
+    async fn use_tool(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        call: &ToolCall,
+        memory: &mut Memory,
+        room: usize,
+    ) -> Result<Used, Halt>;
     /// Decides whether the work is done, given what the model says of it. A failure with feedback is one to put right.
     async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim) -> Result<Made, Halt>;
     async fn patch(&mut self, _: &mut Attempt<'_>) -> Result<Option<Patch>, Halt> {
@@ -44,13 +57,8 @@ pub(super) trait Errand {
 pub(super) enum Used {
     Answered(Answer),
     Finished(Claim),
-}
-
-/// The model's word that it has finished.
-pub(super) struct Claim {
-    pub text: String,
-    /// Whether it said so with a tool.
-    pub is_signal: bool,
+    /// The result is this text, followed by the subagents' answers.
+    Deferred(String, Vec<Delegation>),
 }
 
 pub(super) fn no_such_tool(call: &ToolCall) -> Answer {
@@ -70,7 +78,7 @@ impl Attempt<'_> {
 
     async fn checkpoint(&mut self, errand: &mut impl Errand, talk: &mut Talk) -> Result<Checkpoint, Halt> {
         let patch = errand.patch(self).await?;
-        Ok(Checkpoint { patch, iterations: talk.iterations, conversation: talk.record(self) })
+        Ok(Checkpoint { patch, iterations: talk.iterations, conversation: talk.record(self), readings: vec![] })
     }
 
     async fn iterate<E: Errand>(&mut self, errand: &mut E, talk: &mut Talk) -> Result<Made, Halt> {
@@ -125,18 +133,34 @@ impl Attempt<'_> {
         if said.calls.is_empty() {
             return Ok(Some(Claim { text: said.text, is_signal: false }));
         }
+        if self.hear_subagents(talk).await? {
+            return Ok(None);
+        }
         let free = talk.room(self.model()?).saturating_sub(talk.prompt.fixed_bytes());
         let room = (free / 4 / said.calls.len()).clamp(200, RESULT_BYTES);
         let (mut results, mut claim, mut halted) = (vec![], None, None);
+        let mut delegated = vec![];
         for call in &said.calls {
+            let mut awaits = vec![];
             self.log(&format!("tool {}", text::line(&call.name, 100)), &call.arguments);
-            let used = if halted.is_none() { errand.use_tool(self, call, room).await } else { Err(Halt::Suspended) };
+            let used = if halted.is_none() {
+                errand.use_tool(self, call, &mut talk.state.memory, room).await
+            } else {
+                Err(Halt::Suspended)
+            };
             let answer = match used {
                 Ok(Used::Answered(answer)) => answer,
                 Ok(Used::Finished(made)) => {
                     claim = Some(made);
                     Ok("Handed in to be checked.".into())
                 }
+                Ok(Used::Deferred(text, tasks)) => {
+                    awaits = tasks.iter().map(|task| (task.key.clone(), task.units.clone())).collect();
+                    delegated.extend(tasks);
+                    Ok(text)
+                }
+                // The next attempt makes the same calls again, and the model need not hear of it.
+                Err(Halt::Failed { failure, .. }) if failure.cause == Cause::ToolError => return Err(failure.into()),
                 Err(halt) => {
                     let why =
                         if let Halt::Failed { failure, .. } = &halt { &failure.reason } else { "it was interrupted" };
@@ -149,10 +173,16 @@ impl Attempt<'_> {
             // A tool may add a line to say that it has more.
             let text = text::clip(&text, room + 200).into_owned();
             self.log("tool result", &text);
-            results.push(ToolResult { id: call.id.clone(), text, is_error });
+            results.push(Pending { result: ToolResult { id: call.id.clone(), text, is_error }, awaits });
         }
-        talk.prompt.turns.push(Turn::Results(results));
-        halted.map_or(Ok(claim), Err)
+        talk.state.pending = results;
+        // What was answered for an earlier attempt is not paid for again.
+        delegated.retain(|task| self.helped(&task.key).is_none_or(|result| result.is_err()));
+        if delegated.is_empty() {
+            self.hear_subagents(talk).await?;
+            return halted.map_or(Ok(claim), Err);
+        }
+        Err(halted.unwrap_or(Halt::Delegated(delegated)))
     }
 
     /// Tells the model what was found wanting, or ends the attempt.

@@ -12,6 +12,7 @@ use muster_shared::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::waiting::Pending;
 use crate::{
     attempt::{Attempt, prompt::Draft},
     model::{Prompt, Said, Turn},
@@ -48,6 +49,22 @@ pub struct State {
     /// The bytes that the model has been found to take, where that is less than its settings say.
     room: Option<usize>,
     is_overflowing: bool,
+    /// The results for the last turn's calls, while some wait for subagents.
+    pub pending: Vec<Pending>,
+    pub memory: Memory,
+}
+
+/// What outlasts a conversation that has outgrown its window.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// The agent's own notes, and its subagents' answers.
+    pub notes: Vec<String>,
+    /// The key of each delegation that has been answered, and how often one was asked for again.
+    pub asked: Vec<String>,
+    pub repeats: u32,
+    /// The bytes of tool results that it has taken in.
+    pub taken: usize,
 }
 
 impl State {
@@ -142,6 +159,10 @@ impl Talk {
         if let Some(failure) = &self.state.failure {
             opening.paragraph("When the work was last judged, it failed. Put right what went wrong.");
             opening.paragraph(&text::clip(failure, (free / if latest.is_empty() { 4 } else { 16 }).max(600)));
+        }
+        if !self.state.memory.notes.is_empty() {
+            let room = (free / 4 * 3).saturating_sub(opening.0.len()).max(free / 8);
+            opening.tagged("notes", &[], &text::clip(&self.state.memory.notes.join("\n"), room));
         }
         let said = turns.iter().filter_map(|turn| if let Turn::Said(said) = turn { Some(said) } else { None });
         let steps = said.flat_map(|said| {

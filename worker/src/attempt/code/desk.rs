@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, ffi::OsString, os::unix::ffi::OsStringExt, sync
 
 use anyhow::Result;
 use muster_shared::{
+    blob::Blob,
     code::{Code, Patch},
     git::records,
     job,
@@ -13,7 +14,7 @@ use muster_shared::{
 };
 
 use crate::{
-    attempt::{Attempt, Halt, prompt::failure_alone, shell::Site},
+    attempt::{Attempt, Halt, agent::with_raw, shell::Site},
     repo::{Cache, Change, Clash, Start, Tree, Worktree},
     tools::{Files, Scope},
 };
@@ -180,6 +181,13 @@ impl<'a> Desk<'a> {
         self.worktree().git().text(&["diff", "--cached", "--relative", "--find-renames", &self.start.commit]).await
     }
 
+    /// Logs the diff, and gives it for the critic, if the subtask has one.
+    pub async fn exhibit(&self, attempt: &mut Attempt<'_>) -> Result<Option<Box<Blob>>> {
+        let diff = self.diff().await?;
+        attempt.log("diff", &diff);
+        Ok(attempt.assignment.step.critic.then(|| Box::new(attempt.keep(diff.into(), 0))))
+    }
+
     /// `{files}` is those of the subtask's that exist now, with any others that it has changed, and with `to_make`, those that it names and has yet to make.
     pub async fn site(&self, attempt: &Attempt<'_>, command: &str, to_make: bool) -> Result<Site<'_>> {
         let mut site = Site::new(self.worktree().expose(), &attempt.assignment.files)?;
@@ -266,9 +274,4 @@ impl<'a> Desk<'a> {
             format!("the markers of a conflict are still in {}", text::some_of(marked.iter().map(String::as_str), 5));
         Ok((!marked.is_empty()).then_some((Cause::Conflict, why)))
     }
-}
-
-/// A failure whose raw text goes back to the model.
-pub fn with_raw((failure, raw): (Failure, String)) -> Halt {
-    Halt::Failed { failure, feedback: failure_alone(&raw) }
 }

@@ -4,21 +4,20 @@ use std::sync::Arc;
 
 use muster_shared::{
     code::{Code, Patch},
-    outcome::{Cause, Failure, Form, Product},
+    outcome::{Cause, Failure, Product},
     setup::LABEL_BYTES,
     template, text,
     wire::{Assignment, Purpose},
 };
 use serde::Deserialize;
 
-use super::desk::{Desk, with_raw};
+use super::desk::Desk;
 use crate::{
     attempt::{
         Attempt, Halt, Made,
-        agent::{Claim, Errand, Used, no_such_tool},
-        answer::find,
-        asking::{Answer, shape},
-        prompt::{Draft, failure_alone, list_checks},
+        agent::{Claim, Errand, Memory, Used, give_up_tool, given_up, read_claim, with_raw},
+        prompt::{Draft, list_checks},
+        research::Toolbox,
         shell::Site,
     },
     model::{Prompt, Tool, ToolCall},
@@ -35,6 +34,7 @@ const ENDING: &str =
 
 struct Editing<'a> {
     desk: Desk<'a>,
+    toolbox: Toolbox,
     instruction: &'a str,
     clash: Option<Clash>,
 }
@@ -42,7 +42,6 @@ struct Editing<'a> {
 #[derive(Deserialize)]
 struct Arguments {
     name: Option<String>,
-    reason: Option<String>,
     path: Option<String>,
     content: Option<String>,
 }
@@ -74,7 +73,8 @@ impl<'a> Attempt<'a> {
                 carried => return carried,
             }
         }
-        self.converse(&mut Editing { desk, instruction, clash }, failure).await
+        let toolbox = Toolbox::open(self).await?;
+        self.converse(&mut Editing { desk, toolbox, instruction, clash }, failure).await
     }
 
     /// An earlier result stands, with no call, if its patch still passes on top of what has changed beneath it.
@@ -85,14 +85,9 @@ impl<'a> Attempt<'a> {
         let patch = desk.patch(self).await?;
         self.kept.checkpoint = Some(muster_shared::wire::Checkpoint { patch, ..Default::default() });
         let Product { summary, notes, signalled, .. } = product.clone();
-        Ok(Made { summary, notes, signalled, ..Made::plain(output, product.output.form) })
+        let exhibit = desk.exhibit(self).await?;
+        Ok(Made { summary, notes, signalled, exhibit, ..Made::plain(output, product.output.form) })
     }
-}
-
-fn blocked(reason: &str) -> Halt {
-    let why =
-        format!("the model could not do it: {}", if reason.trim().is_empty() { "it gave no reason" } else { reason });
-    Halt::Failed { feedback: failure_alone(&why), failure: Failure::new(Cause::Blocked, why) }
 }
 
 impl Errand for Editing<'_> {
@@ -117,7 +112,7 @@ impl Errand for Editing<'_> {
         if !checks.is_empty() {
             tools.push(Tool::new("check", format!("Run a check. {}", checks.join(" ")), &[("name?", "string")]));
         }
-        tools.push(Tool::new("give_up", "Say why the subtask cannot be done.", &[("reason", "string")]));
+        tools.extend(self.toolbox.tools(attempt).into_iter().chain([give_up_tool()]));
         Prompt { system: system.0.trim_end().into(), tools, ..Prompt::default() }
     }
 
@@ -157,11 +152,15 @@ impl Errand for Editing<'_> {
         Ok(Draft(draft.0 + &order.0))
     }
 
-    async fn use_tool(&mut self, attempt: &mut Attempt<'_>, call: &ToolCall, room: usize) -> Result<Used, Halt> {
+    async fn use_tool(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        call: &ToolCall,
+        memory: &mut Memory,
+        room: usize,
+    ) -> Result<Used, Halt> {
         let answer = match (call.name.as_str(), call.read::<Arguments>()) {
-            ("give_up", arguments) => {
-                return Err(blocked(&arguments.ok().and_then(|it| it.reason).unwrap_or_default()));
-            }
+            ("give_up", _) => return Err(given_up(call)),
             ("write", Ok(Arguments { path: Some(path), content, .. }))
                 if path.trim_start_matches("./") == DONE_FILE =>
             {
@@ -176,7 +175,10 @@ impl Errand for Editing<'_> {
                         self.desk.is_changed = true;
                         answer
                     }
-                    None => files.browse(call).await.unwrap_or_else(|| no_such_tool(call)),
+                    None => match files.browse(call).await {
+                        Some(answer) => answer,
+                        None => return self.toolbox.use_tool(attempt, call, memory, room).await,
+                    },
                 }
             }
         };
@@ -195,7 +197,7 @@ impl Errand for Editing<'_> {
             )));
         }
         self.desk.verify(attempt, &String::from_utf8_lossy(&made.output)).await?;
-        attempt.log("diff", &self.desk.diff().await?);
+        made.exhibit = self.desk.exhibit(attempt).await?;
         made.signalled = claim.is_signal;
         Ok(made)
     }
@@ -267,31 +269,4 @@ impl Editing<'_> {
             Err(halt) => Err(halt),
         }
     }
-}
-
-/// The result that a model's last words stand for. They may be prose, or the JSON of a subtask without tools.
-fn read_claim(assignment: &Assignment, text: &str) -> Result<Made, Halt> {
-    let bad = |why: String| with_raw((Failure::new(Cause::BadOutput, &why), why));
-    let (output, summary, notes) = match find::<Answer>(text) {
-        Ok(Answer { ok, output: Some(output), summary, notes, .. }) if ok => (output.get().to_owned(), summary, notes),
-        Ok(Answer { ok: false, summary, notes, output: Some(_), .. }) => {
-            return Err(blocked(&[notes, summary].into_iter().flatten().find(|it| !it.is_empty()).unwrap_or_default()));
-        }
-        _ if assignment.step.schema.is_some() => {
-            let whole = serde_json::from_str::<Box<serde_json::value::RawValue>>(text).or_else(|_| find(text));
-            (whole.map_err(bad)?.get().to_owned(), None, None)
-        }
-        _ => {
-            return Ok(Made {
-                summary: text::line(text, 800),
-                ..Made::plain(text.trim().to_owned().into(), Form::Text)
-            });
-        }
-    };
-    let made = match shape(assignment, &output) {
-        Ok((made, _)) => made,
-        Err(_) if assignment.step.schema.is_none() => Made::plain(Default::default(), Form::Text),
-        Err(why) => return Err(bad(why)),
-    };
-    Ok(Made { summary: summary.unwrap_or_default(), notes: notes.unwrap_or_default(), ..made })
 }

@@ -12,12 +12,12 @@ use muster_shared::{
 };
 use serde_json::{Value, json};
 
-use super::desk::{Desk, with_raw};
+use super::desk::Desk;
 use crate::{
     attempt::{
         Attempt, Halt, Made,
-        agent::{Claim, Errand, Used, no_such_tool},
-        planning::check_rule,
+        agent::{Claim, Errand, Memory, Used, no_such_tool, with_raw},
+        planning::grant_rules,
         prompt::Draft,
     },
     model::{Prompt, Tool, ToolCall},
@@ -78,7 +78,7 @@ impl Exploring<'_> {
         rules.extend(
             job.check.iter().map(|check| format!("All the work together must pass `{}`.", job.check_command(check))),
         );
-        rules.into_iter().chain(check_rule(&self.setup)).collect()
+        rules.into_iter().chain(grant_rules(&self.setup)).collect()
     }
 
     fn schema(&self) -> Value {
@@ -90,6 +90,9 @@ impl Exploring<'_> {
         }
         if !self.setup.job.checks.is_empty() {
             fields["check"] = json!({"type": ["string", "null"]});
+        }
+        if !self.setup.job.tools.is_empty() {
+            fields["tools"] = strings.clone();
         }
         let list = |fields: Value, required: &[&str]| json!({"type": "array", "items": {"type": "object", "properties": fields, "required": required}});
         let properties = json!({
@@ -148,7 +151,13 @@ impl Errand for Exploring<'_> {
         Ok(draft)
     }
 
-    async fn use_tool(&mut self, attempt: &mut Attempt<'_>, call: &ToolCall, room: usize) -> Result<Used, Halt> {
+    async fn use_tool(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        call: &ToolCall,
+        _: &mut Memory,
+        room: usize,
+    ) -> Result<Used, Halt> {
         if call.name == "submit_plan" {
             return Ok(Used::Finished(Claim { text: call.arguments.clone(), is_signal: true }));
         }

@@ -95,7 +95,8 @@ impl<'a> Attempt<'a> {
             desk.worktree().purge().await?;
         }
         desk.verify(self, &output).await?;
-        Ok(Made::plain(output.into(), Form::Text))
+        let exhibit = if self.assignment.step.critic { desk.exhibit(self).await? } else { None };
+        Ok(Made { exhibit, ..Made::plain(output.into(), Form::Text) })
     }
 
     fn keep_patch(&mut self, Bundled { commit, bundle, files }: Bundled) -> Patch {

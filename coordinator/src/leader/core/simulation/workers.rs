@@ -78,6 +78,7 @@ impl World {
                 continue;
             }
             let worker = wire::Worker {
+                powers: vec![],
                 name: name.clone(),
                 pool: Pool::default(),
                 slots: SLOTS,

@@ -10,10 +10,10 @@ use muster_shared::{
 use serde::Deserialize;
 
 use super::{Answer, Files, failed, splice::shown};
-use crate::model::{Tool, ToolCall};
-
-/// A longer line is minified code or data, of which the start is enough to recognise it.
-const MATCH_BYTES: usize = 240;
+use crate::{
+    model::{Tool, ToolCall},
+    tools::{MATCH_BYTES, piece},
+};
 
 #[derive(Deserialize)]
 struct Listing {
@@ -107,20 +107,7 @@ impl Files<'_> {
     }
 
     async fn read(&self, Reading { path, from_line, to_line }: Reading) -> Answer {
-        let (text, first) = (self.text(&path).await?, from_line.unwrap_or(1).max(1));
-        let (count, mut piece) = (text.lines().count(), String::new());
-        for (line, number) in
-            text.split_inclusive('\n').zip(1..=to_line.unwrap_or(usize::MAX).max(first)).skip(first - 1)
-        {
-            if number > first && piece.len() + line.len() > self.room {
-                return Ok(format!(
-                    "{piece}[Lines {first} to {} of {count}. Go on with from_line {number}.]",
-                    number - 1
-                ));
-            }
-            piece += &text::clip(line, self.room);
-        }
-        Ok(if piece.is_empty() { format!("[The file has {}.]", text::count(count, "line")) } else { piece })
+        Ok(piece(&self.text(&path).await?, from_line, to_line, self.room))
     }
 
     /// A whole file, as a model sees it.

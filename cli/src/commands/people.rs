@@ -1,0 +1,117 @@
+//! Commands for a person's decisions: `approve` and `review`. Each then goes on with the run, as `resume` does.
+
+use std::path::Path;
+
+use anyhow::Result;
+use muster_shared::{
+    api::{Approval, Planned, ReviewItem, Reviewed},
+    document::Document,
+    fault::Faults,
+    ids::RunId,
+    job::{self, Job},
+    outcome::Cause,
+    report::Progress,
+    text,
+};
+
+use super::{Link, start};
+use crate::{
+    args::{self, ApproveArgs, Follow, ReviewArgs, Shown},
+    exit::Exit,
+    output::{self, summary},
+};
+
+pub async fn approve(link: &mut Link, ApproveArgs { run, show, plan, follow }: &ApproveArgs) -> Result<Exit> {
+    let client = link.client().await?;
+    if *show {
+        let planned: Planned = client.get(&format!("runs/{run}/plan"), &[]).await?;
+        return output::print(&summary::planned(&planned)?).map(|()| Exit::Succeeded);
+    }
+    let document = plan.as_deref().map(Document::read).transpose()?;
+    let plan = match &document {
+        Some(document) => {
+            let none = || {
+                document.reject(Faults::one("", format!("it has no `plan`; start from `muster approve {run} --show`")))
+            };
+            Some(document.parse::<Job>()?.plan.ok_or_else(none)?)
+        }
+        None => None,
+    };
+    let placed = |error: anyhow::Error| match (error.downcast::<Faults>(), &document) {
+        (Ok(faults), Some(document)) => document.reject(faults).into(),
+        (Ok(faults), None) => faults.into(),
+        (Err(error), _) => error,
+    };
+    let progress = client.post(&format!("runs/{run}/approve"), &Approval { plan }).await.map_err(placed)?;
+    go_on(link, progress, follow).await
+}
+
+pub async fn review(link: &mut Link, args: &ReviewArgs) -> Result<Exit> {
+    let ReviewArgs { run, item, accept, pick, edit, send_back, follow } = args;
+    let is_decision = *accept || pick.is_some() || edit.is_some() || send_back.is_some();
+    let Some((run, item)) = run.as_ref().zip(item.clone()).filter(|_| is_decision) else {
+        return list(link, run.as_ref(), item.as_deref(), follow.json).await;
+    };
+    let reviewed = Reviewed {
+        item,
+        accept: *accept,
+        pick: *pick,
+        edit: edit.as_deref().map(read).transpose()?,
+        send_back: send_back.clone(),
+    };
+    let progress = link.client().await?.post(&format!("runs/{run}/review"), &reviewed).await?;
+    go_on(link, progress, follow).await
+}
+
+fn read(path: &Path) -> Result<String> {
+    let unreadable = |why: String| Exit::BadInput.error(format!("{} {why}", path.display()));
+    let bytes = std::fs::read(path).map_err(|error| unreadable(format!("cannot be read: {error}")))?;
+    Ok(text::decode(&bytes, job::encoding(None))
+        .map_err(|why| unreadable(format!("{why}; save it as UTF-8")))?
+        .into_owned())
+}
+
+async fn list(link: &mut Link, run: Option<&RunId>, only: Option<&str>, as_json: bool) -> Result<Exit> {
+    let client = link.client().await?;
+    let runs = match run {
+        Some(run) => vec![run.clone()],
+        None => client.all::<Progress>("runs").await?.into_iter().map(|progress| progress.run).collect(),
+    };
+    let mut items = vec![];
+    for run in runs {
+        let queue: Vec<ReviewItem> = client.get(&format!("runs/{run}/review"), &[]).await?;
+        let is_wanted =
+            |item: &ReviewItem| only.is_none_or(|only| item.item == only || item.item.strip_prefix('@') == Some(only));
+        items.extend(queue.into_iter().filter(is_wanted).map(|item| (run.clone(), item)));
+    }
+    if as_json {
+        #[derive(serde::Serialize)]
+        struct Listed<'a> {
+            run: &'a RunId,
+            #[serde(flatten)]
+            item: &'a ReviewItem,
+        }
+        output::json(&items.iter().map(|(run, item)| Listed { run, item }).collect::<Vec<_>>())?;
+    } else if items.is_empty() {
+        output::note("Nothing waits for review.");
+    } else {
+        output::print(&summary::queue(&items, only.is_some()))?;
+        output::note("Settle one with: muster review RUN ITEM --accept, --pick N, --edit FILE or --send-back NOTE");
+    }
+    Ok(Exit::Succeeded)
+}
+
+async fn go_on(link: &mut Link, Progress { run, cause, .. }: Progress, follow: &Follow) -> Result<Exit> {
+    if cause != Some(Cause::Reviewed) {
+        return start::watch(link, &Shown { run, json: follow.json }).await;
+    }
+    let again = args::Again {
+        run,
+        budget: Default::default(),
+        timeout: None,
+        max_output_tokens: None,
+        pool: None,
+        follow: follow.clone(),
+    };
+    start::again(link, &again, start::Again::Resume { finish: false }).await
+}

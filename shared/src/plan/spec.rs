@@ -1,0 +1,61 @@
+//! A stored plan as a person would write it.
+
+use super::{Action, LeftAlone, Plan, Subtask};
+use crate::{
+    job::{LeftAloneSpec, PlanSpec, SubtaskSpec, Tools},
+    pattern::Pattern,
+    setup::Setup,
+};
+
+impl Plan {
+    /// Checking this gives the plan again, unless `each` made it.
+    pub fn spec(&self, setup: &Setup) -> PlanSpec {
+        let left = |LeftAlone { files, reason }: &LeftAlone| LeftAloneSpec {
+            files: names(setup, files),
+            reason: reason.clone(),
+        };
+        PlanSpec {
+            conventions: self.conventions.clone(),
+            subtasks: self.subtasks.iter().map(|subtask| self.subtask_spec(subtask, setup)).collect(),
+            left_alone: self.left_alone.iter().map(left).collect(),
+        }
+    }
+
+    fn subtask_spec(&self, subtask: &Subtask, setup: &Setup) -> SubtaskSpec {
+        let (step, job) = (self.step(subtask).clone(), &setup.job);
+        let patterns: Vec<Pattern> = step.writes.iter().map(|pattern| Pattern::new(pattern)).collect();
+        let unmatched =
+            names(setup, &subtask.files).into_iter().filter(|name| !patterns.iter().any(|it| it.matches(name)));
+        let roams = step.writes_anywhere() && subtask.files.is_empty();
+        let (instruction, run) = match step.action {
+            Action::Instruction(text) => (Some(text), None),
+            Action::Run(command) => (None, Some(command)),
+        };
+        SubtaskSpec {
+            id: subtask.id.clone(),
+            files: if roams { vec![] } else { step.writes.iter().cloned().chain(unmatched).collect() },
+            reads: names(setup, &subtask.reads),
+            depends_on: subtask.depends_on.iter().map(|&other| self.subtasks[other as usize].id.clone()).collect(),
+            tools: (run.is_none() && step.tools != job.tools).then_some(Tools(step.tools)),
+            critic: (step.critic != job.critic).then_some(step.critic),
+            instruction,
+            run,
+            conventions: step.conventions,
+            done_when: step.done_when,
+            check: step.check,
+            schema: step.schema,
+            model: step.model,
+            samples: step.samples,
+            required: step.required,
+            timeout: step.timeout,
+            budget: step.budget,
+            max_iterations: step.max_iterations,
+            pool: step.pool,
+            split: false,
+        }
+    }
+}
+
+fn names(setup: &Setup, files: &[u32]) -> Vec<String> {
+    files.iter().map(|&file| setup.file(file).name.clone()).collect()
+}

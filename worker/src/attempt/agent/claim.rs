@@ -1,0 +1,70 @@
+//! What an agent says when it stops.
+
+use muster_shared::{
+    outcome::{Cause, Failure, Form},
+    text,
+    wire::Assignment,
+};
+
+use crate::{
+    attempt::{
+        Halt, Made,
+        answer::find,
+        asking::{Answer, shape},
+        prompt::failure_alone,
+    },
+    model::{Tool, ToolCall},
+};
+
+/// The model's word that it has finished.
+pub struct Claim {
+    pub text: String,
+    /// Whether it said so with a tool.
+    pub is_signal: bool,
+}
+
+/// A failure whose raw text goes back to the model.
+pub fn with_raw((failure, raw): (Failure, String)) -> Halt {
+    Halt::Failed { failure, feedback: failure_alone(&raw) }
+}
+
+pub fn give_up_tool() -> Tool {
+    Tool::new("give_up", "Say why the subtask cannot be done.", &[("reason", "string")])
+}
+
+pub fn given_up(call: &ToolCall) -> Halt {
+    blocked(call.read::<serde_json::Value>().unwrap_or_default()["reason"].as_str().unwrap_or_default())
+}
+
+fn blocked(reason: &str) -> Halt {
+    let why =
+        format!("the model could not do it: {}", if reason.trim().is_empty() { "it gave no reason" } else { reason });
+    Halt::Failed { feedback: failure_alone(&why), failure: Failure::new(Cause::Blocked, why) }
+}
+
+/// The result that a model's last words stand for. They may be prose, or the JSON of a subtask without tools.
+pub fn read_claim(assignment: &Assignment, text: &str) -> Result<Made, Halt> {
+    let bad = |why: String| with_raw((Failure::new(Cause::BadOutput, &why), why));
+    let (output, summary, notes) = match find::<Answer>(text) {
+        Ok(Answer { ok, output: Some(output), summary, notes, .. }) if ok => (output.get().to_owned(), summary, notes),
+        Ok(Answer { ok: false, summary, notes, output: Some(_), .. }) => {
+            return Err(blocked(&[notes, summary].into_iter().flatten().find(|it| !it.is_empty()).unwrap_or_default()));
+        }
+        _ if assignment.step.schema.is_some() => {
+            let whole = serde_json::from_str::<Box<serde_json::value::RawValue>>(text).or_else(|_| find(text));
+            (whole.map_err(bad)?.get().to_owned(), None, None)
+        }
+        _ => {
+            return Ok(Made {
+                summary: text::line(text, 800),
+                ..Made::plain(text.trim().to_owned().into(), Form::Text)
+            });
+        }
+    };
+    let made = match shape(assignment, &output) {
+        Ok((made, _)) => made,
+        Err(_) if assignment.step.schema.is_none() => Made::plain(Default::default(), Form::Text),
+        Err(why) => return Err(bad(why)),
+    };
+    Ok(Made { summary: summary.unwrap_or_default(), notes: notes.unwrap_or_default(), ..made })
+}

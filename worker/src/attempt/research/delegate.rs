@@ -1,0 +1,257 @@
+//! Handing a narrow task to subagents. Their sources are read here, which costs no tokens, so that code knows what
+//! is there and how large it is before anything is paid for.
+
+use indexmap::IndexSet;
+use muster_shared::{
+    blob, codec,
+    job::{self, is_granted, powers, tolerated},
+    outcome::{Cause, Failure},
+    plan::{Action, Step},
+    research::{Delegation, Research, Task},
+    setup::File,
+    text,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Toolbox,
+    library::is_url,
+    sizing::{Sizing, answer_bytes, size},
+    toolbox::material,
+};
+use crate::{
+    attempt::{
+        Attempt, Halt,
+        agent::{Memory, Used, with_raw},
+    },
+    model::{Tool, object},
+};
+
+/// An agent that asks for the same task again this often is going round in circles.
+const MOST_REPEATS: u32 = 2;
+
+#[derive(Default, Deserialize)]
+pub struct Request {
+    pub task: String,
+    #[serde(default)]
+    pub units: Vec<String>,
+    #[serde(default)]
+    pub tools: Vec<String>,
+    pub schema: Option<Value>,
+}
+
+/// A page, a file or a piece of one, or a topic, which has no text.
+struct Unit {
+    name: String,
+    text: Option<String>,
+}
+
+pub fn tool(attempt: &Attempt<'_>) -> Tool {
+    let strings =
+        |description: String| json!({"type": "array", "items": {"type": "string"}, "description": description});
+    let most = attempt.assignment.research.as_ref().map_or(0, |research| research.subagents.max_units);
+    let properties = json!({
+        "task": {"type": "string", "description": "What to find out. A subagent sees nothing else of your work."},
+        "units": strings(format!("Up to {most} URLs, files or topics to do it for. Give them all in one call.")),
+        "tools": strings(format!("Those that it needs, from {}. It needs none to read its own URLs and files.", json!(attempt.assignment.step.tools))),
+        "schema": {"type": "object", "description": "A JSON Schema for each answer. Default: points, sources and confidence."},
+    });
+    let description =
+        "Have subagents do a task that does not depend on your reasoning, and get only their short answers.";
+    Tool {
+        name: "delegate".into(),
+        description: description.into(),
+        parameters: json!({"type": "object", "properties": properties, "required": ["task"]}),
+    }
+}
+
+fn usual_schema() -> Value {
+    let (string, list) = (json!({"type": "string"}), |items: Value| json!({"type": "array", "items": items}));
+    let source = object([("source", string.clone()), ("quote", string.clone())]);
+    object([
+        ("points", list(string)),
+        ("sources", list(source)),
+        ("confidence", json!({"type": "number", "minimum": 0, "maximum": 1})),
+    ])
+}
+
+impl Attempt<'_> {
+    /// `identity` is what makes it the same task as another.
+    pub(in crate::attempt) fn delegation(
+        &mut self,
+        identity: &Value,
+        task: &Task,
+        units: Vec<String>,
+        spare: usize,
+    ) -> Delegation {
+        Delegation {
+            key: blob::sha256(identity.to_string().as_bytes())[..24].into(),
+            task: self.keep(codec::encode(task), 0),
+            units: units.iter().map(|unit| text::line(unit, 300)).collect(),
+            spare: spare as u32,
+            powers: powers(&task.step.tools),
+        }
+    }
+}
+
+impl Toolbox {
+    /// The agent can take `room` bytes itself.
+    pub(super) async fn delegate(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        request: Request,
+        memory: &mut Memory,
+        room: usize,
+    ) -> Result<Used, Halt> {
+        let refuse = |why: String| Ok(Used::Answered(Err(why)));
+        let Some(research) = &attempt.assignment.research else { return refuse("you cannot delegate".into()) };
+        if let Err(why) = request.check(&attempt.assignment.step) {
+            return refuse(why);
+        }
+        let names = self.expand(&request.units);
+        if names.len() > research.subagents.max_units as usize {
+            return Err(too_wide(&names, research));
+        }
+        let subagent_room = (research.room as usize / 4 * 3).saturating_sub(request.task.len()).max(1000);
+        let (units, gaps) = self.gather(attempt, &names, subagent_room).await?;
+        let Some(spare) = tolerated(research.tolerate, names.len()).checked_sub(gaps.len()) else {
+            let why = format!(
+                "{} of {} are not available, which is more than `tolerate` allows: {}",
+                gaps.len(),
+                text::count(names.len(), "source"),
+                gaps.join("; ")
+            );
+            return Err(with_raw((Failure::new(Cause::TooManyFailures, &why), why)));
+        };
+        let preface: String = gaps.iter().map(|gap| format!("Not available: {gap}\n")).collect();
+        let sizes: Vec<Option<usize>> =
+            units.iter().map(|unit| Some(unit.text.as_ref()?.len() + unit.name.len() + 40)).collect();
+        let groups = match size(&research.subagents, &sizes, room, subagent_room) {
+            _ if names.is_empty() => std::iter::once(0..0).collect(),
+            Sizing::Replan => {
+                return Err(too_wide(&units.into_iter().map(|unit| unit.name).collect::<Vec<_>>(), research));
+            }
+            Sizing::Groups(groups) => groups,
+            Sizing::Inline => {
+                let texts: String =
+                    units.iter().map(|unit| material(&unit.name, unit.text.as_deref().unwrap_or_default())).collect();
+                return Ok(Used::Answered(Ok(format!(
+                    "{preface}These are few or short enough to read yourself.\n{texts}"
+                ))));
+            }
+        };
+        let tasks: Vec<Delegation> =
+            groups.into_iter().map(|group| request.hand_out(attempt, &units[group], research, spare)).collect();
+        if !tasks.iter().all(|task| memory.asked.contains(&task.key)) {
+            return Ok(Used::Deferred(preface, tasks));
+        }
+        memory.repeats += 1;
+        if memory.repeats <= MOST_REPEATS {
+            return refuse("you have asked for exactly this before, and have its answer; use that".into());
+        }
+        let why = format!("its agent kept delegating the same task: {}", text::line(&request.task, 200));
+        Err(with_raw((Failure::new(Cause::CircuitBreaker, &why), why)))
+    }
+
+    /// A folder or a glob of the job's files stands for each of them.
+    fn expand(&self, units: &[String]) -> Vec<String> {
+        let names = units.iter().map(|unit| unit.trim()).filter(|unit| !unit.is_empty()).flat_map(|unit| {
+            match &self.library.matching(unit)[..] {
+                [] => vec![unit.to_owned()],
+                files => files.iter().map(|file| file.name.clone()).collect(),
+            }
+        });
+        IndexSet::<String>::from_iter(names).into_iter().collect()
+    }
+
+    /// The units, with any that is larger than `room` in pieces, and those that are not available.
+    async fn gather(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        names: &[String],
+        room: usize,
+    ) -> Result<(Vec<Unit>, Vec<String>), Halt> {
+        let step = &attempt.assignment.step;
+        let is_source = |name: &&String| {
+            if is_url(name) {
+                step.has_tool("fetch")
+            } else {
+                step.has_tool("read") && self.library.file(name).is_some()
+            }
+        };
+        let sources: Vec<String> = names.iter().filter(is_source).cloned().collect();
+        let found = self.library.get(attempt, &sources).await?;
+        let (mut units, mut gaps) = (vec![], vec![]);
+        for name in names {
+            match sources.iter().position(|source| source == name).map(|at| &found[at]) {
+                None => units.push(Unit { name: name.clone(), text: None }),
+                Some(Err(why)) => gaps.push(format!("{name} ({why})")),
+                Some(Ok(page)) => {
+                    let pieces = text::cut(&page.text, room.saturating_sub(name.len() + 40).max(500));
+                    units.extend(pieces.into_iter().map(|piece| Unit { name: name.clone(), text: Some(piece.into()) }));
+                }
+            }
+        }
+        Ok((units, gaps))
+    }
+}
+
+fn too_wide(names: &[String], research: &Research) -> Halt {
+    let (count, most, some) =
+        (names.len(), research.subagents.max_units, text::some_of(names.iter().map(String::as_str), 200));
+    let why = format!(
+        "it has {count} units to go through, and one subtask takes {most}, so it needs a replan (`replan` or `supervisor`): {some}"
+    );
+    with_raw((Failure::new(Cause::NeedsReplan, &why), why))
+}
+
+impl Request {
+    /// A subagent has no power that its parent lacks.
+    fn check(&self, parent: &Step) -> Result<(), String> {
+        if self.task.trim().is_empty() {
+            return Err("`task` is empty".into());
+        } else if let Some(tool) = self.tools.iter().find(|tool| !is_granted(&parent.tools, tool)) {
+            return Err(format!("`{tool}` is not one of your tools, which are {}", json!(parent.tools)));
+        }
+        self.schema.iter().try_for_each(job::usable_schema)
+    }
+
+    fn hand_out(&self, attempt: &mut Attempt<'_>, units: &[Unit], research: &Research, spare: usize) -> Delegation {
+        let topics: String =
+            units.iter().filter(|unit| unit.text.is_none()).map(|unit| format!("\n- {}", unit.name)).collect();
+        let mut instruction = self.task.trim().to_owned();
+        if !topics.is_empty() {
+            instruction += &format!("\n\nDo this for:{topics}");
+        }
+        if self.schema.is_none() {
+            instruction +=
+                "\n\nFor each source that you use, give its exact name and a short quotation from it, word for word.";
+        }
+        let mut source = |Unit { name, text }: &Unit| {
+            let (text_bytes, content) =
+                (text.as_ref().map(|text| text.len() as u64), attempt.keep(text.clone()?.into(), 0));
+            Some(File { name: name.clone(), content, text_bytes, executable: false, row: false, input: false })
+        };
+        let sources: Vec<File> = units.iter().filter_map(&mut source).collect();
+        let step = Step {
+            schema: Some(self.schema.clone().unwrap_or_else(usual_schema)),
+            tools: self.tools.clone(),
+            most_bytes: Some(answer_bytes(
+                &research.subagents,
+                if units.is_empty() { research.subagents.group as usize } else { units.len() },
+            ) as u64),
+            ..Step::new(Action::Instruction(instruction))
+        };
+        // Pieces of one source have one name, and are told apart by how they start.
+        let starts: Vec<_> =
+            units.iter().map(|unit| (&unit.name, unit.text.as_deref().map(|text| text::line(text, 200)))).collect();
+        let identity = json!([text::line(&self.task, usize::MAX).to_lowercase(), starts, self.tools, self.schema]);
+        attempt.delegation(
+            &identity,
+            &Task { step, sources },
+            units.iter().map(|unit| unit.name.clone()).collect(),
+            spare,
+        )
+    }
+}
