@@ -145,7 +145,7 @@ fn in_value(value: &Value, cited: &mut IndexSet<Cited>) {
 /// muster's own form, and any URL. A quotation that comes just before either is taken to be from it.
 fn in_text(text: &str, cited: &mut IndexSet<Cited>) {
     static CITATION: LazyLock<Regex> = LazyLock::new(|| {
-        let before = r#"(?:["“](?<before>[^"“”\n]{12,})["”][\s,.—–-]*(?:\[[^\]\n]*\]\(|[(<])?)?"#;
+        let before = r#"(?:["“](?<before>[^"“”\n]{12,})["”][\s,.—–-]*(?:\(?\[[^\]\n]*\]\(|[(<])?)?"#;
         let own =
             r#"\[[Ss]ource:\s*(?<name>(?:[^"“\]\[\n]|\[[^\]\n]*\])+?)[\s,:]*(?:["“](?<quote>(?s:.*?))["”]\s*)?\]"#;
         let url = r#"(?<url>https?://(?:[^\s<>"“”`()\[\]]|\([^\s()]*\))+)"#;
