@@ -190,7 +190,7 @@ pub struct ApproveArgs {
     /// Print the plan that waits as a job file, and approve nothing
     #[arg(long, conflicts_with = "plan")]
     pub show: bool,
-    /// A job file whose `plan` is to run instead. Its other keys are not read
+    /// A job file whose `plan` is to run instead. Its other keys must be as the run has them
     #[arg(long, value_name = "FILE")]
     pub plan: Option<PathBuf>,
     #[command(flatten)]

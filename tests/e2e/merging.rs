@@ -33,6 +33,34 @@ fn a_vote_needs_no_model_and_a_tie_is_a_conflict() {
 }
 
 #[test]
+fn a_step_that_only_prepares_has_no_vote_and_a_choice_that_fails_the_check_can_be_made_again() {
+    let user = Sandbox::default();
+    let mut job =
+        saying(&["data", "Oslo", "Bergen"].map(Value::from), json!({"merge": "vote", "check": "grep -q Oslo"}));
+    job["plan"]["subtasks"][1]["depends_on"] = "s0".into();
+    let tied = user.run(job, 4);
+    assert_lacks(&tied["conflicts"], &["data"]);
+    user.on("review", &tied, &["merge", "--pick", "2"]).exits(4);
+    assert_has(user.on("review", &tied, &[]).exits(0).stdout, &["the last choice was refused"]);
+    let picked = user.on("review", &tied, &["merge", "--pick", "1", "--json"]).exits(0).json();
+    assert_eq!(picked["result"], "Oslo\n");
+    assert_has(&picked["conflicts"], &["A person picked"]);
+}
+
+#[test]
+fn a_synthesis_that_finds_a_conflict_goes_to_review() {
+    let model = Model::new(|call| match call.subject() {
+        "synthesis" => Reply::text(json!({"ok": true, "output": "Either", "conflicts": ["x against y"]})),
+        _ => call.echo(),
+    });
+    let user = Sandbox::with(&model);
+    let report = user.run(job(many(2), json!({"merge": "synthesize"})), 0);
+    assert_eq!(report["review"], json!(["@synthesis"]));
+    user.on("review", &report, &["synthesis", "--send-back", "Prefer x"]).exits(0);
+    assert_has(&model.calls()[3].user, &["Either", "Prefer x"]);
+}
+
+#[test]
 fn samples_ask_one_subtask_several_times_and_its_dependents_get_the_majority() {
     let model = Model::new(|call| match call.subject() {
         "pick" => Reply::output(["red", "blue", "blue"][call.earlier]),
@@ -136,6 +164,7 @@ fn a_critic_sends_a_result_back_with_reasons_before_its_dependents_start() {
         (column(&report, "subtasks", "low_confidence"), &report["review"]),
         (json!([true, false]), &json!(["poor"]))
     );
+    assert_has(user.on("result", &report, &["--format", "csv"]).exits(0).stdout, &[",low_confidence\n", ",true\n"]);
 }
 
 #[test]

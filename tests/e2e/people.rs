@@ -27,6 +27,8 @@ fn a_plan_waits_for_approval_which_nothing_else_gives_and_an_edited_one_is_check
         user.on("approve", &paused, &["--plan", "bad.yaml"]).exits(2).stderr,
         &["bad.yaml:", "did you mean `first`"],
     );
+    user.write("capped.yaml", shown + "budget: {tokens: 10}\n");
+    assert_has(user.on("approve", &paused, &["--plan", "capped.yaml"]).exits(2).stderr, &["budget", "only `plan`"]);
     assert_eq!(model.count(), 1);
 
     let result = user.on("approve", &paused, &["--plan", "good.yaml"]).exits(0).json();

@@ -121,3 +121,24 @@ fn a_supervisor_rewords_splits_or_reassigns_what_is_about_to_fail_in_a_bounded_n
     assert_eq!(model.calls_about("half")[0].tagged("result"), ["RESULT(root)\n"]);
     assert_has(fleet.workers[1].stderr(), &["\"hard\""]);
 }
+
+#[test]
+fn no_revision_gets_a_subtask_past_its_check_or_puts_a_model_in_a_commands_place() {
+    let model = Model::new(|call| match (call.subject(), call.earlier) {
+        ("supervisor", _) => {
+            Reply::text(json!({"action": "split", "subtasks": [asks("part", &[]), asks("whole", &["part"])]}))
+        }
+        ("replan", 0) => revision(json!([asks("second", &["first"])]), &[]),
+        ("replan", _) => revision(json!([]), &[]),
+        _ => call.echo(),
+    });
+    let (user, checked) = (Sandbox::with(&model), asks_with("big", json!({"check": "grep -q never"})));
+    let report = user.run(job(json!([checked]), json!({"supervisor": {"max_calls": 1}, "attempts": 1})), 1);
+    assert_eq!(column(&report, "subtasks", "cause"), json!([null, "check_failed"]));
+
+    let commands =
+        json!([{"id": "first", "run": "echo IMPORTANT"}, {"id": "second", "run": "echo hi", "depends_on": "first"}]);
+    assert_eq!(user.run(job(commands, json!({"replan": {"max_rounds": 1}})), 0)["result"]["second"], "hi\n");
+    let told = [r#""open":false,"command":"echo hi""#, r#""outcome":"IMPORTANT""#, "`second` is a command"];
+    assert_has(&model.calls_about("replan")[1].user, &told);
+}

@@ -1,6 +1,6 @@
 //! Delegation: what a subagent sees, what its parent gets, and the limits on both.
 
-use muster_tests::{Call, Model, Reply, Sandbox, assert_has, assert_lacks};
+use muster_tests::{Call, Fleet, Latch, Model, Reply, Sandbox, assert_has, assert_lacks, wait_until};
 use serde_json::{Value, json};
 
 use crate::{asks, asks_with, column, job};
@@ -127,4 +127,48 @@ fn depth_is_limited_no_power_is_gained_and_asking_again_and_again_is_stopped() {
         column(&report["subtasks"][0], "helpers", "id"),
         json!(["deep@subagent-1", "deep@subagent-1@subagent-1"])
     );
+}
+
+#[test]
+fn subagents_at_work_when_their_parent_is_doomed_finish_and_are_not_paid_for_again() {
+    let (latch, doomed) = (Latch::default(), Latch::default());
+    let model = Model::new({
+        let (latch, doomed) = (latch.clone(), doomed.clone());
+        move |call| match call.subject() {
+            "parent" => call.turn([delegate("Look", topics(6))]),
+            _ if call.user.contains("topic 5") && call.earlier < 2 => {
+                doomed.wait();
+                Reply::error(400, "invalid_request_error", "no")
+            }
+            _ => {
+                doomed.open();
+                latch.wait();
+                finding("found")
+            }
+        }
+    });
+    let mut fleet = Fleet::default();
+    fleet.add_worker(&model, &[]);
+    let user = fleet.user();
+    let run = user.submit(parent(json!({})));
+    wait_until("a subagent has failed", || user.status(&run)["subtasks"][0]["helpers"][1]["status"] == "failed");
+    latch.open();
+    user.muster(&["watch", &run]).exits(1);
+    user.muster(&["retry", &run]).exits(0);
+    assert_eq!(model.calls_about("Look").len(), 3);
+}
+
+#[test]
+fn a_unit_goes_to_one_subagent_however_the_lists_overlap() {
+    let model = Model::new(|call| match call.subject() {
+        "parent" => call.turn([
+            delegate("Look", &topics(9)[..6]).and("delegate", json!({"task": "Look", "units": topics(9)[3..]})),
+            delegate("Look", topics(10).into_iter().rev().collect::<Vec<_>>()),
+        ]),
+        _ => finding("found"),
+    });
+    let report = Sandbox::with(&model).run(parent(json!({})), 0);
+    let units = column(&report["subtasks"][0], "helpers", "units");
+    assert_eq!(units, json!(topics(10).chunks(3).collect::<Vec<_>>()));
+    assert_has(model.calls_about("parent")[2].heard.concat(), &["cover `topic 8`", "<answer about=\"topic 9\">"]);
 }

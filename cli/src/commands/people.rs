@@ -33,7 +33,10 @@ pub async fn approve(link: &mut Link, ApproveArgs { run, show, plan, follow }: &
             let none = || {
                 document.reject(Faults::one("", format!("it has no `plan`; start from `muster approve {run} --show`")))
             };
-            Some(document.parse::<Job>()?.plan.ok_or_else(none)?)
+            let (edited, planned): (Job, Planned) =
+                (document.parse()?, client.get(&format!("runs/{run}/plan"), &[]).await?);
+            only_the_plan(&edited, &planned.job)?.into_result().map_err(|faults| document.reject(faults))?;
+            Some(edited.plan.ok_or_else(none)?)
         }
         None => None,
     };
@@ -44,6 +47,17 @@ pub async fn approve(link: &mut Link, ApproveArgs { run, show, plan, follow }: &
     };
     let progress = client.post(&format!("runs/{run}/approve"), &Approval { plan }).await.map_err(placed)?;
     go_on(link, progress, follow).await
+}
+
+/// A fault for each key that `edited` sets anew. A budget that was left unread, for one, would be passed.
+fn only_the_plan(edited: &Job, job: &Job) -> Result<Faults> {
+    let (edited, job, mut faults) = (serde_json::to_value(edited)?, serde_json::to_value(job)?, Faults::default());
+    // The run has its paths in another form than they are written in.
+    let is_free = |key: &str| ["plan", "files", "repo", "assets"].contains(&key);
+    for (key, _) in edited.as_object().into_iter().flatten().filter(|(key, it)| !is_free(key) && job[key] != **it) {
+        faults.add(key, "differs from the run's, and an approval changes only `plan`; put it back, or start a new run from this file");
+    }
+    Ok(faults)
 }
 
 pub async fn review(link: &mut Link, args: &ReviewArgs) -> Result<Exit> {

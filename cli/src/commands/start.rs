@@ -58,11 +58,9 @@ pub async fn plan(link: &mut Link, args: &JobArgs) -> Result<Exit> {
     }
     let planned: Planned = going.client.get(&format!("runs/{}/plan", going.run), &[]).await?;
     output::print(&summary::planned(&planned)?)?;
-    output::note(&format!(
-        "Planning used {}. To run this plan as it is: muster resume {}",
-        summary::spend(&progress.usage),
-        going.run
-    ));
+    let command = if planned.job.approve { "approve" } else { "resume" };
+    let spend = summary::spend(&progress.usage);
+    output::note(&format!("Planning: {spend}. To run this plan as it is: muster {command} {}", going.run));
     Ok(Exit::Succeeded)
 }
 

@@ -37,8 +37,9 @@ pub fn csv(records: &[Record<'_>]) -> Result<String> {
     };
     let before = ["input", "status", "subtask"].map(String::from);
     let any_degraded = records.iter().any(|record| record.degraded);
-    let after: Vec<String> =
-        ["cause", "reason"].into_iter().chain(any_degraded.then_some("degraded")).map(String::from).collect();
+    let any_doubted = records.iter().any(|record| record.low_confidence);
+    let marks = any_degraded.then_some("degraded").into_iter().chain(any_doubted.then_some("low_confidence"));
+    let after: Vec<String> = ["cause", "reason"].into_iter().chain(marks).map(String::from).collect();
     let is_taken = |name: &String| before.iter().chain(&after).chain(&outputs).any(|ours| ours == name);
     let own = columns.iter().map(|&column| if is_taken(column) { format!("row.{column}") } else { column.clone() });
 
@@ -54,6 +55,7 @@ pub fn csv(records: &[Record<'_>]) -> Result<String> {
         cells.extend(parts.is_empty().then(|| record.output.as_deref().map(as_text)));
         cells.extend([record.cause.map(|cause| cause.to_string()), record.reason.map(Into::into)]);
         cells.extend(any_degraded.then(|| Some(record.degraded.to_string())));
+        cells.extend(any_doubted.then(|| Some(record.low_confidence.to_string())));
         writer.write_record(cells.into_iter().map(Option::unwrap_or_default).map(inert))?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)

@@ -1,6 +1,6 @@
 //! A run's results by input, which is how they are exported.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -25,6 +25,8 @@ pub struct Record<'a> {
     pub reason: Option<&'a str>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub degraded: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub low_confidence: bool,
 }
 
 /// The output of one subtask for one of its inputs.
@@ -45,6 +47,7 @@ pub fn of(report: &Report) -> Result<Vec<Record<'_>>> {
                 .push((&subtask.id, by_input.as_ref().map_or(output, |by_input| by_input.get(file).copied())));
         }
     }
+    let doubted: HashSet<&String> = subtasks.iter().filter(|it| it.low_confidence).flat_map(|it| &it.files).collect();
     let mut records = vec![];
     for input in report.inputs.iter().flatten() {
         records.push(Record {
@@ -59,6 +62,7 @@ pub fn of(report: &Report) -> Result<Vec<Record<'_>>> {
             cause: input.cause,
             reason: input.reason.as_deref(),
             degraded: input.degraded,
+            low_confidence: doubted.contains(&input.name),
         });
     }
     records.extend(subtasks.iter().filter(|subtask| subtask.files.is_empty()).map(without_input));
@@ -76,6 +80,7 @@ fn without_input(subtask: &SubtaskReport) -> Record<'_> {
         cause: *cause,
         reason: reason.as_deref(),
         degraded: subtask.degraded,
+        low_confidence: subtask.low_confidence,
     }
 }
 

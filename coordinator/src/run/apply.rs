@@ -75,6 +75,7 @@ impl Run {
                 self.return_result(*node, failure, feedback.clone(), *counts, redirect)
             }
             Decision::Released { node } => self.graph.update(*node, |node| node.family().hold = None),
+            Decision::Requeued { node, product } => self.requeue(*node, product),
             Decision::Gated { node } => self.graph.update(*node, |node| node.is_gated = true),
             Decision::Round { last } => self.start_round(*last),
             Decision::Approved {} => self.is_approved = true,

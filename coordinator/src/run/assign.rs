@@ -189,8 +189,8 @@ impl Run {
                 (Purpose::Synthesize { plan, missing }, if self.is_code() { asking(&job.task) } else { checked() })
             }
             Kind::Merge => {
-                let (asked, debate) = (self.graph.counts().total as u32, job.debate.unwrap_or(0));
-                (Purpose::Merge { rule: job.merge(), asked, debate }, asking(&job.task))
+                let (asked, debate) = (self.voters().len() as u32, job.debate.unwrap_or(0));
+                (Purpose::Merge { rule: job.merge(), asked, debate }, asking(&self.question(id)))
             }
             Kind::Check => {
                 let command = job.check_command(job.check.as_ref()?).to_owned();
@@ -199,6 +199,18 @@ impl Run {
             Kind::Cite => (Purpose::Cite { readings: self.sources.readings() }, asking(&job.task)),
             Kind::Dropped(_) => return None,
         })
+    }
+
+    /// The job's task, and what the subtasks that `merge` joins were asked.
+    fn question(&self, merge: NodeId) -> String {
+        let steps = self.graph[merge].feeds.iter().filter_map(|feed| self.subtask(feed.node));
+        let asked = steps.filter_map(|(_, step)| match &step.action {
+            Action::Instruction(text) => Some(text.as_str()),
+            Action::Run(_) => None,
+        });
+        let asked = asked.collect::<BTreeSet<&str>>().into_iter().take(3);
+        asked
+            .fold(self.setup().job.task.clone(), |all, one| format!("{all}\nThey were asked: {}", text::line(one, 600)))
     }
 
     /// The plan and the list of what is missing, for the synthesis. Together they take at most a third of its room.

@@ -96,6 +96,11 @@ pub enum Decision {
     Released {
         node: NodeId,
     },
+    /// What a person chose has failed the job's check, so the conflict waits for review again.
+    Requeued {
+        node: NodeId,
+        product: Product,
+    },
     /// The subtask waits for the next replanning.
     Gated {
         node: NodeId,

@@ -1,5 +1,7 @@
 //! How a run ends: early, when it is doomed, or through the steps that follow its subtasks.
 
+use std::collections::BTreeSet;
+
 use muster_shared::{
     ids::Millis,
     job::{Merge, Role},
@@ -30,7 +32,12 @@ impl Run {
                 Status::Succeeded => {}
                 // A code job's result is its branch, which a failed summary does not spoil.
                 Status::Failed if self.is_code() => {}
-                Status::Failed => return self.fail_with(last, now),
+                Status::Failed => {
+                    return match self.unsettled_by(last) {
+                        Some(requeued) => self.decide(requeued),
+                        None => self.fail_with(last, now),
+                    };
+                }
                 _ => return,
             }
         }
@@ -56,8 +63,9 @@ impl Run {
     pub(super) fn add_merge(&mut self, kind: Kind) {
         let job = &self.setup().job;
         let answer = self.merge.filter(|_| self.answer().is_some());
+        let givers = if kind == Kind::Merge { self.voters() } else { self.graph.own().collect() };
         let succeeded =
-            self.graph.own().filter(|&node| answer.is_none() && self.graph[node].status == Status::Succeeded);
+            givers.into_iter().filter(|&node| answer.is_none() && self.graph[node].status == Status::Succeeded);
         let feeds = succeeded.chain(answer).map(|node| Feed { node, bytes: None }).collect();
         let role = match kind {
             Kind::Synthesis => Some(Role::Synthesizer),
@@ -70,6 +78,13 @@ impl Run {
             Some(_) => self.tail.push(node),
             None => self.merge = Some(node),
         }
+    }
+
+    /// The subtasks that answer the job's question. One that others depend on only prepares their answers.
+    pub(super) fn voters(&self) -> Vec<NodeId> {
+        let subtasks = self.plan().map_or(&[][..], |plan| &plan.subtasks);
+        let used: BTreeSet<u32> = subtasks.iter().flat_map(|subtask| subtask.depends_on.iter().copied()).collect();
+        (0..subtasks.len() as u32).filter(|at| !used.contains(at)).map(|at| self.graph.own_at(at)).collect()
     }
 
     /// Forgets all that followed the subtasks, since one of them is to go again.

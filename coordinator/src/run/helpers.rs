@@ -8,6 +8,7 @@ use muster_shared::{
     ids::Millis,
     job::Role,
     outcome::{Cause, Doubt, Failure, Product, Redirect, Ruling},
+    plan::Action,
     report::Status,
     text,
 };
@@ -22,6 +23,8 @@ pub(super) struct Family {
     pub hold: Option<Hold>,
     /// A result that does not count yet.
     pub proposal: Option<Product>,
+    /// The conflict that a person last settled.
+    pub settled: Option<Product>,
     /// The supervisor's wording, in place of the plan's.
     pub instruction: Option<String>,
 }
@@ -142,7 +145,15 @@ impl Run {
         });
     }
 
+    pub(super) fn requeue(&mut self, node: NodeId, product: &Product) {
+        self.withdraw(node);
+        self.hold_for_review(node, product);
+    }
+
     pub(super) fn adopt_result(&mut self, node: NodeId, product: &Product) {
+        if self.graph[node].hold() == Some(Hold::Review) {
+            self.graph.update(node, |node| node.family().settled = node.proposal().cloned());
+        }
         if self.graph[node].product.as_ref().is_some_and(|had| had.output == product.output) {
             return self.graph.update(node, |node| node.product = Some(product.clone()));
         }
@@ -169,6 +180,7 @@ impl Run {
             }
             node.rework.iter_mut().for_each(|rework| rework.carried = None);
             node.forget_conversation();
+            node.family().settled = None;
             (node.failure, node.tries.feedback, node.not_before) = (Some(failure.clone()), feedback, 0);
             (node.needs.role, node.needs.pool) =
                 (role.or(node.needs.role), redirect.pool.clone().or(node.needs.pool.take()));
@@ -213,8 +225,7 @@ impl Run {
             self.setup().job.supervisor.as_ref().is_some_and(|it| self.supervisors.len() < it.max_calls as usize);
         // Its own budget is as spent for any other wording.
         has_calls
-            && self.subtask(node).is_some()
-            && self.graph[node].needs.role.is_some()
+            && self.subtask(node).is_some_and(|(_, step)| matches!(step.action, Action::Instruction(_)))
             && cause != Cause::CostCeiling
     }
 
@@ -242,17 +253,7 @@ impl Run {
         let missing: Vec<NodeId> = brood.iter().copied().filter(|&helper| self.graph[helper].is_missing()).collect();
         let is_over = brood.iter().all(|&helper| self.graph[helper].is_settled());
         match brood.first().and_then(|&first| self.graph[first].help().cloned()) {
-            Some(Help::Subagent(task)) if self.units(&missing) > task.spare as usize => {
-                let (lost, all, first) = (self.units(&missing), self.units(&brood), self.fate(missing[0]));
-                let reason =
-                    format!("its subagents lost {lost} of {all} units, which is more than `tolerate` allows; {first}");
-                let is_poor = self.graph[missing[0]].failure.as_ref().is_some_and(|it| it.cause == Cause::CostCeiling);
-                self.give_up(
-                    id,
-                    Failure::new(if is_poor { Cause::CostCeiling } else { Cause::TooManyFailures }, reason),
-                    now,
-                );
-            }
+            Some(Help::Subagent(task)) if self.units(&missing) > task.spare as usize => self.abandon(id, &brood, now),
             _ if !is_over => {}
             Some(Help::Sample {}) if missing.len() == brood.len() => {
                 let cause = self.graph[missing[0]].failure.as_ref().map_or(Cause::TooManyFailures, |it| it.cause);
@@ -265,6 +266,29 @@ impl Run {
             Some(Help::Critic {}) => self.hear_critic(id, brood[0], now),
             Some(Help::Supervisor { failure }) => self.hear_supervisor(id, brood[0], failure, now),
             _ => self.decide(Decision::Released { node: id }),
+        }
+    }
+
+    /// Fails `id` for what its subagents lost. No more of them start, but those at work are paid for already, and a
+    /// retry will want their answers, so they finish first.
+    fn abandon(&mut self, id: NodeId, brood: &[NodeId], now: Millis) {
+        for &node in brood {
+            if self.graph[node].status == Status::Waiting {
+                let failure = Failure::new(Cause::Aborted, "too many others had failed for it to start");
+                self.decide(Decision::GaveUp { node, failure });
+            }
+        }
+        let cause = |node: NodeId| self.graph[node].failure.as_ref().map(|failure| failure.cause);
+        let has_failed = |&node: &NodeId| self.graph[node].is_missing() && cause(node) != Some(Cause::Aborted);
+        let failed: Vec<NodeId> = brood.iter().copied().filter(has_failed).collect();
+        if brood.iter().all(|&node| self.graph[node].is_settled()) {
+            let (lost, all, first) = (self.units(&failed), self.units(brood), *failed.first().unwrap_or(&brood[0]));
+            let reason = format!(
+                "its subagents lost {lost} of {all} units, which is more than `tolerate` allows; {}",
+                self.fate(first)
+            );
+            let cause = cause(first).filter(|cause| *cause == Cause::CostCeiling).unwrap_or(Cause::TooManyFailures);
+            self.give_up(id, Failure::new(cause, reason), now);
         }
     }
 
@@ -284,7 +308,8 @@ impl Run {
             None => (format!("its critic gave no verdict: {}", self.fate(critic)), None),
         };
         let is_spent = feedback.is_none() || self.graph[node].tries.errors.len() + 1 >= job.attempts() as usize;
-        let failure = Failure::new(Cause::Rejected, &reason);
+        let cause = self.graph[critic].failure.as_ref().filter(|_| feedback.is_none()).map(|failure| failure.cause);
+        let failure = Failure::new(cause.unwrap_or(Cause::Rejected), &reason);
         if is_spent && job.let_through {
             self.decide(Decision::Adopted {
                 node,

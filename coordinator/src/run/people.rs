@@ -9,6 +9,7 @@ use muster_shared::{
     text,
     wire::{Restart, Review},
 };
+use serde_json::json;
 
 use super::{Amendment, Decision, Kind, Loaded, NodeId, Run, helpers::Hold};
 
@@ -82,17 +83,20 @@ impl Run {
             _ if !self.takes_changes() => return,
             Review::Accept {} => self.decide(Decision::Adopted { node, product }),
             Review::Replace { output, is_edit } => {
-                let summary = if is_edit { "A person wrote this." } else { "A person picked this." }.into();
-                self.decide(Decision::Adopted { node, product: Product { output, summary, ..product } })
+                let summary: String =
+                    if is_edit { "A person wrote the result." } else { "A person picked the result." }.into();
+                let mut product = Product { output, summary, ..product };
+                product.conflicts.iter_mut().take(1).for_each(|first| *first += &format!(". {}", product.summary));
+                self.decide(Decision::Adopted { node, product })
             }
             Review::SendBack { note } => {
-                let feedback = Some(Blob::Inline(format!("A person sent the last result back: {note}").into()));
                 let failure = Failure::new(Cause::Rejected, format!("a person sent it back: {note}"));
                 // A vote or a merge of fields would come out the same, so it is the results that go again.
                 let feeds = self.graph[node].feeds.iter().map(|feed| feed.node);
                 let is_mechanical = self.graph[node].kind == Kind::Merge && self.graph[node].needs.role.is_none();
                 for node in if is_mechanical { feeds.collect() } else { vec![node] } {
-                    let (failure, feedback, redirect) = (failure.clone(), feedback.clone(), Redirect::default());
+                    let (failure, feedback, redirect) =
+                        (failure.clone(), self.objection(node, &note), Redirect::default());
                     self.decide(Decision::Returned { node, failure, feedback, counts: false, redirect });
                 }
             }
@@ -100,6 +104,27 @@ impl Run {
         if self.has_ended() || self.progress().cause == Some(Cause::NeedsReview) {
             self.go_on(now);
         }
+    }
+
+    /// A person's note, with the result that it is about if that is short.
+    fn objection(&self, node: NodeId, note: &str) -> Option<Blob> {
+        let node = &self.graph[node];
+        let result = match node.product.as_ref().or(node.proposal()).map(|product| &product.output.blob) {
+            Some(Blob::Inline(bytes)) => {
+                format!("The last result, as JSON: {}\n", json!(String::from_utf8_lossy(bytes)))
+            }
+            _ => String::new(),
+        };
+        Some(Blob::Inline(format!("{result}A person sent the last result back: {note}").into()))
+    }
+
+    /// The merge's conflict again, if `failed` is the check that a person's choice did not pass.
+    pub(super) fn unsettled_by(&self, failed: NodeId) -> Option<Decision> {
+        let failure = self.graph[failed].failure.as_ref().filter(|failure| failure.cause == Cause::CheckFailed)?;
+        let node = self.merge.filter(|_| self.graph[failed].kind == Kind::Check)?;
+        let mut product = self.graph[node].family.as_ref()?.settled.clone()?;
+        product.doubt.as_mut()?.reason = format!("the last choice was refused: {}", text::line(&failure.reason, 600));
+        Some(Decision::Requeued { node, product })
     }
 
     /// A local run has no worker until a command resumes it.

@@ -2,8 +2,10 @@
 //! planner has seen how it went. A job that does not ask for this has no rounds.
 
 use muster_shared::{
+    blob::Blob,
     job::{Job, Role},
-    plan::revision::Standing,
+    outcome::Product,
+    plan::{Action, revision::Standing},
     report::Status,
     text,
 };
@@ -73,12 +75,22 @@ impl Run {
     pub(super) fn standings(&self, trouble: Option<NodeId>) -> Vec<Standing> {
         let standing = |id: NodeId| {
             let node = &self.graph[id];
-            let summary = node.product.as_ref().map(|product| format!("{} {}", product.summary, product.notes));
+            let summary = node.product.as_ref().map(gist);
             let said = summary.or(node.failure.as_ref().map(|failure| failure.reason.clone())).unwrap_or_default();
-            let is_open =
-                trouble.map_or(matches!(node.status, Status::Waiting | Status::Skipped), |trouble| trouble == id);
+            let is_command = self.subtask(id).is_some_and(|(_, step)| matches!(step.action, Action::Run(_)));
+            let is_unstarted = matches!(node.status, Status::Waiting | Status::Skipped);
+            let is_open = !is_command && trouble.map_or(is_unstarted, |trouble| trouble == id);
             Standing { status: node.status, said: text::line(&said, 1000), is_open }
         };
         self.graph.own().map(standing).collect()
+    }
+}
+
+/// A result's summary. A command gives none, so its output stands for one.
+fn gist(Product { summary, notes, output, .. }: &Product) -> String {
+    match &output.blob {
+        _ if !summary.is_empty() => format!("{summary} {notes}"),
+        Blob::Inline(bytes) => format!("{} {notes}", String::from_utf8_lossy(bytes)),
+        Blob::Object(_) => format!("{} bytes of output. {notes}", output.blob.size()),
     }
 }

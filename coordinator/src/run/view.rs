@@ -121,8 +121,9 @@ impl Run {
                 node.product.as_ref().or(node.proposal()).into_iter().flat_map(|product| &product.conflicts);
             conflicts.map(move |conflict| format!("{lead}{conflict}"))
         };
+        let merge = self.merge.filter(|&node| self.graph[node].kind != Kind::Cite);
         let sampled = self.graph.own().filter(|&node| self.graph[node].family.is_some());
-        sampled.flat_map(of).take(100).chain(self.merge.into_iter().flat_map(of)).collect()
+        sampled.flat_map(of).take(100).chain(merge.into_iter().flat_map(of)).collect()
     }
 
     fn helper_reports(&self, node: NodeId) -> Vec<HelperReport> {

@@ -35,6 +35,8 @@ impl Run {
         warnings.extend(
             self.about("A revision of the plan dropped or split", |_, node| matches!(node.kind, Kind::Dropped(_))),
         );
+        let is_reworded = |node: &Node| node.family.as_ref().is_some_and(|family| family.instruction.is_some());
+        warnings.extend(self.about("The supervisor reworded", |_, node| is_reworded(node)));
         let unplanned = self
             .graph
             .all()

@@ -45,6 +45,9 @@ impl Revision {
         let changed = self.subtasks.iter().map(|subtask| ("subtasks", &subtask.id));
         for (key, id) in changed.chain(self.drop.iter().map(|id| ("drop", id))) {
             match position(id) {
+                Some(at) if spec.subtasks[at].run.is_some() => {
+                    faults.add(key, format!("`{id}` is a command, so it must stay as it is; use a new id"))
+                }
                 Some(at) if !standings[at].is_open => {
                     faults.add(key, format!("`{id}` has started, so it must stay as it is; use a new id"))
                 }
@@ -59,7 +62,8 @@ impl Revision {
         for (index, written) in self.subtasks.iter().enumerate() {
             job.check_subtask(&mut faults, &format!("subtasks[{index}]"), written, false);
             let at = position(&written.id).filter(|_| !self.drop.contains(&written.id));
-            let subtask = at.or(ancestor).map_or(written.clone(), |at| inherit(written, &spec.subtasks[at], heirs));
+            let subtask =
+                at.or(ancestor).map_or(written.clone(), |at| self.inherit(written, &spec.subtasks[at], heirs));
             match at {
                 Some(at) => spec.subtasks[at] = subtask,
                 None => spec.subtasks.push(subtask),
@@ -89,14 +93,15 @@ impl Revision {
         }
         faults.into_result().map(|()| revised)
     }
-}
 
-/// `written` in place of `old`. What a user set for that, and the check that it had to pass, stay.
-fn inherit(written: &SubtaskSpec, old: &SubtaskSpec, is_heir: bool) -> SubtaskSpec {
-    let SubtaskSpec { id, instruction, files, mut depends_on, done_when, check, tools, .. } = written.clone();
-    depends_on.extend(old.depends_on.iter().filter(|_| is_heir).cloned());
-    let is_command = old.run.is_some();
-    let kept = SubtaskSpec { run: None, samples: old.samples.filter(|_| !is_command), ..old.clone() };
-    let check = if is_heir { check } else { kept.check.clone().or(check) };
-    SubtaskSpec { id, instruction, files, depends_on, done_when, check, tools: tools.or(kept.tools.clone()), ..kept }
+    /// `written` in place of `old`. What a user set for that, and the check that it had to pass, stay.
+    fn inherit(&self, written: &SubtaskSpec, old: &SubtaskSpec, is_heir: bool) -> SubtaskSpec {
+        let SubtaskSpec { id, instruction, files, mut depends_on, done_when, check, tools, .. } = written.clone();
+        depends_on.extend(old.depends_on.iter().filter(|_| is_heir).cloned());
+        // A check of the whole cannot be asked of a part that another goes on from.
+        let is_a_step = is_heir && self.subtasks.iter().any(|other| other.depends_on.contains(&id));
+        let check = old.check.clone().filter(|_| !is_a_step).or(check);
+        let tools = tools.or(old.tools.clone());
+        SubtaskSpec { id, instruction, files, depends_on, done_when, check, tools, ..old.clone() }
+    }
 }

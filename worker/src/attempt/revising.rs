@@ -8,7 +8,7 @@ use muster_shared::{
     job::SubtaskSpec,
     outcome::{Cause, Failure, Form, Redirect, Ruling},
     plan::{
-        Origin, Plan,
+        Action, Origin, Plan,
         revision::{Revision, Standing},
     },
     setup::{File, Setup},
@@ -30,7 +30,8 @@ const REPLAN: &str = "You revise the plan for a task, now that a round of its su
 `subtasks` are new ones, and those that replace an open one of the same `id`. `drop` lists the ids of open ones that are \
 no longer needed. A subtask that is not open stays as it is. If the plan is enough, leave both empty.";
 const SUPERVISE: &str = "One subtask of a plan is about to fail. Choose the `action` that is most likely to get it done: \
-`reword` it, with a better `instruction`; `split` it into `subtasks`, which between them take all of its files; \
+`reword` it, with a better `instruction`; `split` it into `subtasks`, which between them take all of its files, and of \
+which those that no other depends on must pass its check; \
 `reassign` it to another `model` or `pool`; or `leave` it to fail. Give your `reason`, and null or nothing for the rest.";
 const WORKERS: &str = "A worker sees only the conventions, its own instruction and files, and the results of the subtasks in \
 its `depends_on`, so make each instruction complete.";
@@ -92,6 +93,11 @@ impl Attempt<'_> {
             &[("id", id)],
             &format!("{}\n\nWhat went wrong: {}", step.action.text(), step.done_when.as_deref().unwrap_or_default()),
         );
+        for file in plan.subtasks[trouble as usize].files.iter().map(|&file| look.setup.file(file)) {
+            if let (true, Blob::Inline(row)) = (file.row, &file.content) {
+                draft.tagged("row", &[("name", &file.name)], &text::clip(&String::from_utf8_lossy(row), 2000));
+            }
+        }
         let offers = job.supervisor.clone().unwrap_or_default();
         draft.paragraph(&format!(
             "The models that you may choose: {}. The pools: {}.",
@@ -167,8 +173,10 @@ impl Look<'_> {
                 .iter()
                 .map(|&file| setup.file(file).name.as_str())
                 .chain(plan.step(subtask).writes.iter().map(String::as_str));
+            let action = &plan.step(subtask).action;
+            let kind = if matches!(action, Action::Run(_)) { "command" } else { "instruction" };
             let line = json!({
-                "id": subtask.id, "status": status, "open": is_open, "instruction": text::line(plan.step(subtask).action.text(), most),
+                "id": subtask.id, "status": status, "open": is_open, kind: text::line(action.text(), most),
                 "files": files.take(if *is_open { 200 } else { 5 }).collect::<Value>(),
                 "depends_on": subtask.depends_on.iter().map(|&other| plan.subtasks[other as usize].id.as_str()).collect::<Value>(),
                 "outcome": text::line(said, most * 2),

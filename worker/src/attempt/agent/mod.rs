@@ -140,6 +140,7 @@ impl Attempt<'_> {
         let room = (free / 4 / said.calls.len()).clamp(200, RESULT_BYTES);
         let (mut results, mut claim, mut halted) = (vec![], None, None);
         let mut delegated = vec![];
+        talk.state.memory.in_turn.clear();
         for call in &said.calls {
             let mut awaits = vec![];
             self.log(&format!("tool {}", text::line(&call.name, 100)), &call.arguments);

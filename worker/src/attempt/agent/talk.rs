@@ -1,6 +1,8 @@
 //! An agent's conversation. It is never edited, only added to. When it outgrows the model's window a new one starts,
 //! from the work as it stands and the end of the old one.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use muster_shared::{
     blob::{self, Blob},
@@ -63,6 +65,11 @@ pub struct Memory {
     /// The key of each delegation that has been answered, and how often one was asked for again.
     pub asked: Vec<String>,
     pub repeats: u32,
+    /// The delegation that each unit of each task last went to, by their keys.
+    pub given: BTreeMap<String, String>,
+    /// The units that the turn which is being answered has handed out.
+    #[serde(skip)]
+    pub in_turn: Vec<String>,
     /// The bytes of tool results that it has taken in.
     pub taken: usize,
 }

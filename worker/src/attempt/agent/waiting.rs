@@ -40,7 +40,7 @@ impl<'a> Attempt<'a> {
                 match self.helped(key) {
                     Some(Ok(output)) => answers.tagged(
                         "answer",
-                        &[],
+                        &about,
                         &String::from_utf8_lossy(&self.fetch([&output.blob]).await?.concat()),
                     ),
                     Some(Err(failure)) => answers.tagged("unavailable", &about, &failure.reason),

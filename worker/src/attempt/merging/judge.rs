@@ -129,9 +129,13 @@ impl Attempt<'_> {
             {
                 Ok((position.map(|at| at - 1), text::line(reason, 600)))
             }
-            _ => {
-                Err(misshapen(&reply, format!("dispute {number} has no ruling for one of its positions, or for null")))
-            }
+            _ => Err(misshapen(
+                &reply,
+                format!(
+                    "dispute {number} needs a ruling whose `position` is null, or from 1 to {}",
+                    dispute.cases.len()
+                ),
+            )),
         };
         disputes.iter().zip(1..).map(read).collect()
     }

@@ -1,6 +1,8 @@
 //! Handing a narrow task to subagents. Their sources are read here, which costs no tokens, so that code knows what
 //! is there and how large it is before anything is paid for.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexSet;
 use muster_shared::{
     blob, codec,
@@ -124,7 +126,20 @@ impl Toolbox {
             );
             return Err(with_raw((Failure::new(Cause::TooManyFailures, &why), why)));
         };
-        let preface: String = gaps.iter().map(|gap| format!("Not available: {gap}\n")).collect();
+        let mut preface: String = gaps.iter().map(|gap| format!("Not available: {gap}\n")).collect();
+        let is_covered = |unit: &Unit| {
+            let key = request.key(unit);
+            let is_answered =
+                |task: &String| memory.asked.contains(task) && matches!(attempt.helped(task), Some(Ok(_)));
+            memory.in_turn.contains(&key) || memory.given.get(&key).is_some_and(is_answered)
+        };
+        let (covered, units): (Vec<Unit>, Vec<Unit>) = units.into_iter().partition(is_covered);
+        if !covered.is_empty() && units.is_empty() {
+            return repeated(&request, memory);
+        } else if !covered.is_empty() {
+            let names = text::some_of(covered.iter().map(|unit| unit.name.as_str()), 30);
+            preface += &format!("Your earlier requests cover {names}.\n");
+        }
         let sizes: Vec<Option<usize>> =
             units.iter().map(|unit| Some(unit.text.as_ref()?.len() + unit.name.len() + 40)).collect();
         let groups = match size(&research.subagents, &sizes, room, subagent_room) {
@@ -141,17 +156,17 @@ impl Toolbox {
                 ))));
             }
         };
-        let tasks: Vec<Delegation> =
-            groups.into_iter().map(|group| request.hand_out(attempt, &units[group], research, spare)).collect();
-        if !tasks.iter().all(|task| memory.asked.contains(&task.key)) {
-            return Ok(Used::Deferred(preface, tasks));
+        let mut tasks = vec![];
+        for units in groups.into_iter().map(|group| &units[group]) {
+            let task = request.hand_out(attempt, units, research, spare);
+            memory.in_turn.extend(units.iter().map(|unit| request.key(unit)));
+            memory.given.extend(units.iter().map(|unit| (request.key(unit), task.key.clone())));
+            tasks.push(task);
         }
-        memory.repeats += 1;
-        if memory.repeats <= MOST_REPEATS {
-            return refuse("you have asked for exactly this before, and have its answer; use that".into());
+        if tasks.iter().all(|task| memory.asked.contains(&task.key)) {
+            return repeated(&request, memory);
         }
-        let why = format!("its agent kept delegating the same task: {}", text::line(&request.task, 200));
-        Err(with_raw((Failure::new(Cause::CircuitBreaker, &why), why)))
+        Ok(Used::Deferred(preface, tasks))
     }
 
     /// A folder or a glob of the job's files stands for each of them.
@@ -197,11 +212,21 @@ impl Toolbox {
     }
 }
 
+/// Answers a request for nothing new.
+fn repeated(request: &Request, memory: &mut Memory) -> Result<Used, Halt> {
+    memory.repeats += 1;
+    if memory.repeats <= MOST_REPEATS {
+        return Ok(Used::Answered(Err("you have asked for all of this before; use those answers".into())));
+    }
+    let why = format!("its agent kept delegating the same task: {}", text::line(&request.task, 200));
+    Err(with_raw((Failure::new(Cause::CircuitBreaker, &why), why)))
+}
+
 fn too_wide(names: &[String], research: &Research) -> Halt {
     let (count, most, some) =
         (names.len(), research.subagents.max_units, text::some_of(names.iter().map(String::as_str), 200));
     let why = format!(
-        "it has {count} units to go through, and one subtask takes {most}, so it needs a replan (`replan` or `supervisor`): {some}"
+        "it has {count} units to go through, and one subtask takes {most}, so it must be split, by `replan`, by the `supervisor` or in the plan: {some}"
     );
     with_raw((Failure::new(Cause::NeedsReplan, &why), why))
 }
@@ -215,6 +240,18 @@ impl Request {
             return Err(format!("`{tool}` is not one of your tools, which are {}", json!(parent.tools)));
         }
         self.schema.iter().try_for_each(job::usable_schema)
+    }
+
+    /// The same for the same task on the same unit.
+    fn key(&self, unit: &Unit) -> String {
+        blob::sha256(self.identity(std::slice::from_ref(unit)).to_string().as_bytes())[..16].into()
+    }
+
+    fn identity(&self, units: &[Unit]) -> Value {
+        // Pieces of one source have one name, and are told apart by how they start.
+        let starts = units.iter().map(|unit| (&unit.name, unit.text.as_deref().map(|text| text::line(text, 200))));
+        let starts: BTreeSet<_> = starts.collect();
+        json!([text::line(&self.task, usize::MAX).to_lowercase(), starts, self.tools, self.schema])
     }
 
     fn hand_out(&self, attempt: &mut Attempt<'_>, units: &[Unit], research: &Research, spare: usize) -> Delegation {
@@ -243,12 +280,8 @@ impl Request {
             ) as u64),
             ..Step::new(Action::Instruction(instruction))
         };
-        // Pieces of one source have one name, and are told apart by how they start.
-        let starts: Vec<_> =
-            units.iter().map(|unit| (&unit.name, unit.text.as_deref().map(|text| text::line(text, 200)))).collect();
-        let identity = json!([text::line(&self.task, usize::MAX).to_lowercase(), starts, self.tools, self.schema]);
         attempt.delegation(
-            &identity,
+            &self.identity(units),
             &Task { step, sources },
             units.iter().map(|unit| unit.name.clone()).collect(),
             spare,
