@@ -5,6 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Parser, Subcommand, ValueEnum};
 use muster_shared::{
     ids::{ModelName, Pool, RunId},
+    job::{Entrant, Strategy},
     money::Budget,
 };
 
@@ -42,6 +43,11 @@ pub enum Command {
     Run {
         #[command(flatten)]
         job: JobArgs,
+        /// Make a run and a pull request for each open GitHub issue of the repository that has this label
+        #[arg(long, value_name = "NAME", conflicts_with = "from")]
+        label: Option<String>,
+        #[command(flatten)]
+        publish: PublishArgs,
         #[command(flatten)]
         follow: Follow,
     },
@@ -111,11 +117,30 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
+pub struct PublishArgs {
+    /// Push the result's branch
+    #[arg(long)]
+    pub push: bool,
+    /// Push it, and open a pull request on GitHub
+    #[arg(long)]
+    pub pr: bool,
+    /// The git remote to push to
+    #[arg(long, value_name = "NAME", default_value = "origin")]
+    pub remote: String,
+    /// The branch that the pull request goes into. Default: the one that is checked out
+    #[arg(long, value_name = "BRANCH")]
+    pub base: Option<String>,
+}
+
+#[derive(clap::Args, Clone)]
 pub struct JobArgs {
     /// A job file (.yaml, .yml or .json), or the task itself in quotes
     #[arg(value_name = "JOB")]
-    pub job: String,
+    pub job: Option<String>,
+    /// Take the task from a file, a URL, a GitHub issue, a Linear ticket, a Notion page or a Figma file. JOB's own follows it
+    #[arg(long, value_name = "SOURCE")]
+    pub from: Option<String>,
     /// The material, in place of the job's `files`
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     pub files: Vec<String>,
@@ -125,6 +150,12 @@ pub struct JobArgs {
     /// The model as provider/name, in place of the job's `model`
     #[arg(long, value_name = "M")]
     pub model: Option<ModelName>,
+    /// The agent that edits, such as codex, in place of the job's. With --strategy, several: codex,claude,builtin
+    #[arg(long, visible_alias = "agents", value_name = "NAME", value_delimiter = ',')]
+    pub agent: Vec<Entrant>,
+    /// How several agents share the work, in place of the job's `strategy`
+    #[arg(long)]
+    pub strategy: Option<Strategy>,
     #[command(flatten)]
     pub budget: BudgetArgs,
     /// The fleet's pool of workers to use, in place of the job's `pool`
@@ -132,7 +163,7 @@ pub struct JobArgs {
     pub pool: Option<Pool>,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct BudgetArgs {
     /// The most that the whole run may spend, in US dollars
     #[arg(long, value_name = "X")]
@@ -228,6 +259,8 @@ pub struct FetchArgs {
     /// The name for the result's branch. Default: the report's
     #[arg(long, value_name = "NAME")]
     pub branch: Option<String>,
+    #[command(flatten)]
+    pub publish: PublishArgs,
     /// Print the branch and the patches as JSON
     #[arg(long)]
     pub json: bool,

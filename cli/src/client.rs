@@ -72,7 +72,13 @@ impl Client {
     pub async fn head(&self, run: &RunId) -> Result<Report> {
         let body = self.send(self.request(Method::GET, &format!("runs/{run}"))).await?;
         // serde cannot keep raw JSON within flattened fields, so each half is read on its own.
-        Ok(Report { progress: parse(&body)?, findings: parse(&body)?, inputs: None, subtasks: None })
+        Ok(Report {
+            progress: parse(&body)?,
+            findings: parse(&body)?,
+            pull_request: None,
+            inputs: None,
+            subtasks: None,
+        })
     }
 
     pub async fn report(&self, run: &RunId) -> Result<Report> {

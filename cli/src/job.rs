@@ -11,7 +11,7 @@ use muster_shared::{
     api::Submission, document::Document, fault::Faults, ids::RunId, job::Job, pattern::normalise, template, text,
 };
 
-use crate::{args::JobArgs, exit::Exit, files, repo};
+use crate::{args::JobArgs, exit::Exit, files, repo, services::Spec};
 
 /// The distinct checks whose syntax is read. Each takes a process.
 const MOST_READ: usize = 200;
@@ -23,14 +23,32 @@ pub struct Source {
     flags: Vec<(&'static str, &'static str)>,
 }
 
-pub async fn load(args: &JobArgs) -> Result<(Submission, Source)> {
-    let here = std::env::current_dir().context("cannot find the current folder")?;
-    let (mut job, document, mut base) = read(&args.job, &here)?;
+pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, Source)> {
+    if args.job.is_none() && spec.is_none() {
+        return Err(Exit::BadInput.error("there is no job; give a job file, a task in quotes, or --from SOURCE"));
+    }
+    let here = here()?;
+    let (mut job, document, mut base) = read(args.job.as_deref(), &here)?;
+    if let Some(spec) = spec {
+        (job.task, job.source) = (joined(spec, &job.task), Some(spec.source.clone()));
+    }
+    match &args.agent[..] {
+        [] => {}
+        [one] => {
+            (job.agent, job.agents, job.strategy, job.cancel_losers, job.judge) =
+                (Some(one.clone()), vec![], None, false, false)
+        }
+        many => (job.agent, job.agents) = (None, many.to_vec()),
+    }
+    job.strategy = args.strategy.or(job.strategy);
     let budget = args.budget.budget();
     let flags = [
         ("files", "--files", !args.files.is_empty()),
         ("repo", "--repo", args.repo.is_some()),
         ("model", "--model", args.model.is_some()),
+        ("agent", "--agent", !args.agent.is_empty()),
+        ("agents", "--agent", !args.agent.is_empty()),
+        ("strategy", "--strategy", args.strategy.is_some()),
         ("budget.usd", "--budget-usd", budget.usd.is_some()),
         ("budget.tokens", "--budget-tokens", budget.tokens.is_some()),
     ];
@@ -64,8 +82,30 @@ pub async fn load(args: &JobArgs) -> Result<(Submission, Source)> {
     ))
 }
 
+fn here() -> Result<PathBuf> {
+    std::env::current_dir().context("cannot find the current folder")
+}
+
+/// The task that `load` gives a job with `spec`.
+pub fn task(args: &JobArgs, spec: &Spec) -> Result<String> {
+    Ok(joined(spec, &read(args.job.as_deref(), &here()?)?.0.task))
+}
+
+fn joined(spec: &Spec, own: &str) -> String {
+    format!("{}\n\n{own}", spec.text).trim_end().into()
+}
+
+/// The repository that `args` name, or else the current folder.
+pub fn repository(args: &JobArgs) -> Result<PathBuf> {
+    let here = here()?;
+    let (job, _, base) = read(args.job.as_deref(), &here)?;
+    let named = args.repo.as_ref().map(|path| here.join(path).to_string_lossy().into_owned()).or(job.repo);
+    Ok(named.map_or(Ok(here), |path| repo::locate(&path, &base))?)
+}
+
 /// The job, its file if it has one, and the folder that its paths start from.
-fn read(argument: &str, here: &Path) -> Result<(Job, Option<Document>, PathBuf)> {
+fn read(argument: Option<&str>, here: &Path) -> Result<(Job, Option<Document>, PathBuf)> {
+    let Some(argument) = argument else { return Ok((Job::default(), None, here.to_owned())) };
     let (path, lower) = (Path::new(argument), argument.to_ascii_lowercase());
     if ![".yaml", ".yml", ".json"].iter().any(|ending| lower.ends_with(ending)) {
         if path.exists() && argument.contains(['.', '/']) {

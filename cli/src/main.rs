@@ -9,6 +9,8 @@ mod job;
 mod local;
 mod output;
 mod repo;
+mod services;
+mod spec;
 
 use std::process::ExitCode;
 

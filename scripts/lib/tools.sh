@@ -20,7 +20,7 @@ downloading() {
   local name kept=()
   for name in $(compgen -e); do
     case $name in
-      SSL_CERT_* | *_CA_BUNDLE | PIP_* | HF_HUB_* | HF_ENDPOINT | CONDA_* | MAMBA_* | *_PROXY | *_proxy | MUSTER_NATS_MIRROR)
+      SSL_CERT_* | *_CA_BUNDLE | NODE_EXTRA_CA_CERTS | PIP_* | HF_HUB_* | HF_ENDPOINT | CONDA_* | MAMBA_* | *_PROXY | *_proxy | MUSTER_NATS_MIRROR)
         kept+=("$name=${!name}")
         ;;
     esac
@@ -57,6 +57,18 @@ mcp_server() {
   say "Installing mcp-server-time"
   python3 -m venv "$tools/mcp" 2>/dev/null || conda_install mcp python pip
   downloading "$tools/mcp/bin/python" -m pip -q --disable-pip-version-check install mcp-server-time >&2
+}
+
+# Installs Codex, OpenCode and Aider from their makers' packages, with their programs in .tools/agents/bin.
+coding_agents() {
+  local prefix=$tools/agents
+  [[ -x $prefix/bin/aider ]] && return
+  conda_install agents nodejs python=3.12 uv
+  say "Installing Codex, OpenCode and Aider"
+  PATH=$prefix/bin:$PATH downloading npm install --silent --prefix "$prefix/npm" --ignore-scripts @openai/codex opencode-ai >&2
+  ln -sf "$prefix/npm/node_modules/.bin/codex" "$prefix/bin/codex"
+  ln -sf "$(find "$prefix/npm/node_modules" -path '*/opencode-*-*/bin/opencode' | sort | head -1)" "$prefix/bin/opencode"
+  downloading "$prefix/bin/uv" pip install -q --no-cache --python "$prefix/bin/python" aider-chat >&2
 }
 
 fetch_micromamba() {

@@ -27,6 +27,11 @@ pub struct Object {
 }
 
 impl Blob {
+    /// Two attempts store the same bytes under two names.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self == other || matches!((self, other), (Self::Object(one), Self::Object(other)) if one.sha256 == other.sha256)
+    }
+
     /// The blob for `bytes`. An object must be stored before any record refers to it.
     pub fn of(bytes: &Bytes, writer: &Writer, inline_limit: usize) -> Self {
         if bytes.len() <= inline_limit {

@@ -51,6 +51,9 @@ pub struct Link {
     pub patch: Patch,
     /// The body of its commit on the branch. Only a join or a repair is given one.
     pub message: String,
+    /// The earlier stages of its pipeline, each with all the work up to it. Only a join is given them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<Link>,
 }
 
 /// What an attempt in a code job is given, beyond the rest of its assignment.
@@ -75,6 +78,12 @@ pub struct Code {
     pub rivals: Vec<(String, String)>,
     /// Its result from before a dependency was reopened. It stands if the checkpoint's patch still applies and passes.
     pub carried: Option<Product>,
+    /// Whether an agent that makes its own calls is refused.
+    #[serde(default)]
+    pub must_meter: bool,
+    /// What such an agent may still spend.
+    #[serde(default)]
+    pub usd_left: Option<f64>,
 }
 
 /// An accepted patch that has to be made again.

@@ -59,6 +59,10 @@ impl Git {
         self
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub fn within(self, folder: &Path) -> Self {
         Self { folder: folder.into(), ..self }
     }

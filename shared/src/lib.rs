@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to muster. Its Rust items are not an interface, and change freely.
 
+pub mod agents;
 pub mod api;
 pub mod blob;
 pub mod breaker;

@@ -53,6 +53,8 @@ pub enum Cause {
     /// Its patch and another change the same lines.
     Conflict,
     SetupFailed,
+    /// An outside agent exited with an error, or printed one.
+    AgentFailed,
     /// The plan gives the input to no subtask, and says why.
     LeftAlone,
     /// An MCP server cannot be reached, or broke off.
@@ -234,6 +236,10 @@ pub enum Ruling {
     Redirected(Redirect),
     /// The output is the encoded `Plan`, as revised.
     Revised {},
+    /// The position of the best of the diffs that it was shown.
+    Chose {
+        position: u32,
+    },
 }
 
 /// What a supervisor changes about a subtask.

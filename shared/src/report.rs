@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     ids::{ModelName, RunId},
+    job::{Entrant, Strategy},
     outcome::Cause,
     plan::Origin,
     research::Citation,
@@ -54,7 +55,7 @@ macro_rules! displayed_as_serialized {
     )*};
 }
 
-displayed_as_serialized!(RunStatus, Status, Stage);
+displayed_as_serialized!(RunStatus, Status, Stage, Metering);
 
 /// The plan's own subtasks, by status.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -100,6 +101,29 @@ pub struct Usage {
     /// The part of the figures above that is those calls' worst case.
     pub unmetered_tokens: u64,
     pub unmetered_usd: Option<f64>,
+    #[serde(default)]
+    pub metering: Metering,
+}
+
+/// Where a cost comes from, best first. A sum has the worst of its parts'.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metering {
+    /// Every call passed muster's gate.
+    #[default]
+    Exact,
+    /// An outside agent gave its own figures.
+    Reported,
+    /// An outside agent gave none, so the cost is more than is shown.
+    Unknown,
+}
+
+/// What a subtask with its helpers, or one helper, has spent. A call in flight counts at its worst case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub tokens: u64,
+    pub usd: Option<f64>,
+    pub metering: Metering,
 }
 
 /// Where a run stands. Small, and of the same size for any run.
@@ -111,6 +135,9 @@ pub struct Progress {
     pub reason: Option<String>,
     /// The start of the task.
     pub task: String,
+    /// The job's `source`.
+    #[serde(default)]
+    pub source: Option<String>,
     pub stage: Stage,
     pub planned_by: Option<Origin>,
     pub counts: Counts,
@@ -126,6 +153,9 @@ pub struct Report {
     pub progress: Progress,
     #[serde(flatten)]
     pub findings: Findings,
+    /// Its address, from a command that was given --pr.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Vec<InputReport>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -165,7 +195,7 @@ pub struct SourceReport {
     pub reason: Option<String>,
 }
 
-/// A subagent, sample, critic or supervisor that served a subtask.
+/// A subagent, sample, critic, supervisor, entrant or judge that served a subtask.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HelperReport {
     /// Its name for `muster logs`.
@@ -173,6 +203,14 @@ pub struct HelperReport {
     pub status: Status,
     pub units: Vec<String>,
     pub reason: Option<String>,
+    /// Of an entrant: who it is, how its loop ended, how often it worked, and whether its work was taken.
+    pub agent: Option<Entrant>,
+    pub exit: Option<String>,
+    pub iterations: Option<u32>,
+    #[serde(default)]
+    pub won: bool,
+    #[serde(default)]
+    pub cost: Cost,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -215,6 +253,11 @@ pub struct SubtaskReport {
     pub degraded: bool,
     pub summary: Option<String>,
     pub notes: Option<String>,
+    /// In a code job: the agent whose work it is.
+    pub agent: Option<Entrant>,
+    pub strategy: Option<Strategy>,
+    #[serde(default)]
+    pub cost: Cost,
     /// In a code job: how its agent ended, and how often it worked and was checked.
     pub exit: Option<String>,
     pub iterations: Option<u32>,

@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    agents::{self, Agent},
     breaker::BreakerSettings,
     document::{Document, Rejected},
     fault::Faults,
@@ -35,6 +36,8 @@ pub struct Settings {
     pub fetch: FetchSettings,
     /// MCP servers, which jobs name as mcp:NAME.
     pub mcp: BTreeMap<String, McpSettings>,
+    /// Outside coding agents. aider, amp, claude, codex, cursor, gemini and opencode exist already.
+    pub agents: BTreeMap<String, Agent>,
 }
 
 /// The limits on the `fetch` tool.
@@ -171,7 +174,12 @@ impl Settings {
 
     /// What a worker with these settings announces, beyond its providers.
     pub fn powers(&self) -> Vec<String> {
-        self.mcp.keys().map(|name| format!("mcp:{name}")).collect()
+        let installed = self.all_agents().into_iter().filter(|(_, agent)| agent.program().is_some());
+        self.mcp
+            .keys()
+            .map(|name| format!("mcp:{name}"))
+            .chain(installed.map(|(name, _)| agents::power(&name)))
+            .collect()
     }
 
     fn validate(&self) -> Result<(), Faults> {
@@ -203,6 +211,7 @@ impl Settings {
             }
         }
         check_models(&mut faults, &self.models);
+        self.check_agents(&mut faults);
         for (index, _) in self.commands.writable.iter().enumerate().filter(|(_, path)| !path.is_absolute()) {
             faults.add(format!("commands.writable[{index}]"), "is not an absolute path; start it with /");
         }

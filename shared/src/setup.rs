@@ -87,13 +87,15 @@ impl Setup {
         &self.files[index as usize]
     }
 
-    /// The role of the model that does `step`. A command has none, and nor has a model that the run did not resolve.
+    /// The role of the model that does `step`. A command or a team has none, and nor has a model that the run did not resolve.
     pub fn role_for(&self, step: &Step) -> Option<Role> {
-        match (&step.action, &step.model) {
-            (Action::Run(_), _) => None,
-            (_, None) => self.models.contains_key(&Role::Worker).then_some(Role::Worker),
-            (_, Some(name)) => self.role_of(name),
-        }
+        self.role_on(step.model.as_ref())
+            .filter(|_| matches!(step.action, Action::Instruction(_)) && step.team.is_none())
+    }
+
+    /// That of `model`, or without one, of the worker model.
+    pub fn role_on(&self, model: Option<&ModelName>) -> Option<Role> {
+        model.map_or(self.models.contains_key(&Role::Worker).then_some(Role::Worker), |name| self.role_of(name))
     }
 
     pub fn role_of(&self, name: &ModelName) -> Option<Role> {

@@ -161,6 +161,19 @@ pub struct Settlement {
     pub tokens: Tokens,
     /// False when the provider may have charged for the call but did not say how much. `tokens` is then its worst case.
     pub metered: bool,
+    /// Set where it stands for all the calls that an outside agent made by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hearsay: Option<Hearsay>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hearsay {
+    /// The tokens are the agent's own figures.
+    Reported {
+        usd: Option<f64>,
+    },
+    Unknown {},
 }
 
 /// An entry of the work queue.
@@ -255,6 +268,8 @@ pub enum Purpose {
     Merge { rule: Merge, asked: u32, debate: u32 },
     /// Judge the last of the results against the step.
     Criticize { exhibit: Option<Blob> },
+    /// Choose the best of these diffs.
+    Choose { exhibits: Vec<Blob> },
     /// Revise `plan`: after a round, or for the subtask at `trouble`, which is about to fail.
     Revise { setup: Blob, plan: Box<Plan>, standings: Vec<Standing>, trouble: Option<u32> },
     /// Check the citations in the results against these, and against the assignment's files.

@@ -51,11 +51,22 @@ class Bench:
 
 
 def gaps(report: dict[str, Any]) -> str:
-    """The mean time from one command's end to the next one's start, in each quarter of the run."""
-    spans = sorted([float(line) for line in subtask["output"].split()] for subtask in report["subtasks"])
-    between = [later[0] - earlier[1] for earlier, later in zip(spans, spans[1:], strict=False)]
+    """The median time from one command's end to the next one's start, in each quarter of the run.
+
+    It is given apart for commands that changed their file, since the quarters differ in how many do.
+    """
+    spans = sorted(
+        (*map(float, subtask["output"].split()), subtask["changed_files"] > 0) for subtask in report["subtasks"]
+    )
+    between = [(later[0] - earlier[1], earlier[2]) for earlier, later in zip(spans, spans[1:], strict=False)]
     size = len(between) // 4
-    return ", ".join(f"{statistics.mean(between[at * size : (at + 1) * size]) * 1000:.0f}" for at in range(4))
+    quarters = [between[at * size : (at + 1) * size] for at in range(4)]
+
+    def medians(wanted: bool) -> str:
+        kept = ([gap for gap, changed in quarter if changed == wanted] for quarter in quarters)
+        return ", ".join(f"{statistics.median(quarter) * 1000:.0f}" for quarter in kept)
+
+    return f"{medians(True)} ms after a change, {medians(False)} ms after none"
 
 
 def main() -> None:
@@ -84,7 +95,7 @@ def main() -> None:
             commits = bench.shell(f"git rev-list --count HEAD..{report['branch']}")
             line = f"{name:14} {seconds:5.1f} s, {commits} commits, the same tree"
             if added < 2:
-                line += f"; {(seconds - serial) / len(files) * 1000:.0f} ms a subtask in all; gaps {gaps(report)} ms"
+                line += f"; {(seconds - serial) / len(files) * 1000:.0f} ms a subtask in all; gaps {gaps(report)}"
             print(line, flush=True)
 
 

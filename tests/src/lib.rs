@@ -3,6 +3,7 @@
 
 mod collector;
 mod fleet;
+mod github;
 mod model;
 mod nats;
 mod process;
@@ -19,6 +20,7 @@ use std::{
 pub use self::{
     collector::{Collector, Span},
     fleet::Fleet,
+    github::GitHub,
     model::{Api, Call, End, Model, Reply, serve},
     nats::{Nats, free_port},
     process::{Process, Ran, binary, installed, is_alive, nats_server, ops_tool, project},

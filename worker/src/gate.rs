@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     attempt::{Attempt, Halt},
-    model::{Exchange, Prompt, Said},
+    model::{Exchange, Prompt, Provider, Request, Said},
     spans::CallSpan,
 };
 
@@ -21,36 +21,48 @@ const PROVIDER_TOKENS: u64 = 300;
 /// The longest that a provider may hold the fleet's calls with one refusal.
 const LONGEST_HOLD: Duration = Duration::from_secs(30 * 60);
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
     /// The model's whole answer. One that was cut off or refused is never returned.
     pub(crate) async fn call(&mut self, prompt: &Prompt) -> Result<Said, Halt> {
-        let model = self.model()?;
-        let provider =
-            self.worker.providers.get(&model.name).map_err(|why| Failure::new(Cause::Unavailable, why.to_string()))?;
-        let body = provider.body(model, prompt);
-        // No tokenizer makes more tokens than bytes.
-        let bounds =
-            Tokens { input: body.len() as u64 + PROVIDER_TOKENS, output: model.max_output_tokens, ..Tokens::default() };
+        let (model, provider) = (self.model()?, self.provider()?);
         if prompt.turns.is_empty() {
             self.log("system prompt", &prompt.system);
             self.log("prompt", &prompt.user);
         }
+        let (exchange, result) = self.pass(&provider.request(model, prompt), Some(prompt)).await?;
+        result.map(|()| provider.said(exchange)).map_err(|halt| advise(halt, model.max_output_tokens))
+    }
+
+    pub(crate) fn provider(&self) -> Result<&'a Provider, Halt> {
+        let provider = self.worker.providers.get(&self.model()?.name);
+        Ok(provider.map_err(|why| Failure::new(Cause::Unavailable, why.to_string()))?)
+    }
+
+    /// Makes a call, waits out any rate limit, and says how it went. One with no `prompt` is an outside agent's.
+    pub(crate) async fn pass(
+        &mut self,
+        request: &Request,
+        prompt: Option<&Prompt>,
+    ) -> Result<(Exchange, Result<(), Halt>), Halt> {
+        let (model, provider, unseen) = (self.model()?, self.provider()?, Prompt::default());
+        // No tokenizer makes more tokens than bytes.
+        let input = request.body.len() as u64 + PROVIDER_TOKENS;
+        let bounds = Tokens { input, output: model.max_output_tokens, ..Tokens::default() };
         let (mut backoff, mut throttled) =
             (Backoff::new(Duration::from_secs(1), Duration::from_secs(30)), Duration::ZERO);
         loop {
-            let call =
-                Call { run: self.ticket.run.clone(), attempt: self.ticket.attempt, number: self.calls.len() as u32 };
-            let (worker, previous) = (self.worker.name.clone(), self.calls.last().copied());
             let waiting = self.worker.metrics.permit_wait.with_label_values(&[model.name.to_string()]).start_timer();
-            self.get_leave(&Ask::Permit { call: call.clone(), bounds, worker, previous }).await?;
+            let call = self.get_permit(bounds).await?;
             waiting.observe_duration();
-            let (mut exchange, started, time_left) = (Exchange::default(), Instant::now(), self.time_left);
-            let result = self.timed(provider.send(body.clone(), &mut exchange)).await.and_then(|sent| Ok(sent?));
+            let (mut exchange, started, time_left) =
+                (Exchange::recording(prompt.is_none()), Instant::now(), self.time_left);
+            let result = self.timed(provider.send(request, &mut exchange)).await.and_then(|sent| Ok(sent?));
             let (outcome, reception) = judge(&result, || exchange.retry_after.unwrap_or_else(|| backoff.next_delay()));
             let timer = self.worker.metrics.calls.with_label_values(&[&model.name.to_string(), &outcome]);
             timer.observe(started.elapsed().as_secs_f64());
             let error = result.is_err().then_some(outcome);
-            CallSpan { call: &call, model, prompt, exchange: &exchange, error }.send(started.elapsed());
+            CallSpan { call: &call, model, prompt: prompt.unwrap_or(&unseen), exchange: &exchange, error }
+                .send(started.elapsed());
             self.settle(call, bounds, &exchange, reception).await;
             match (reception, result) {
                 (Reception::Throttled { wait }, _) if throttled + wait <= self.assignment.patience.rate_limit => {
@@ -60,12 +72,17 @@ impl Attempt<'_> {
                 }
                 (_, result) => {
                     self.log("answer", &exchange.text);
-                    return result
-                        .map(|()| provider.said(exchange))
-                        .map_err(|halt| advise(halt, model.max_output_tokens));
+                    return Ok((exchange, result));
                 }
             }
         }
+    }
+
+    /// Empty `bounds` ask leave for an outside agent to make its own calls.
+    pub(crate) async fn get_permit(&self, bounds: Tokens) -> Result<Call, Halt> {
+        let call = Call { run: self.ticket.run.clone(), attempt: self.ticket.attempt, number: self.calls.len() as u32 };
+        let (worker, previous) = (self.worker.name.clone(), self.calls.last().copied());
+        self.get_leave(&Ask::Permit { call: call.clone(), bounds, worker, previous }).await.map(|()| call)
     }
 
     /// Waits until the coordinator grants `ask`. The wait does not count toward the timeout.
@@ -90,15 +107,25 @@ impl Attempt<'_> {
             call: call.number,
             tokens: exchange.tokens.unwrap_or(bounds),
             metered: exchange.tokens.is_some(),
+            hearsay: None,
         };
-        self.calls.push(settlement);
         // The headers came at the start of the answer.
         let aged = |(allowance, heard): &(Allowance, Instant)| Allowance {
             resets_in: allowance.resets_in.map(|time| time.saturating_sub(heard.elapsed())),
             ..*allowance
         };
-        let settle =
-            Ask::Settle { call, settlement, reception, allowances: exchange.allowances.iter().map(aged).collect() };
+        self.tell_cost(call, settlement, reception, exchange.allowances.iter().map(aged).collect()).await;
+    }
+
+    pub(crate) async fn tell_cost(
+        &mut self,
+        call: Call,
+        settlement: Settlement,
+        reception: Reception,
+        allowances: Vec<Allowance>,
+    ) {
+        self.calls.push(settlement);
+        let settle = Ask::Settle { call, settlement, reception, allowances };
         // The report repeats the settlement, so a full send buffer is not worth waiting on.
         let _ = tokio::time::timeout(Duration::from_millis(500), self.worker.bus.tell(&settle)).await;
     }

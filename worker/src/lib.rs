@@ -8,6 +8,7 @@ mod gate;
 mod heartbeat;
 mod metrics;
 mod model;
+mod outside;
 pub mod process;
 mod pull;
 mod repo;
@@ -21,15 +22,11 @@ use muster_shared::{bus::Bus, ids::Pool, service, settings::Settings};
 use prometheus::Registry;
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    heartbeat::Held,
-    metrics::Metrics,
-    repo::Repos,
-    tools::{Fetcher, Servers},
-};
+use self::{heartbeat::Held, metrics::Metrics, repo::Repos, tools::Servers};
 pub use self::{
     model::{Providers, Unavailable},
     pull::Drain,
+    tools::Fetcher,
 };
 
 pub struct Options {

@@ -52,6 +52,17 @@ pub async fn doctor(link: &mut Link, install_nats: bool) -> Result<Exit> {
                     |place| format!("ok    provider {name}: {place}"),
                 ))?;
             }
+            for (name, agent) in settings.all_agents() {
+                let how = if agent.route().is_some() {
+                    "metered when the job gives it a model"
+                } else {
+                    "makes its own calls"
+                };
+                output::print(&agent.program().map_or_else(
+                    || format!("off   agent {name}: `{}` is not installed", agent.command[0]),
+                    |program| format!("ok    agent {name}: {}, {how}", program.display()),
+                ))?;
+            }
         }
     }
     Ok(exit)

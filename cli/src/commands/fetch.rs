@@ -1,7 +1,7 @@
 //! Handing over a code job's branch and patches.
 
 use anyhow::Result;
-use muster_shared::report::Report;
+use muster_shared::{ids::RunId, report::Report};
 use serde_json::json;
 
 use super::Link;
@@ -10,13 +10,17 @@ use crate::{
     client::Client,
     exit::Exit,
     output::{self, summary},
-    repo::Delivery,
+    repo::{Delivery, Publisher},
 };
 
 pub async fn fetch(link: &mut Link, args: &FetchArgs) -> Result<Exit> {
     let client = link.client().await?;
     let delivery = Delivery::prepare(&client, &args.run, args.repo.as_deref()).await?;
     let (refs, branch) = (delivery.refs().await?, delivery.branch(args.branch.as_deref()).await?);
+    let pull_request = match Publisher::prepare(&delivery.folder, &args.publish).await? {
+        Some(publisher) => publish(&publisher, &client, &args.run, args.branch.as_deref()).await?,
+        None => None,
+    };
     let patches = &delivery.patches.patches;
     if args.json {
         let entry = |(patch, name)| {
@@ -25,7 +29,8 @@ pub async fn fetch(link: &mut Link, args: &FetchArgs) -> Result<Exit> {
             entry
         };
         let patches: Vec<_> = patches.iter().zip(&refs).map(entry).collect();
-        return output::json(&json!({"branch": branch, "patches": patches})).map(|()| Exit::Succeeded);
+        return output::json(&json!({"branch": branch, "pull_request": pull_request, "patches": patches}))
+            .map(|()| Exit::Succeeded);
     }
     if patches.is_empty() {
         output::note("The run has made no patch.");
@@ -40,6 +45,17 @@ pub async fn fetch(link: &mut Link, args: &FetchArgs) -> Result<Exit> {
         format!("The result is on the branch {name}.")
     }));
     Ok(Exit::Succeeded)
+}
+
+/// Gives the pull request's address, if there is one.
+pub async fn publish(
+    publisher: &Publisher,
+    client: &Client,
+    run: &RunId,
+    name: Option<&str>,
+) -> Result<Option<String>> {
+    let published = publisher.publish(client, run, name).await?;
+    Ok(published.inspect_err(|why| output::note(&format!("Nothing is pushed, since {why}."))).unwrap_or_default())
 }
 
 /// Makes the branch of a run that has one, and says where it is.

@@ -4,6 +4,7 @@ mod doctor;
 mod fetch;
 mod gc;
 mod inspect;
+mod label;
 mod people;
 mod start;
 
@@ -23,7 +24,10 @@ pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
     global.server.take_if(|server| server.is_empty());
     let mut link = Link { global, session: None };
     let outcome = match command {
-        Command::Run { job, follow } => start::run(&mut link, &job, &follow).await,
+        Command::Run { job, label: Some(label), publish, follow } => {
+            label::run(&mut link, &job, &label, &publish, &follow).await
+        }
+        Command::Run { job, label: None, publish, follow } => start::run(&mut link, &job, &publish, &follow).await,
         Command::Plan(job) => start::plan(&mut link, &job).await,
         Command::Submit(job) => start::submit(&mut link, &job).await,
         Command::Resume { again, finish } => start::again(&mut link, &again, start::Again::Resume { finish }).await,

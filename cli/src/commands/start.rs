@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use muster_coordinator::DEFAULT_MODEL;
 use muster_shared::{
     api::{Planned, Submission},
-    fault::Faults,
+    fault::{Faults, suggest},
     ids::{ModelName, Pool, RunId},
-    job::{Role, powers},
+    job::{Role, powers, unmetered},
     outcome::Cause,
     report::{Progress, RunStatus},
     service,
@@ -19,12 +19,14 @@ use muster_worker::Providers;
 
 use super::{Link, fetch};
 use crate::{
-    args::{self, Follow, JobArgs, Shown},
+    args::{self, Follow, JobArgs, PublishArgs, Shown},
     client::Client,
     exit::Exit,
     job,
     local::LocalWorker,
     output::{self, progress, summary},
+    repo::Publisher,
+    spec,
 };
 
 /// For a job that names no model, where OpenAI's key is set and Anthropic's is not.
@@ -37,7 +39,7 @@ pub enum Again {
 }
 
 /// A run that has been set going, with the worker that this command hosts for it.
-struct Going {
+pub struct Going {
     client: Client,
     run: RunId,
     worker: Option<LocalWorker>,
@@ -45,12 +47,28 @@ struct Going {
     said: Vec<String>,
 }
 
-pub async fn run(link: &mut Link, args: &JobArgs, follow: &Follow) -> Result<Exit> {
-    begin(link, args, follow.slots, false).await?.conclude(follow.json).await
+pub async fn run(link: &mut Link, args: &JobArgs, publish: &PublishArgs, follow: &Follow) -> Result<Exit> {
+    let loaded = load(link, args).await?;
+    let publisher = match &loaded.0.repository {
+        Some(snapshot) => Publisher::prepare(snapshot.base.path.as_ref(), publish).await?,
+        None if publish.push || publish.pr => {
+            return Err(Exit::BadInput.error("--push and --pr are for a job that edits a repository; add --repo"));
+        }
+        None => None,
+    };
+    begin(link, loaded, follow.slots, false).await?.conclude(follow.json, publisher).await
+}
+
+async fn load(link: &Link, args: &JobArgs) -> Result<(Submission, job::Source)> {
+    match &args.from {
+        Some(from) => job::load(args, Some(&spec::read(from, &link.settings()?).await?)).await,
+        None => job::load(args, None).await,
+    }
 }
 
 pub async fn plan(link: &mut Link, args: &JobArgs) -> Result<Exit> {
-    let mut going = begin(link, args, 1, true).await?;
+    let loaded = load(link, args).await?;
+    let mut going = begin(link, loaded, 1, true).await?;
     let (progress, exit) = going.follow().await?;
     if progress.cause != Some(Cause::Planned) {
         output::note(&summary::ending(&progress));
@@ -68,14 +86,13 @@ pub async fn submit(link: &mut Link, args: &JobArgs) -> Result<Exit> {
     if link.is_local() {
         return Err(Exit::BadInput.error("`submit` needs a fleet, since a local run lasts only as long as its command; pass --server, or use `muster run`"));
     }
-    output::print(&begin(link, args, 0, false).await?.run.to_string())?;
+    let loaded = load(link, args).await?;
+    output::print(&begin(link, loaded, 0, false).await?.run.to_string())?;
     Ok(Exit::Succeeded)
 }
 
 pub async fn watch(link: &mut Link, shown: &Shown) -> Result<Exit> {
-    Going { client: link.client().await?, run: shown.run.clone(), worker: None, said: vec![] }
-        .conclude(shown.json)
-        .await
+    Going::watching(link, &shown.run).await?.conclude(shown.json, None).await
 }
 
 pub async fn cancel(link: &mut Link, run: &RunId) -> Result<Exit> {
@@ -85,8 +102,12 @@ pub async fn cancel(link: &mut Link, run: &RunId) -> Result<Exit> {
 }
 
 pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Exit> {
+    restart(link, args, how).await?.conclude(args.follow.json, None).await
+}
+
+pub async fn restart(link: &mut Link, args: &args::Again, how: Again) -> Result<Going> {
     check_pool(link, args.pool.as_ref())?;
-    let mut going = Going { client: link.client().await?, run: args.run.clone(), worker: None, said: vec![] };
+    let mut going = Going::watching(link, &args.run).await?;
     let run = &args.run;
     let status = going.client.progress(run).await?.status;
     match (how, status) {
@@ -120,14 +141,18 @@ pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Ex
         .client
         .post::<Progress>(&format!("runs/{run}/{}", if how == Again::Retry { "retry" } else { "resume" }), &restart)
         .await?;
-    going.conclude(args.follow.json).await
+    Ok(going)
 }
 
-async fn begin(link: &mut Link, args: &JobArgs, slots: u16, plan_only: bool) -> Result<Going> {
-    let (mut submission, source) = job::load(args).await?;
+pub async fn begin(
+    link: &mut Link,
+    (mut submission, source): (Submission, job::Source),
+    slots: u16,
+    plan_only: bool,
+) -> Result<Going> {
     submission.plan_only = plan_only;
     let run = submission.run.clone().context("the submission has no id")?;
-    check_pool(link, args.pool.as_ref())?;
+    check_pool(link, submission.pool.as_ref())?;
     let mut worker = None;
     if link.is_local() {
         job::check_syntax(&submission.job).map_err(|faults| source.place(faults))?;
@@ -182,6 +207,23 @@ fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(),
     {
         faults.add("tools", format!("`{power}` is not in the settings; add it under `mcp` there"));
     }
+    let agents = settings.all_agents();
+    for name in
+        job.entrants().into_iter().filter_map(|it| it.agent).filter(|_| !submission.plan_only).collect::<BTreeSet<_>>()
+    {
+        let fault = match agents.get(&name) {
+            None => {
+                let remedy = suggest(&name, agents.keys().map(String::as_str), "add it under `agents` in the settings");
+                format!("`{name}` is not a known agent; {remedy}")
+            }
+            Some(agent) if agent.program().is_none() => {
+                format!("the agent `{name}` is not installed; put `{}` on PATH", agent.command[0])
+            }
+            Some(agent) if agent.route().is_none() && job.must_meter() => unmetered(&name, "has no proxy"),
+            Some(_) => continue,
+        };
+        faults.add("", fault);
+    }
     let called = job.roles().into_iter().filter(|role| !submission.plan_only || *role == Role::Planner);
     for (model, key) in called.map(|role| job.model_for(role)) {
         if let Some(Err(why)) = model.filter(|model| seen.insert(model.provider())).map(|model| providers.get(model)) {
@@ -192,8 +234,12 @@ fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(),
 }
 
 impl Going {
+    pub async fn watching(link: &mut Link, run: &RunId) -> Result<Self> {
+        Ok(Self { client: link.client().await?, run: run.clone(), worker: None, said: vec![] })
+    }
+
     /// Shows progress until the run ends or pauses, or the user interrupts.
-    async fn follow(&mut self) -> Result<(Progress, Exit)> {
+    pub async fn follow(&mut self) -> Result<(Progress, Exit)> {
         let (run, is_local) = (&self.run, self.worker.is_some());
         let ended = service::on_signal()?.run_until_cancelled(progress::follow(&self.client, run, !is_local)).await;
         let ended = ended.transpose().map_err(|error| match Exit::of(&error) {
@@ -214,13 +260,18 @@ impl Going {
         Ok((progress, exit))
     }
 
-    async fn conclude(mut self, json: bool) -> Result<Exit> {
+    async fn conclude(mut self, json: bool, publisher: Option<Publisher>) -> Result<Exit> {
         let (progress, exit) = self.follow().await?;
         let mut report = if json { self.client.report(&self.run).await? } else { self.client.head(&self.run).await? };
         // The branch is there before any program that reads the report looks for it.
-        let delivered = fetch::hand_over(&self.client, &report).await;
+        let mut delivered = fetch::hand_over(&self.client, &report).await;
+        if let Some(publisher) = publisher.filter(|_| delivered.is_ok()) {
+            delivered =
+                fetch::publish(&publisher, &self.client, &self.run, None).await.map(|url| report.pull_request = url);
+        }
         match (&report.findings.result, &report.findings.branch, progress.status) {
             _ if json => output::json(&report)?,
+            _ if report.pull_request.is_some() => output::print(report.pull_request.as_deref().unwrap_or_default())?,
             // What a codemod prints for each file is seldom wanted, and `muster result` has it.
             (Some(result), Some(branch), _) if !result.get().starts_with('"') => output::print(branch)?,
             (Some(result), _, RunStatus::Succeeded | RunStatus::Partial) => output::result(result)?,

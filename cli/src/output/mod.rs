@@ -2,6 +2,7 @@
 
 pub mod export;
 pub mod progress;
+pub mod receipt;
 pub mod records;
 pub mod summary;
 

@@ -9,7 +9,9 @@ use muster_shared::{
     ids::RunId,
     money::dollars,
     outcome::Cause,
-    report::{AttemptLog, Counts, FailureGroup, Progress, Report, RunStatus, Stage, Status, SubtaskReport, Usage},
+    report::{
+        AttemptLog, Counts, FailureGroup, Metering, Progress, Report, RunStatus, Stage, Status, SubtaskReport, Usage,
+    },
     research::Support,
     text,
 };
@@ -30,9 +32,16 @@ pub fn counts(counts: &Counts) -> String {
 }
 
 pub fn spend(usage: &Usage) -> String {
-    if usage.calls == 0 {
-        return "no tokens used".into();
+    match usage.metering {
+        Metering::Exact if usage.calls == 0 => "no tokens used".into(),
+        Metering::Unknown if usage.calls == 0 => "cost unknown".into(),
+        Metering::Exact => figures(usage),
+        Metering::Reported => format!("{}, with what agents reported", figures(usage)),
+        Metering::Unknown => format!("{}, and an agent's cost that is unknown", figures(usage)),
     }
+}
+
+fn figures(usage: &Usage) -> String {
     let tokens = HumanCount(usage.input_tokens.saturating_add(usage.output_tokens));
     let cost = usage.usd.map_or("price unknown".into(), dollars);
     match usage.unmetered_calls as usize {

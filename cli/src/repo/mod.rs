@@ -2,9 +2,11 @@
 //! the index, and moves no branch.
 
 mod deliver;
+mod publish;
 mod snapshot;
 
 pub use self::{
     deliver::Delivery,
+    publish::{Publisher, issue_branch},
     snapshot::{locate, snapshot},
 };

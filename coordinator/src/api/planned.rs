@@ -34,7 +34,11 @@ fn written(setup: &Setup, plan: &Plan) -> Job {
     let job = setup.job.clone();
     let is_as_given =
         job.each.is_some() || job.plan.is_some() && job.replan.is_none() && job.supervisor.is_none() && !job.approve;
-    if is_as_given { job } else { Job { plan: Some(plan.spec(setup)), ..job } }
+    if is_as_given || job.is_whole() && job.replan.is_none() && job.supervisor.is_none() && !job.approve {
+        job
+    } else {
+        Job { plan: Some(plan.spec(setup)), ..job }
+    }
 }
 
 fn estimate(setup: &Setup, plan: &Plan) -> Estimate {

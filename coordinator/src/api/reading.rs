@@ -102,6 +102,7 @@ pub async fn report(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<R
     Ok(Json(Report {
         progress: api.explain(run.progress()),
         findings: find(&api.bus, &run).await?,
+        pull_request: None,
         inputs: None,
         subtasks: None,
     }))

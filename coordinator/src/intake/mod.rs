@@ -82,6 +82,11 @@ pub(crate) fn resolve(submission: Submission, settings: &Settings) -> Result<(Se
         (_, Some(spec)) => {
             Some(plan::check::resolve(spec, &setup, Origin::Job, None).map_err(|faults| faults.under("plan"))?)
         }
+        (None, None) if setup.job.is_whole() => {
+            let mut plan = plan::check::resolve(&setup.job.whole_plan(), &setup, Origin::Job, None)?;
+            plan.steps[0].check = setup.job.check.clone();
+            Some(plan)
+        }
         (None, None) => {
             check_plannable(&setup)?;
             fallback::plan(&setup)

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use muster_shared::{
+    agents,
     ids::{AttemptId, Millis},
     job::{Role, powers},
     outcome::{Cause, Failure, Product},
@@ -11,6 +12,7 @@ use muster_shared::{
     report::{RunStatus, Status},
     setup::LABEL_BYTES,
     wire::Checkpoint,
+    wire::Hearsay,
 };
 
 use super::{
@@ -49,10 +51,12 @@ impl Run {
             }
             Decision::Claimed { attempt, worker } => self.attempts[*attempt as usize].worker = Some(worker.clone()),
             Decision::Permitted { attempt, call, most } => {
-                self.ledger.hold(self.payer(*attempt), (*attempt, *call), *most)
+                self.ledger.hold(&self.charged(*attempt), (*attempt, *call), *most)
             }
-            Decision::Settled { attempt, call, charge, metered } => {
-                self.ledger.settle(self.payer(*attempt), (*attempt, *call), *charge, *metered)
+            Decision::Settled { attempt, call, charge, metered, hearsay } => {
+                let nodes = self.charged(*attempt);
+                self.ledger.settle(&nodes, (*attempt, *call), *charge, *metered);
+                hearsay.iter().for_each(|hearsay| self.ledger.hear(&nodes, *hearsay));
             }
             Decision::Saved { attempt, checkpoint, current } => {
                 self.sources.note(&checkpoint.readings);
@@ -76,6 +80,7 @@ impl Run {
             }
             Decision::Released { node } => self.graph.update(*node, |node| node.family().hold = None),
             Decision::Requeued { node, product } => self.requeue(*node, product),
+            Decision::Won { node, entrant, is_final } => self.crown(*node, *entrant, *is_final),
             Decision::Gated { node } => self.graph.update(*node, |node| node.is_gated = true),
             Decision::Round { last } => self.start_round(*last),
             Decision::Approved {} => self.is_approved = true,
@@ -182,8 +187,11 @@ impl Run {
         let needs = |step: &Step| Lane {
             pool: step.pool.clone(),
             role: setup.role_for(step),
-            commands: matches!(step.action, Action::Run(_)) || step.check.is_some() || agents_run_commands,
-            powers: powers(&step.tools),
+            commands: matches!(step.action, Action::Run(_))
+                || step.check.is_some()
+                || agents_run_commands
+                || step.agent.is_some(),
+            powers: powers(&step.tools).into_iter().chain(step.agent.as_deref().map(agents::power)).collect(),
             isolated: false,
         };
         let first_new = self.graph.all().end;
@@ -210,6 +218,9 @@ impl Run {
     pub(super) fn close(&mut self, id: AttemptId, ending: Ending, at: Option<Millis>) -> NodeId {
         self.closed.push(id);
         self.live.remove(&id);
+        if matches!(ending, Ending::Lost { .. }) && self.ledger.is_owed_a_word(id) {
+            self.ledger.hear(&self.charged(id), Hearsay::Unknown {});
+        }
         self.ledger.write_off(id);
         let attempt = &mut self.attempts[id as usize];
         match self.live_by_lane.get_mut(&attempt.lane) {
@@ -225,6 +236,12 @@ impl Run {
     pub(super) fn payer(&self, attempt: AttemptId) -> NodeId {
         let node = self.attempts[attempt as usize].node;
         self.ancestors(node).last().unwrap_or(node)
+    }
+
+    /// The nodes whose cost an attempt's is part of.
+    fn charged(&self, attempt: AttemptId) -> Vec<NodeId> {
+        let node = self.attempts[attempt as usize].node;
+        self.ancestors(node).chain([node]).collect()
     }
 
     /// The node that `node` serves, the one that that serves, and so on.
@@ -333,7 +350,8 @@ fn note_ending(node: &mut Node, ending: &Ending, then: Then) {
 
 fn note_progress(node: &mut Node, checkpoint: &Checkpoint) {
     // Over an agent's many calls, faults with answers between them must not add up to a failure.
-    let has_gone_on = node.checkpoint.as_ref().is_none_or(|last| last.conversation != checkpoint.conversation);
+    let last = node.checkpoint.as_ref().and_then(|last| last.conversation.as_ref());
+    let has_gone_on = checkpoint.conversation.as_ref().is_some_and(|now| last.is_none_or(|last| !last.is_same(now)));
     if has_gone_on && node.failure.take_if(|failure| failure.cause == Cause::ProviderError).is_some() {
         node.tries.errors.pop();
     }

@@ -68,9 +68,11 @@ impl Run {
             let positions = subtasks.flat_map(|(it, _)| it.files.iter().chain(it.reads.iter().filter(move |_| reads)));
             files(&Vec::from_iter(positions.copied().collect::<BTreeSet<u32>>()))
         };
-        // A sample does its parent's subtask, and a critic needs to see what that was.
-        let subject =
-            node.parent.filter(|_| matches!(node.help(), Some(Help::Sample {} | Help::Critic {}))).unwrap_or(id);
+        // A sample or an entrant does its parent's subtask, and a critic needs to see what that was.
+        let subject = node
+            .parent
+            .filter(|_| matches!(node.help(), Some(Help::Sample {} | Help::Entrant { .. } | Help::Critic {})))
+            .unwrap_or(id);
         if let Some((subtask, _)) = self.subtask(subject) {
             assignment.conventions.splice(..0, self.plan()?.conventions.clone());
             if !self.is_code() || assignment.code.is_some() {
@@ -138,7 +140,8 @@ impl Run {
             }
             Action::Run(_) => step.action,
         };
-        Some(step)
+        let winner = self.winner(node).and_then(|winner| self.entrant(winner));
+        Some(if let Some(winner) = winner { step.done_by((winner.clone(), None)) } else { step })
     }
 
     fn purpose(&self, id: NodeId) -> Option<(Purpose, Step)> {
@@ -165,6 +168,14 @@ impl Run {
             Kind::Helper(help) => match (&**help, node.parent?) {
                 (Help::Subagent(task), _) => (Purpose::Delegated { task: task.task.clone() }, asking("")),
                 (Help::Sample {}, parent) => (Purpose::Work {}, self.step(parent)?),
+                (Help::Entrant { .. }, parent) => (Purpose::Work {}, self.entrant_step(id, self.step(parent)?)?),
+                (Help::Judge { among }, parent) => {
+                    let exhibit = |&node: &NodeId| self.graph[node].product.as_ref()?.exhibit.as_deref().cloned();
+                    (
+                        Purpose::Choose { exhibits: among.iter().map(exhibit).collect::<Option<_>>()? },
+                        asking(self.aim(parent)),
+                    )
+                }
                 (Help::Critic {}, parent) => {
                     let (step, exhibit) =
                         (self.step(parent)?, self.graph[parent].proposal()?.exhibit.as_deref().cloned());

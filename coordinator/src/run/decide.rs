@@ -78,6 +78,9 @@ impl Run {
                 let helpers = vec![Help::Sample {}; self.samples_wanted(node)];
                 self.decide(Decision::Amended(Amendment::Helpers { node, helpers }));
             }
+            Ok(None) if !self.starters(node).is_empty() => {
+                self.decide(Decision::Amended(Amendment::Helpers { node, helpers: self.starters(node) }));
+            }
             Ok(None) => {
                 let (attempt, revision) = (self.attempts.len() as AttemptId, self.graph[node].revision);
                 self.decide(Decision::Dispatched { attempt, node, revision, at: now });

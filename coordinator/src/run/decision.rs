@@ -13,6 +13,7 @@ use muster_shared::{
     research::Delegation,
     setup::Setup,
     wire::Checkpoint,
+    wire::Hearsay,
 };
 use serde::{Deserialize, Serialize};
 
@@ -61,6 +62,8 @@ pub enum Decision {
         call: u32,
         charge: Charge,
         metered: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        hearsay: Option<Hearsay>,
     },
     /// The attempt's patch is kept. If the attempt is its subtask's `current` one, the next goes on from here.
     Saved {
@@ -100,6 +103,12 @@ pub enum Decision {
     Requeued {
         node: NodeId,
         product: Product,
+    },
+    /// The subtask takes this entrant's patch and place. With `is_final`, its result counts at once.
+    Won {
+        node: NodeId,
+        entrant: NodeId,
+        is_final: bool,
     },
     /// The subtask waits for the next replanning.
     Gated {
@@ -253,6 +262,14 @@ pub enum Help {
     /// One of several answers to the parent's own assignment.
     Sample {},
     Critic {},
+    /// The one at `position` in the parent's team.
+    Entrant {
+        position: u32,
+    },
+    /// Chooses among these entrants, which have passed.
+    Judge {
+        among: Vec<NodeId>,
+    },
     /// Unless it finds a remedy, the parent fails with `failure`.
     Supervisor {
         failure: Failure,

@@ -37,6 +37,7 @@ fn response(cause: Cause) -> Response {
         | Cause::Timeout
         | Cause::CommandFailed
         | Cause::SetupFailed
+        | Cause::AgentFailed
         | Cause::ToolError
         | Cause::WorkerError => Response::Wait,
         _ => Response::Correct,

@@ -1,5 +1,5 @@
-//! Nodes that serve another: subagents, samples, a critic or a supervisor. Their parent waits without a slot, their
-//! spend is its spend, and a small policy for each says what it does once they have ended.
+//! Nodes that serve another: subagents, samples, a team, a critic or a supervisor. Their parent waits without a slot,
+//! their spend is its spend, and a small policy for each says what it does once they have ended.
 
 use std::sync::Arc;
 
@@ -25,6 +25,8 @@ pub(super) struct Family {
     pub proposal: Option<Product>,
     /// The conflict that a person last settled.
     pub settled: Option<Product>,
+    /// The entrant whose work it has taken.
+    pub winner: Option<NodeId>,
     /// The supervisor's wording, in place of the plan's.
     pub instruction: Option<String>,
 }
@@ -44,6 +46,8 @@ impl Help {
             Self::Subagent(_) => "subagent",
             Self::Sample {} => "sample",
             Self::Critic {} => "critic",
+            Self::Entrant { .. } => "agent",
+            Self::Judge { .. } => "judge",
             Self::Supervisor { .. } => "supervisor",
         }
     }
@@ -92,7 +96,7 @@ impl Run {
     }
 
     fn add_helper(&mut self, parent: NodeId, help: &Help) -> NodeId {
-        let (above, is_sample) = (&self.graph[parent], *help == Help::Sample {});
+        let (above, stands_in) = (&self.graph[parent], matches!(help, Help::Sample {} | Help::Entrant { .. }));
         let alone = |role: Role| Lane { role: Some(role), ..Lane::default() };
         let needs = match help {
             Help::Subagent(task) => {
@@ -105,15 +109,17 @@ impl Run {
                 }
             }
             Help::Sample {} => above.needs.clone(),
-            Help::Critic {} => alone(Role::Judge),
+            Help::Entrant { position } => self.entrant_needs(parent, *position),
+            Help::Critic {} | Help::Judge { .. } => alone(Role::Judge),
             Help::Supervisor { .. } => alone(Role::Planner),
         };
         let (feeds, feedback) =
-            if is_sample { (above.feeds.clone(), above.tries.feedback.clone()) } else { (vec![], None) };
+            if stands_in { (above.feeds.clone(), above.tries.feedback.clone()) } else { (vec![], None) };
         let id = self.graph.add(Kind::Helper(Arc::new(help.clone())), needs, Some(parent), feeds);
         // Its end releases nothing by itself: `gather` decides.
         self.graph.disown(id);
         self.graph.update(id, |node| node.tries.feedback = feedback);
+        self.hand_on(id);
         if let Help::Supervisor { .. } = help {
             self.graph.update(id, |node| node.family().hold = Some(Hold::Turn));
             self.supervisors.push(id);
@@ -254,7 +260,9 @@ impl Run {
         let is_over = brood.iter().all(|&helper| self.graph[helper].is_settled());
         match brood.first().and_then(|&first| self.graph[first].help().cloned()) {
             Some(Help::Subagent(task)) if self.units(&missing) > task.spare as usize => self.abandon(id, &brood, now),
+            Some(Help::Entrant { .. }) => self.hear_entrants(id, &brood, now),
             _ if !is_over => {}
+            Some(Help::Judge { among }) => self.hear_judge(id, brood[0], &among),
             Some(Help::Sample {}) if missing.len() == brood.len() => {
                 let cause = self.graph[missing[0]].failure.as_ref().map_or(Cause::TooManyFailures, |it| it.cause);
                 self.give_up(

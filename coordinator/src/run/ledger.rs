@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_shared::{
     ids::AttemptId,
     money::{Amount, Tokens},
+    report::Metering,
+    wire::Hearsay,
 };
 
 use super::{NodeId, decision::Charge};
@@ -22,9 +24,19 @@ pub struct Ledger {
     /// Metered calls at their cost, and all others that had a permit at their worst case.
     committed: Amount,
     committed_by_node: BTreeMap<NodeId, Amount>,
+    /// For the nodes whose agents made their own calls.
+    heard_by_node: BTreeMap<NodeId, Heard>,
+    pub heard: Heard,
     pub metered: Total,
     /// Calls that are over, at their worst case, because nobody said what they cost.
     pub unmetered: Total,
+}
+
+/// How well a cost is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Heard {
+    pub metering: Metering,
+    pub lacks_price: bool,
 }
 
 /// Calls that the provider refused, or that were never made, add nothing.
@@ -87,24 +99,46 @@ impl Ledger {
         self.outstanding.iter().map(|(attempt, _)| *attempt)
     }
 
-    pub fn hold(&mut self, node: NodeId, call: CallId, most: Charge) {
+    pub fn heard_of(&self, node: NodeId) -> Heard {
+        self.heard_by_node.get(&node).copied().unwrap_or_default()
+    }
+
+    pub fn hear(&mut self, nodes: &[NodeId], hearsay: Hearsay) {
+        let note = |heard: &mut Heard| {
+            let metering = if hearsay == (Hearsay::Unknown {}) { Metering::Unknown } else { Metering::Reported };
+            heard.metering = heard.metering.max(metering);
+            heard.lacks_price |= !matches!(hearsay, Hearsay::Reported { usd: Some(_) });
+        };
+        note(&mut self.heard);
+        nodes.iter().for_each(|&node| note(self.heard_by_node.entry(node).or_default()));
+    }
+
+    /// `nodes` are the one that makes the call, and all that it serves.
+    pub fn hold(&mut self, nodes: &[NodeId], call: CallId, most: Charge) {
         self.held.insert(call, most);
         self.outstanding.insert(call);
         self.committed += most.amount();
-        *self.committed_by_node.entry(node).or_default() += most.amount();
+        nodes.iter().for_each(|&node| *self.committed_by_node.entry(node).or_default() += most.amount());
     }
 
-    pub fn settle(&mut self, node: NodeId, call: CallId, charge: Charge, metered: bool) {
+    pub fn settle(&mut self, nodes: &[NodeId], call: CallId, charge: Charge, metered: bool) {
         self.settled.insert(call);
         let held = self.held.remove(&call).unwrap_or_default();
         if !self.outstanding.remove(&call) {
             self.unmetered.remove(held);
         }
         if metered { &mut self.metered } else { &mut self.unmetered }.add(charge);
-        for committed in [&mut self.committed, self.committed_by_node.entry(node).or_default()] {
+        let correct = |committed: &mut Amount| {
             *committed -= held.amount();
             *committed += charge.amount();
-        }
+        };
+        correct(&mut self.committed);
+        nodes.iter().for_each(|&node| correct(self.committed_by_node.entry(node).or_default()));
+    }
+
+    /// Whether `attempt` has left an agent's own calls unaccounted for. Their permit is for nothing.
+    pub fn is_owed_a_word(&self, attempt: AttemptId) -> bool {
+        self.held_by(attempt).into_iter().any(|call| self.held[&(attempt, call)].tokens.total() == 0)
     }
 
     /// Stops waiting for an ended attempt's calls. They count as spent, unless a late report settles them.

@@ -23,6 +23,7 @@ mod rework;
 mod rounds;
 mod sources;
 mod spend;
+mod teams;
 #[cfg(test)]
 pub mod tests;
 mod view;

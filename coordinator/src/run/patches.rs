@@ -18,6 +18,7 @@ const INTENT_BYTES: usize = 2000;
 impl Run {
     /// `None` for work that needs no repository.
     pub(super) fn code(&self, id: NodeId, step: &Step) -> Option<Code> {
+        let id = self.place(id).map_or(id, |(parent, ..)| parent);
         let (node, job, repository) = (&self.graph[id], &self.setup().job, self.setup().repository.clone()?);
         let (rework, is_standing) =
             (node.rework.as_deref(), |node: &NodeId| self.graph[*node].status == Status::Succeeded);
@@ -32,7 +33,14 @@ impl Run {
         let link = |other: NodeId| {
             let message =
                 if matches!(node.kind, Kind::Join | Kind::Repair) { self.message(other) } else { String::new() };
-            Some(Link { node: other, subtask: self.name(other), patch: self.graph[other].patch()?.clone(), message })
+            let stages = if node.kind == Kind::Join { self.stages(other) } else { vec![] };
+            Some(Link {
+                node: other,
+                subtask: self.name(other),
+                patch: self.graph[other].patch()?.clone(),
+                message,
+                stages,
+            })
         };
         let rivals = rework.into_iter().flat_map(|rework| &rework.rivals).rev().take(8);
         Some(Code {
@@ -47,7 +55,25 @@ impl Run {
             patches: basis.into_iter().filter_map(link).collect(),
             rivals: rivals.map(|&rival| (self.name(rival), text::clip(self.aim(rival), INTENT_BYTES).into())).collect(),
             carried: rework.and_then(|rework| rework.carried.clone()),
+            must_meter: !job.allow_unmetered && (!self.budget.is_unlimited() || !step.budget.is_unlimited()),
+            usd_left: self.usd_left(id),
         })
+    }
+
+    /// The stages of `id`'s pipeline before the one whose work it took.
+    fn stages(&self, id: NodeId) -> Vec<Link> {
+        let link = |node: NodeId| {
+            let summary = self.graph[node].product.as_ref().map_or("unfinished", |product| &product.summary);
+            let message = text::line(&format!("({}) {summary}", self.entrant(node)?), 800);
+            Some(Link {
+                node,
+                subtask: self.name(id),
+                patch: self.graph[node].patch()?.clone(),
+                message,
+                stages: vec![],
+            })
+        };
+        self.winner(id).into_iter().flat_map(|winner| self.earlier_stages(winner)).filter_map(link).collect()
     }
 
     fn rank(&self, node: NodeId) -> u32 {

@@ -47,7 +47,8 @@ impl Run {
             let node = &self.graph[id];
             let proposal = node.proposal().filter(|_| node.hold() == Some(Hold::Review));
             let product = node.product.as_ref().or(proposal)?;
-            let (doubt, attempt) = (product.doubt.as_deref()?, *node.attempts.last()?);
+            let winners = || self.graph[self.winner(id)?].attempts.last();
+            let (doubt, attempt) = (product.doubt.as_deref()?, *node.attempts.last().or_else(winners)?);
             Some(Item { node: id, name: self.name(id), attempt, product, doubt })
         })
     }

@@ -13,11 +13,6 @@ pub(super) struct Sources {
     read: BTreeMap<String, Result<Vec<Blob>, String>>,
 }
 
-/// Two attempts that read one page store it under two names.
-fn is_same(one: &Blob, other: &Blob) -> bool {
-    one == other || matches!((one, other), (Blob::Object(one), Blob::Object(other)) if one.sha256 == other.sha256)
-}
-
 impl Sources {
     pub fn new(job: &Job) -> Self {
         Self { are_cited: job.cites(), read: BTreeMap::new() }
@@ -25,7 +20,7 @@ impl Sources {
 
     pub fn knows(&self, readings: &[Reading]) -> bool {
         readings.iter().all(|Reading { source, text }| match (self.read.get(source), text) {
-            (Some(Ok(versions)), Ok(text)) => versions.iter().any(|version| is_same(version, text)),
+            (Some(Ok(versions)), Ok(text)) => versions.iter().any(|version| version.is_same(text)),
             (known, _) => known.is_some() && text.is_err(),
         })
     }

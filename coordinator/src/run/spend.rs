@@ -6,10 +6,10 @@ use muster_shared::{
     money::{Amount, Budget, Tokens, dollars},
     outcome::{Cause, Failure},
     setup::Model,
-    wire::Settlement,
+    wire::{Hearsay, Settlement},
 };
 
-use super::{Decision, Kind, Moment, Run, decision::Charge};
+use super::{Decision, Kind, Moment, NodeId, Run, decision::Charge};
 
 /// muster's wording and schema in a synthesis request, and what the provider adds.
 const SYNTHESIS_FRAME: u64 = 2000;
@@ -79,6 +79,15 @@ impl Run {
         by_tokens.into_iter().chain(by_usd).min().unwrap_or(usize::MAX)
     }
 
+    /// What is left of the run's budget in dollars, or of that of `node`'s subtask if that is less.
+    pub(super) fn usd_left(&self, node: NodeId) -> Option<f64> {
+        let own = self
+            .subtask(node)
+            .and_then(|(_, step)| step.budget.usd)
+            .map(|usd| usd - self.ledger.committed_by(node).usd);
+        self.budget.usd.map(|usd| usd - self.ledger.committed().usd).into_iter().chain(own).reduce(f64::min)
+    }
+
     pub fn has_permit(&self, attempt: AttemptId, call: u32) -> bool {
         self.ledger.is_held((attempt, call))
     }
@@ -92,12 +101,15 @@ impl Run {
     }
 
     /// Counts a call's cost, once however often it is told.
-    pub fn settle(&mut self, attempt: AttemptId, Settlement { call, tokens, metered }: Settlement) {
+    pub fn settle(&mut self, attempt: AttemptId, Settlement { call, tokens, metered, hearsay }: Settlement) {
         if self.attempt(attempt).is_some() && !self.ledger.is_settled((attempt, call)) {
             let model = self.model_of(attempt);
-            let usd = model.and_then(|model| model.price.as_ref()).map_or(0.0, |price| price.usd(&tokens));
+            let usd = match hearsay {
+                Some(Hearsay::Reported { usd }) => usd.unwrap_or(0.0),
+                _ => model.and_then(|model| model.price.as_ref()).map_or(0.0, |price| price.usd(&tokens)),
+            };
             let charge = if metered { Charge { tokens, usd } } else { worst(model, tokens) };
-            self.decide(Decision::Settled { attempt, call, charge, metered });
+            self.decide(Decision::Settled { attempt, call, charge, metered, hearsay });
         }
     }
 
@@ -105,7 +117,7 @@ impl Run {
     pub(super) fn settle_all(&mut self, attempt: AttemptId, calls: &[Settlement]) {
         calls.iter().for_each(|settlement| self.settle(attempt, *settlement));
         for call in self.ledger.held_by(attempt) {
-            self.settle(attempt, Settlement { call, tokens: Tokens::default(), metered: true });
+            self.settle(attempt, Settlement { call, tokens: Tokens::default(), metered: true, hearsay: None });
         }
     }
 }
@@ -121,6 +133,13 @@ fn ceiling(whose: &str, budget: Budget, spent: Amount, next: Amount, kept: Amoun
     let limit = Amount { tokens: budget.tokens.unwrap_or(0), usd: budget.usd.unwrap_or(0.0) };
     let kept =
         if kept.tokens == 0 { String::new() } else { format!(", with {} kept back for the synthesis", show(kept)) };
+    if next.tokens == 0 {
+        let (spent, limit) = (show(spent), show(limit));
+        let reason = format!(
+            "with what its agents report, the {whose} has used {spent} of its budget of {limit}; raise the budget"
+        );
+        return Failure::new(Cause::CostCeiling, reason);
+    }
     let reason = format!(
         "the {whose} has used {} of its budget of {}, and the next call could take {}{kept}; raise the budget in {}, or lower max_output_tokens",
         show(spent),

@@ -91,7 +91,12 @@ impl Scenario {
     }
 
     fn report(&mut self, attempt: AttemptId, outcome: Outcome) {
-        let calls = vec![Settlement { call: 0, tokens: Tokens { input: 10, ..Tokens::default() }, metered: true }];
+        let calls = vec![Settlement {
+            call: 0,
+            tokens: Tokens { input: 10, ..Tokens::default() },
+            metered: true,
+            hearsay: None,
+        }];
         self.event(Event::Reported(Report { attempt, outcome, calls, transcript: None, checkpoint: None }, None));
     }
 

@@ -4,12 +4,14 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use muster_shared::{
     ids::{AttemptId, timestamp},
+    job::Entrant,
     outcome::{Cause, Failure, Product},
-    report::{FailureGroup, HelperReport, InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
+    plan::Action,
+    report::{Cost, FailureGroup, HelperReport, InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
     text,
 };
 
-use super::{Help, Kind, Node, NodeId, Run, State};
+use super::{Help, Kind, Node, NodeId, Run, State, ledger::Heard};
 
 impl Run {
     pub fn progress(&self) -> Progress {
@@ -24,6 +26,7 @@ impl Run {
             cause: failure.map(|failure| failure.cause),
             reason: failure.map(|failure| failure.reason.clone()).or(self.waiting.clone()),
             task: text::line(&self.setup().job.task, 120),
+            source: self.setup().job.source.clone(),
             stage: match (&self.plan, self.is_merging()) {
                 (None, _) => Stage::Planning,
                 (_, false) => Stage::Working,
@@ -39,9 +42,7 @@ impl Run {
 
     fn usage(&self) -> Usage {
         let (metered, unmetered) = (&self.ledger.metered, &self.ledger.unmetered);
-        let priced = self.setup().models.values().all(|model| model.price.is_some());
-        // Rounding drops the noise of adding binary fractions, and nothing that was charged.
-        let dollars = |usd: f64| priced.then(|| (usd * 1e10).round() / 1e10);
+        let dollars = |usd: f64| self.dollars(usd, self.ledger.heard);
         let mut tokens = metered.tokens;
         tokens += unmetered.tokens;
         Usage {
@@ -54,7 +55,19 @@ impl Run {
             unmetered_calls: unmetered.calls,
             unmetered_tokens: unmetered.tokens.total(),
             unmetered_usd: dollars(unmetered.usd),
+            metering: self.ledger.heard.metering,
         }
+    }
+
+    fn dollars(&self, usd: f64, heard: Heard) -> Option<f64> {
+        let is_priced = !heard.lacks_price && self.setup().models.values().all(|model| model.price.is_some());
+        // Rounding drops the noise of adding binary fractions, and nothing that was charged.
+        is_priced.then(|| (usd * 1e10).round() / 1e10)
+    }
+
+    fn cost(&self, node: NodeId) -> Cost {
+        let (amount, heard) = (self.ledger.committed_by(node), self.ledger.heard_of(node));
+        Cost { tokens: amount.tokens, usd: self.dollars(amount.usd, heard), metering: heard.metering }
     }
 
     /// The subtasks that ended with no result, by cause.
@@ -87,7 +100,10 @@ impl Run {
         let own = self.graph.own().find(|&node| self.name(node) == name).map(|node| vec![node]);
         let nodes =
             own.or_else(|| [named(name), named(&format!("@{name}"))].into_iter().find(|nodes| !nodes.is_empty()))?;
-        Some(nodes.into_iter().flat_map(|node| self.graph[node].attempts.clone()).collect())
+        // A team's work is done by its entrants.
+        let entrants =
+            nodes.iter().flat_map(|&node| self.graph[node].helpers()).filter(|&&it| self.entrant(it).is_some());
+        Some(entrants.chain(&nodes).flat_map(|&node| self.graph[node].attempts.clone()).collect())
     }
 
     /// The one result that the merge made of the subtasks', if it makes one.
@@ -132,6 +148,11 @@ impl Run {
             status: self.graph[id].status,
             units: if let Some(Help::Subagent(task)) = self.graph[id].help() { task.units.clone() } else { vec![] },
             reason: self.graph[id].failure.as_ref().map(|failure| failure.reason.clone()),
+            agent: self.entrant(id).cloned(),
+            exit: self.entrant(id).and(exit(&self.graph[id])),
+            iterations: self.entrant(id).map(|_| iterations(&self.graph[id])),
+            won: self.winner(node) == Some(id),
+            cost: self.cost(id),
         };
         self.graph[node]
             .helpers()
@@ -147,25 +168,37 @@ impl Run {
         let tried = |&&attempt: &&u32| self.attempts[attempt as usize].counts;
         let filled = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
         let step = plan.step(subtask);
-        let is_agent =
-            (self.is_code() || !step.tools.is_empty() && step.samples.is_none()) && node.lane().role.is_some();
+        let has_doer = node.lane().role.is_some() || matches!(step.action, Action::Instruction(_));
+        let is_agent = (self.is_code() || !step.tools.is_empty() && step.samples.is_none()) && has_doer;
+        let id = self.graph.own_at(index as u32);
+        let alone = step.team.is_none().then(|| Entrant { agent: step.agent.clone(), model: step.model.clone() });
+        let entrants = node.helpers().iter().filter(|&&helper| self.entrant(helper).is_some());
+        let attempts = entrants.flat_map(|&entrant| &self.graph[entrant].attempts).chain(&node.attempts);
         Some(SubtaskReport {
             id: subtask.id.clone(),
             status: node.status,
             files: subtask.files.iter().map(|&file| self.setup().file(file).name.clone()).collect(),
             depends_on: subtask.depends_on.iter().map(|&other| plan.subtasks[other as usize].id.clone()).collect(),
-            attempts: node.attempts.iter().filter(tried).count() as u32,
+            attempts: attempts.filter(tried).count() as u32,
             output: None,
             per_input: plan.step(subtask).per_input,
             degraded: node.is_degraded(),
             summary: node.product.as_ref().and_then(|product| filled(&product.summary)),
             notes: node.product.as_ref().and_then(|product| filled(&product.notes)),
             exit: exit(node).filter(|_| is_agent),
-            iterations: is_agent.then(|| node.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.iterations)),
+            iterations: is_agent.then(|| iterations(node)),
+            agent: self
+                .winner(id)
+                .and_then(|winner| self.entrant(winner))
+                .cloned()
+                .or(alone)
+                .filter(|_| is_agent && self.is_code()),
+            strategy: step.team.as_ref().map(|team| team.strategy),
+            cost: self.cost(id),
             changed_files: self.is_code().then(|| node.patch().map_or(0, |patch| patch.files)),
             commit: None,
             low_confidence: node.product.as_ref().is_some_and(|product| product.doubt.is_some()),
-            helpers: self.helper_reports(self.graph.own_at(index as u32)),
+            helpers: self.helper_reports(id),
             cause: node.failure.as_ref().map(|failure| failure.cause),
             reason: node.failure.as_ref().map(|failure| failure.reason.clone()),
         })
@@ -221,6 +254,10 @@ impl Run {
             )
         })
     }
+}
+
+fn iterations(node: &Node) -> u32 {
+    node.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.iterations)
 }
 
 /// How an agent's loop ended, if it has, and if nothing else ended its subtask first.

@@ -1,6 +1,11 @@
 //! What a reader of the report should know about how a run went.
 
-use muster_shared::{plan::Origin, report::Status, text};
+use muster_shared::{
+    job::Strategy,
+    plan::{Action, Origin},
+    report::Status,
+    text,
+};
 
 use super::{Kind, Node, NodeId, Run};
 
@@ -55,7 +60,7 @@ impl Run {
         let failed = self.merge.filter(|&merge| self.graph[merge].status == Status::Failed);
         [
             self.about("Passed without changing any file:", |id, node| {
-                is_idle(id, node).is_some() && node.lane().role.is_some()
+                is_idle(id, node).is_some_and(|(_, step)| matches!(step.action, Action::Instruction(_)))
             }),
             self.about("No file matched, and none was made, for the `files` of", |id, node| {
                 is_idle(id, node).is_some_and(|(subtask, step)| subtask.files.is_empty() && !step.writes_anywhere())
@@ -64,6 +69,10 @@ impl Run {
                 node.product.is_some()
                     && node.lane().role.is_some()
                     && node.rework.as_ref().is_some_and(|it| it.conflicts > 0)
+            }),
+            self.about("The last stage failed, so the work is that of an earlier one, in", |id, _| {
+                let place = self.winner(id).and_then(|winner| self.place(winner));
+                place.is_some_and(|(_, team, at)| team.strategy == Strategy::Pipeline && at + 1 < team.entrants.len())
             }),
             notes.filter(|notes| !notes.is_empty()),
             failed.map(|merge| format!("There is no summary, because {}.", self.fate(merge))),

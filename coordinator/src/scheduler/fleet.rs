@@ -84,8 +84,9 @@ impl Fleet {
                 ));
             }
             if let Some(power) = lane.powers.iter().find(|needed| !powers.contains(needed)) {
+                let remedy = if power.starts_with("agent:") { "install it on every worker" } else { "add it to every worker's settings" };
                 return Some(format!(
-                    "waiting for the pool `{pool}` to offer `{power}`, which its worker {name} does not; add it to every worker's settings"
+                    "waiting for the pool `{pool}` to offer `{power}`, which its worker {name} does not; {remedy}"
                 ));
             }
             let absent = model.map(ModelName::provider).filter(|needed| !providers.iter().any(|it| it == needed))?;

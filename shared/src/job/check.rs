@@ -54,6 +54,10 @@ impl Job {
             faults.add("plan", format!("it names more than the limit of {} models; use fewer", limits::POOLS));
         }
         self.check_research(&mut faults);
+        self.check_teams(&mut faults);
+        if self.source.as_ref().is_some_and(|source| source.len() > 2000) {
+            faults.add("source", "is longer than 2000 bytes; shorten it");
+        }
         match (&self.each, &self.plan) {
             (Some(_), Some(_)) => faults.add("each", "`each` and `plan` both split the job; keep one"),
             (Some(each), None) => self.check_each(&mut faults, each),
@@ -119,6 +123,9 @@ impl Job {
         let chosen = [
             ("pool", pool.is_some()),
             ("model", model.is_some()),
+            ("agent", subtask.agent.is_some()),
+            ("agents", !subtask.agents.is_empty()),
+            ("strategy", subtask.strategy.is_some()),
             ("samples", samples.is_some()),
             ("critic", critic.is_some()),
             ("max_iterations", max_iterations.is_some()),
@@ -131,6 +138,7 @@ impl Job {
             faults.add(at("run"), "a command has no `model` and no `tools`; remove them");
         }
         self.check_tools(faults, &at("tools"), tools, by_user);
+        self.check_team(faults, &at(""), Some(subtask));
         self.check_samples(faults, &at("samples"), *samples, subtask.run.is_some());
         if subtask.split && by_user {
             faults.add(at("split"), "only the planner splits a subtask further; remove this key");

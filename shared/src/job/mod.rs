@@ -4,6 +4,7 @@ mod check;
 mod lenient;
 mod research;
 mod schema;
+mod team;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -18,6 +19,7 @@ pub use self::{
     lenient::Batch,
     research::{Replan, Subagents, Supervisor, Tools, is_granted, mcp_tool, powers},
     schema::{conform, usable_schema},
+    team::{Entrant, Strategy, Team, unmetered},
 };
 use crate::{
     ids::{ModelName, Pool},
@@ -53,6 +55,26 @@ pub struct Job {
     pub model: Option<ModelName>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub models: Roles,
+    /// With `repo`: the outside agent that edits, such as codex or codex:openai/gpt-6.1-sol. Default: builtin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Entrant>,
+    /// With `strategy`: the agents and models that take part.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<Entrant>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Strategy>,
+    /// Stop the rest of a race as soon as one has passed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cancel_losers: bool,
+    /// Have the judge model choose among the successes of a consensus.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub judge: bool,
+    /// Accept agents that make their own calls, and so may pass the budget.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_unmetered: bool,
+    /// Where the task came from. --from and --label set it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     /// The most subtasks that the planner may make in one plan. Default: 12.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_subtasks: Option<u32>,
@@ -307,6 +329,15 @@ pub struct SubtaskSpec {
     /// In place of the job's worker model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<ModelName>,
+    /// In place of the job's `agent` or `agents`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Entrant>,
+    /// In place of the job's `agent` or `agents`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<Entrant>,
+    /// Default: the job's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Strategy>,
     /// Ask this many times, and take the majority.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub samples: Option<u32>,
@@ -377,9 +408,12 @@ impl Job {
 
     pub fn merge(&self) -> Merge {
         let names_no_model = self.model.is_none() && self.models == Roles::default();
-        let is_codemod =
-            self.repo.is_some() && self.plan.is_some() && names_no_model && self.subtasks().all(|it| it.run.is_some());
-        self.merge.unwrap_or(if self.each.is_some() || is_codemod { Merge::Collect } else { Merge::Synthesize })
+        let is_codemod = self.repo.is_some() && self.plan.is_some() && names_no_model && !self.uses_worker_model();
+        self.merge.unwrap_or(if self.each.is_some() || is_codemod || self.is_whole() {
+            Merge::Collect
+        } else {
+            Merge::Synthesize
+        })
     }
 
     /// How many of `subtasks` may fail or be skipped.
@@ -413,18 +447,24 @@ impl Job {
     }
 
     pub fn needs_planner(&self) -> bool {
-        self.each.is_none() && self.plan.is_none()
+        self.each.is_none() && self.plan.is_none() && !self.is_whole()
+    }
+
+    fn uses_worker_model(&self) -> bool {
+        self.entrants().contains(&Entrant::default())
     }
 
     /// The roles that this job calls a model for.
     pub fn roles(&self) -> Vec<Role> {
         let plans = self.needs_planner() || self.replan.is_some() || self.supervisor.is_some();
-        let worker = plans
-            || self.each.as_ref().is_some_and(|each| each.run.is_none())
-            || self.subtasks().any(|subtask| subtask.run.is_none() && subtask.model.is_none())
+        let worker = plans && self.agent.is_none() && self.agents.is_empty()
+            || self.uses_worker_model()
             // Commands alone need no model, but one that is named resolves their conflicts and repairs their result.
             || self.repo.is_some() && self.model_for(Role::Worker).0.is_some();
-        let judges = self.merge() == Merge::Judge || self.critic || self.subtasks().any(|it| it.critic == Some(true));
+        let judges = self.merge() == Merge::Judge
+            || self.critic
+            || self.judge
+            || self.subtasks().any(|it| it.critic == Some(true));
         let usual = [
             (Role::Planner, plans),
             (Role::Worker, worker),
@@ -440,8 +480,11 @@ impl Job {
 
     /// The models that the job names for single subtasks, in order.
     pub fn named_models(&self) -> BTreeSet<&ModelName> {
+        let entrants =
+            self.subtasks().flat_map(|it| it.agent.iter().chain(&it.agents)).chain(&self.agent).chain(&self.agents);
         self.subtasks()
             .flat_map(|subtask| &subtask.model)
+            .chain(entrants.flat_map(|entrant| &entrant.model))
             .chain(self.supervisor.iter().flat_map(|it| &it.models))
             .collect()
     }

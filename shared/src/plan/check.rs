@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     fault::{Faults, suggest},
-    job::{Job, PlanSpec, Role, SubtaskSpec},
+    job::{Entrant, Job, PlanSpec, Role, SubtaskSpec},
     limits,
     outcome::PlanLimit,
     setup::{BYTES_PER_TOKEN, Setup},
@@ -143,11 +143,10 @@ fn step(spec: &SubtaskSpec, job: &Job) -> Step {
         Some(command) => Action::Run(command.clone()),
         None => Action::Instruction(spec.instruction.clone().unwrap_or_default()),
     };
-    let usual = Step::in_job(action, job);
+    let usual = Step::in_job(action, job).done_by(job.doers(Some(spec)));
     Step {
         tools: spec.tools.clone().map_or(usual.tools, |tools| tools.0),
         critic: spec.critic.unwrap_or(usual.critic),
-        model: spec.model.clone(),
         samples: spec.samples.filter(|samples| *samples > 1),
         done_when: spec.done_when.clone(),
         check: spec.check.clone(),
@@ -168,8 +167,13 @@ fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup, may_spl
     let Some(subtask) = plan.subtasks.last() else { return };
     let step = plan.step(subtask);
     let judge = step.critic.then_some(Role::Judge);
-    let asks = matches!(step.action, Action::Instruction(_));
-    if judge.is_some_and(|judge| !setup.models.contains_key(&judge)) || asks && setup.role_for(step).is_none() {
+    let alone = Entrant { agent: step.agent.clone(), model: step.model.clone() };
+    let lacks_model =
+        |it: &Entrant| setup.role_on(it.model.as_ref()).is_none() && (it.agent.is_none() || it.model.is_some());
+    let is_lacking = step.team.as_ref().map_or(&[alone][..], |team| &team.entrants).iter().any(lacks_model);
+    if judge.is_some_and(|judge| !setup.models.contains_key(&judge))
+        || is_lacking && matches!(step.action, Action::Instruction(_))
+    {
         return faults.add(key, "the run started without a model for this; start a new run with this plan");
     }
     let Some(model) = setup.role_for(step).map(|role| &setup.models[&role]) else { return };

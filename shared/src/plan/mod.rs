@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::{
     blob::Blob,
     ids::{ModelName, Pool},
-    job::Job,
+    job::{Entrant, Job, Team},
     money::Budget,
 };
 
@@ -92,6 +92,12 @@ pub struct Step {
     /// In place of the worker model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<ModelName>,
+    /// The outside agent that does it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// Those who do it, in place of `agent` and `model`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<Box<Team>>,
     /// How many times it is asked, if more than once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub samples: Option<u32>,
@@ -118,10 +124,15 @@ impl Action {
 }
 
 impl Step {
-    /// A step that has the job's `tools` and `critic`.
+    /// A step that has the job's `tools`, `critic` and agents.
     pub fn in_job(action: Action, job: &Job) -> Self {
         let tools = if let Action::Instruction(_) = action { job.tools.clone() } else { vec![] };
-        Self { tools, critic: job.critic, ..Self::new(action) }
+        Self { tools, critic: job.critic, ..Self::new(action) }.done_by(job.doers(None))
+    }
+
+    /// A command stays as it is.
+    pub fn done_by(self, (Entrant { agent, model }, team): (Entrant, Option<Team>)) -> Self {
+        if let Action::Run(_) = self.action { self } else { Self { agent, model, team: team.map(Box::new), ..self } }
     }
 
     pub fn new(action: Action) -> Self {
@@ -141,6 +152,8 @@ impl Step {
             split: false,
             tools: vec![],
             model: None,
+            agent: None,
+            team: None,
             samples: None,
             critic: false,
             most_bytes: None,

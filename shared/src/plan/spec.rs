@@ -2,7 +2,7 @@
 
 use super::{Action, LeftAlone, Plan, Subtask};
 use crate::{
-    job::{LeftAloneSpec, PlanSpec, SubtaskSpec, Tools},
+    job::{Entrant, LeftAloneSpec, PlanSpec, SubtaskSpec, Tools},
     pattern::Pattern,
     setup::Setup,
 };
@@ -31,7 +31,17 @@ impl Plan {
             Action::Instruction(text) => (Some(text), None),
             Action::Run(command) => (None, Some(command)),
         };
+        let (alone, team) = (Entrant { agent: step.agent, model: step.model }, step.team.map(|team| *team));
+        let usual = job.doers(None);
+        let is_usual = run.is_some() || (&alone, &team) == (&usual.0, &usual.1);
+        let (strategy, agents) = team.filter(|_| !is_usual).map(|team| (team.strategy, team.entrants)).unzip();
+        let is_alone = !is_usual && strategy.is_none();
+        let names_agent = is_alone && (alone.agent.is_some() || usual != Default::default());
         SubtaskSpec {
+            model: alone.model.clone().filter(|_| is_alone && !names_agent),
+            agent: names_agent.then_some(alone),
+            agents: agents.unwrap_or_default(),
+            strategy,
             id: subtask.id.clone(),
             files: if roams { vec![] } else { step.writes.iter().cloned().chain(unmatched).collect() },
             reads: names(setup, &subtask.reads),
@@ -44,7 +54,6 @@ impl Plan {
             done_when: step.done_when,
             check: step.check,
             schema: step.schema,
-            model: step.model,
             samples: step.samples,
             required: step.required,
             timeout: step.timeout,

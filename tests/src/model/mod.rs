@@ -186,10 +186,22 @@ pub fn serve(router: Router) -> String {
 impl Model {
     /// `script` may block.
     pub fn new(script: impl Fn(&Call) -> Reply + Send + Sync + 'static) -> Self {
+        Self::reading(request::read, script)
+    }
+
+    /// For another program's requests, which need not be shaped as muster's are. `user` is the whole request.
+    pub fn lenient(script: impl Fn(&Call) -> Reply + Send + Sync + 'static) -> Self {
+        Self::reading(request::read_any, script)
+    }
+
+    fn reading(
+        read: fn(&str, &HeaderMap, &Value) -> Result<Call, String>,
+        script: impl Fn(&Call) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         let (seen, script) = (Arc::new(Mutex::new(Seen::default())), Arc::new(script));
         let shared = seen.clone();
         let answer = move |uri: Uri, headers: HeaderMap, body: Bytes| async move {
-            let respond = move || match request::read(uri.path(), &headers, &serde_json::from_slice(&body).unwrap()) {
+            let respond = move || match read(uri.path(), &headers, &serde_json::from_slice(&body).unwrap()) {
                 Err(why) => response(Reply::error(400, "invalid_request_error", &why), None, &shared),
                 Ok(mut call) => {
                     let mut seen = shared.lock().unwrap();

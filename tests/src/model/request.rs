@@ -70,6 +70,24 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
     })
 }
 
+pub fn read_any(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, String> {
+    let cap = body.get("max_output_tokens").unwrap_or(&body["max_completion_tokens"]).as_u64();
+    Ok(Call {
+        api: if path == "/v1/responses" { Api::Responses } else { Api::Chat },
+        max_output_tokens: cap
+            .filter(|_| headers["authorization"] == format!("Bearer {KEY}"))
+            .ok_or("no cap, or no key")?,
+        model: body["model"].as_str().unwrap_or_default().into(),
+        system: String::new(),
+        user: body.to_string().replace("Instruction: ", "Instruction "),
+        schema: Value::Null,
+        tools: vec![],
+        heard: vec![],
+        bytes: body.to_string().len(),
+        earlier: 0,
+    })
+}
+
 fn check_schema(schema: &Value, api: Api) -> Result<(), String> {
     let anthropic = ["minimum", "maximum", "multipleOf", "minLength", "maxLength", "maxItems"]
         .into_iter()

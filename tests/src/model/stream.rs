@@ -119,12 +119,14 @@ fn responses(parts: [&str; 2], tools: &Tools, end: End, tokens: Tokens) -> Event
             .map(|(item, index)| json!({"type": "response.output_item.done", "output_index": index, "item": item})),
     );
     let response = json!({
+        "id": "response",
         "incomplete_details": (end == End::CutOff).then(|| json!({"reason": "max_output_tokens"})),
         "output": output,
         "usage": {
             "input_tokens": tokens.input,
             "input_tokens_details": {"cached_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write},
             "output_tokens": tokens.output,
+            "total_tokens": tokens.total(),
         },
     });
     (

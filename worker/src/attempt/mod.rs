@@ -185,6 +185,7 @@ impl<'a> Attempt<'a> {
             }
             (None, Purpose::Merge { rule, asked, debate }, _) => Box::pin(self.merge(*rule, *asked, *debate)).await,
             (None, Purpose::Criticize { exhibit }, _) => Box::pin(self.criticize(exhibit.as_ref())).await,
+            (None, Purpose::Choose { exhibits }, _) => Box::pin(self.choose(exhibits)).await,
             (None, Purpose::Cite { readings }, _) => Box::pin(self.check_citations(readings)).await,
             (None, _, Action::Run(command)) => self.run_command(command).await,
             (None, _, Action::Instruction(instruction)) if !step.tools.is_empty() => {
@@ -194,7 +195,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn require_commands(&self) -> Result<(), Failure> {
+    pub fn require_commands(&self) -> Result<(), Failure> {
         let name = &self.worker.name;
         let why =
             || format!("the worker {name} may not run commands; start every worker of its pool with --allow-commands");

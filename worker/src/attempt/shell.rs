@@ -133,6 +133,15 @@ impl Attempt<'_> {
         tokio::task::spawn_blocking(move || Folder::holding(&std::env::temp_dir(), &files, &contents)).await?
     }
 
+    /// What tells a command or an agent where it is.
+    pub(crate) fn variables(&self) -> [(String, String); 3] {
+        [
+            ("MUSTER_RUN".into(), self.ticket.run.to_string()),
+            ("MUSTER_SUBTASK".into(), self.assignment.subtask.replace('\0', "")),
+            ("MUSTER_ATTEMPT".into(), self.assignment.number.to_string()),
+        ]
+    }
+
     pub(super) async fn execute(
         &mut self,
         what: &str,
@@ -143,11 +152,7 @@ impl Attempt<'_> {
         self.require_commands()?;
         let mut script =
             Script::new(command, &site.files, &site.row).map_err(|why| Failure::new(Cause::CommandFailed, why))?;
-        script.variables.extend([
-            ("MUSTER_RUN".into(), self.ticket.run.to_string()),
-            ("MUSTER_SUBTASK".into(), self.assignment.subtask.replace('\0', "")),
-        ]);
-        script.variables.push(("MUSTER_ATTEMPT".into(), self.assignment.number.to_string()));
+        script.variables.extend(self.variables());
         self.log(what, command);
         let mut running = Running::start(&script, site.folder, stdin, &self.worker.options.settings.commands).await?;
         let ended = self.timed(running.wait()).await;

@@ -59,6 +59,14 @@ pub struct ToolCall {
     pub arguments: String,
 }
 
+impl Said {
+    /// The words of an outside agent, with the call of muster's own tool that they stand for, if any.
+    pub fn outside(text: String, tool: Option<(&str, Value)>) -> Self {
+        let call = |(name, arguments): (&str, Value)| ToolCall::new(&name.into(), &name.into(), &arguments);
+        Self { text, calls: tool.map(call).into_iter().collect(), native: vec![] }
+    }
+}
+
 impl ToolCall {
     pub(super) fn new(id: &Value, name: &Value, arguments: &Value) -> Self {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);

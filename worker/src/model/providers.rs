@@ -10,7 +10,9 @@ use muster_shared::{
     settings::{Api, OutputCap, ProviderSettings, Settings, is_http_url},
 };
 
-use super::messages;
+use reqwest::header::CONTENT_TYPE;
+
+use super::{Request, messages};
 
 /// Why a provider cannot be called, with the remedy.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -23,7 +25,7 @@ pub struct Provider {
     pub(super) name: String,
     pub(super) api: Api,
     pub(super) output_cap: OutputCap,
-    url: String,
+    base: String,
     key_variable: Option<String>,
     key: Option<String>,
     /// Built on first use, since loading root certificates takes time.
@@ -84,11 +86,8 @@ impl Provider {
                 name.to_uppercase()
             )));
         }
-        let url = match api {
-            Api::Messages => format!("{}/v1/messages", base.trim_end_matches("/v1")),
-            Api::Responses => format!("{base}/responses"),
-            Api::Chat => format!("{base}/chat/completions"),
-        };
+        // Anthropic's address is given without the version, and the others' with it.
+        let base = if api == Api::Messages { format!("{}/v1", base.trim_end_matches("/v1")) } else { base.into() };
         let key_variable = settings.api_key_env.or(vendor.map(|(prefix, _)| format!("{prefix}_API_KEY")));
         let missing =
             |key: &String| Unavailable(format!("the provider `{name}` needs an API key, and {key} is not set; set it"));
@@ -98,12 +97,20 @@ impl Provider {
         } else {
             OutputCap::MaxTokens
         });
-        Ok(Self { name, api, output_cap, url, key_variable, key, client: OnceLock::new(), unpooled: OnceLock::new() })
+        Ok(Self { name, api, output_cap, base, key_variable, key, client: OnceLock::new(), unpooled: OnceLock::new() })
+    }
+
+    fn url(&self, api: Api) -> String {
+        match api {
+            Api::Messages => format!("{}/v1/messages", self.base.trim_end_matches("/v1")),
+            Api::Responses => format!("{}/responses", self.base),
+            Api::Chat => format!("{}/chat/completions", self.base),
+        }
     }
 
     fn builder(&self) -> reqwest::ClientBuilder {
         // A redirect would take the prompt somewhere that the operator did not name.
-        service::http_client(&self.url).redirect(reqwest::redirect::Policy::none())
+        service::http_client(&self.base).redirect(reqwest::redirect::Policy::none())
     }
 
     /// llama.cpp announces keep-alive and closes after each stream, which fails a call that follows at once.
@@ -113,7 +120,7 @@ impl Provider {
         }
     }
 
-    pub(super) fn request(&self) -> Result<reqwest::RequestBuilder, Failure> {
+    pub(super) fn post(&self, Request { api, body, headers }: &Request) -> Result<reqwest::RequestBuilder, Failure> {
         let client = self.unpooled.get().unwrap_or_else(|| self.client.get_or_init(|| self.builder().build()));
         let client = client.as_ref().map_err(|error| {
             Failure::new(
@@ -121,16 +128,17 @@ impl Provider {
                 format!("cannot set up HTTPS ({error}); install the system's root certificates"),
             )
         })?;
-        let mut request = client.post(&self.url);
-        if self.api == Api::Messages {
+        let mut request = client.post(self.url(*api)).header(CONTENT_TYPE, "application/json").body(body.clone());
+        if *api == Api::Messages {
             request = request.header("anthropic-version", messages::VERSION);
         }
+        let request = request.headers(headers.clone());
         Ok(self.key.iter().fold(request, reqwest::RequestBuilder::bearer_auth))
     }
 
     /// The address, without any password in it.
     pub(super) fn place(&self) -> String {
-        reqwest::Url::parse(&self.url)
+        reqwest::Url::parse(&self.url(self.api))
             .map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path()))
             .unwrap_or_default()
     }

@@ -67,7 +67,7 @@ impl Folder {
     }
 
     /// Where the command's standard input is kept, out of sight of its own listing.
-    pub(super) fn stdin(&self) -> PathBuf {
+    pub fn stdin(&self) -> PathBuf {
         self.private("stdin")
     }
 }

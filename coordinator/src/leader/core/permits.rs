@@ -77,6 +77,10 @@ impl Core {
         soonest: &mut Option<Millis>,
     ) -> Option<Admission> {
         let hosted = self.runs.get_mut(&call.run)?;
+        // An outside agent that makes its own calls asks with no bounds, and no model's limits apply to it.
+        if bounds.total() == 0 {
+            return Some(hosted.step(|run| run.admit(call.attempt, call.number, bounds, moment)));
+        }
         let (run, limits) = (hosted.run(), hosted.run().model_of(call.attempt)?.limits);
         let (limiter, breaker) = self.scheduler.guards(run, call.attempt)?;
         let is_new = !limiter.is_flying(call);

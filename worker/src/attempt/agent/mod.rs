@@ -49,6 +49,10 @@ pub(super) trait Errand {
     ) -> Result<Used, Halt>;
     /// Decides whether the work is done, given what the model says of it. A failure with feedback is one to put right.
     async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim) -> Result<Made, Halt>;
+    /// Has an outside agent work on `prompt` until it stops.
+    async fn hand_over(&mut self, _: &mut Attempt<'_>, agent: &str, _: &Prompt) -> Result<Said, Halt> {
+        Err(Failure::new(Cause::BadRequest, format!("the agent `{agent}` works only in a repository")).into())
+    }
     async fn patch(&mut self, _: &mut Attempt<'_>) -> Result<Option<Patch>, Halt> {
         Ok(None)
     }
@@ -106,19 +110,31 @@ impl Attempt<'_> {
         if talk.iterations >= self.assignment.patience.iterations {
             return Err(self.out_of_iterations(talk, None));
         }
-        let room = talk.room(self.model()?);
-        if talk.is_spent(room) {
+        let (room, outside) = (talk.room(self), self.assignment.step.agent.as_deref());
+        // An outside agent starts afresh each time, from the work as it stands and what was wrong with it.
+        if outside.is_some() {
+            talk.prompt.turns.clear();
+        }
+        if outside.is_some() || talk.is_spent(room) {
             let free = room.saturating_sub(talk.prompt.fixed_bytes());
             talk.start_again(errand.opening(self, free / 2).await?, free);
         }
-        match self.call(&talk.prompt).await {
+        let said = match outside {
+            Some(agent) => errand.hand_over(self, agent, &talk.prompt).await,
+            None => self.call(&talk.prompt).await,
+        };
+        match said {
             Ok(said) => {
                 talk.state.calls += 1;
                 talk.prompt.turns.push(Turn::Said(said));
                 Ok(())
             }
             // The window is smaller than its settings say, or the text denser.
-            Err(Halt::Failed { failure, .. }) if failure.cause == Cause::ContextOverflow && talk.shrink() => Ok(()),
+            Err(Halt::Failed { failure, .. })
+                if failure.cause == Cause::ContextOverflow && outside.is_none() && talk.shrink() =>
+            {
+                Ok(())
+            }
             Err(halt) => Err(halt),
         }
     }
@@ -136,7 +152,7 @@ impl Attempt<'_> {
         if self.hear_subagents(talk).await? {
             return Ok(None);
         }
-        let free = talk.room(self.model()?).saturating_sub(talk.prompt.fixed_bytes());
+        let free = talk.room(self).saturating_sub(talk.prompt.fixed_bytes());
         let room = (free / 4 / said.calls.len()).clamp(200, RESULT_BYTES);
         let (mut results, mut claim, mut halted) = (vec![], None, None);
         let mut delegated = vec![];
@@ -188,7 +204,7 @@ impl Attempt<'_> {
 
     /// Tells the model what was found wanting, or ends the attempt.
     async fn feed_back<E: Errand>(&mut self, errand: &mut E, talk: &mut Talk, halt: Halt) -> Result<(), Halt> {
-        let room = talk.room(self.model()?).saturating_sub(talk.prompt.fixed_bytes()) / 4;
+        let room = talk.room(self).saturating_sub(talk.prompt.fixed_bytes()) / 4;
         let (failure, feedback) = match halt {
             Halt::Failed { failure, feedback: Some(feedback) } if failure.cause != Cause::Blocked => {
                 (failure, feedback)

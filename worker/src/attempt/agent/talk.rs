@@ -7,9 +7,7 @@ use anyhow::Result;
 use muster_shared::{
     blob::{self, Blob},
     breaker::{BreakerSettings, Signature},
-    codec,
-    setup::Model,
-    text,
+    codec, text,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -24,6 +22,9 @@ use crate::{
 const INLINE_TURN: usize = 256;
 /// A window that refuses less than this is too small to work in.
 const LEAST_ROOM: usize = 4 << 10;
+
+/// What is assumed of an outside agent whose model is its own affair.
+const OUTSIDE_ROOM: usize = 256 << 10;
 
 pub struct Talk {
     /// Its `user` is empty until the conversation starts.
@@ -90,8 +91,11 @@ impl Talk {
     pub async fn resume(attempt: &mut Attempt<'_>, mut prompt: Prompt, failure: Option<String>) -> Result<Self> {
         let checkpoint = attempt.assignment.checkpoint.clone().unwrap_or_default();
         let (bus, run) = (&attempt.worker.bus, &attempt.ticket.run);
-        let fingerprint =
-            blob::sha256(json!([attempt.model()?.name, prompt.system, prompt.tools]).to_string().as_bytes());
+        let fingerprint = blob::sha256(
+            json!([attempt.assignment.model.as_ref().map(|it| &it.name), prompt.system, prompt.tools])
+                .to_string()
+                .as_bytes(),
+        );
         let stored: Option<State> = match &checkpoint.conversation {
             Some(blob) => Some(bus.get_record(run, blob).await?),
             None => None,
@@ -126,8 +130,8 @@ impl Talk {
         if let Some(Turn::Said(said)) = self.prompt.turns.last() { Some(said.clone()) } else { None }
     }
 
-    pub fn room(&self, model: &Model) -> usize {
-        self.state.room.unwrap_or(model.room() as usize)
+    pub fn room(&self, attempt: &Attempt<'_>) -> usize {
+        self.state.room.or(attempt.assignment.model.as_ref().map(|model| model.room() as usize)).unwrap_or(OUTSIDE_ROOM)
     }
 
     /// Whether the next call needs a new conversation.

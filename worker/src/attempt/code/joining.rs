@@ -16,11 +16,13 @@ use muster_shared::{
 use super::desk::Desk;
 use crate::{
     attempt::{Attempt, Halt, Made, prompt::failure_alone},
-    repo::{Cache, Line, Start},
+    repo::{Cache, Change, Line, Start},
 };
 
 /// Why a tree does not pass, for people and for a model.
 type Objection = (Failure, Option<String>);
+
+type Commit = (String, Vec<Change>);
 
 impl<'a> Attempt<'a> {
     pub(super) async fn join(
@@ -31,23 +33,49 @@ impl<'a> Attempt<'a> {
         bisect: bool,
     ) -> Result<Made, Halt> {
         let links: Vec<&Link> = line.steps.iter().map(|(position, _)| &code.patches[*position]).collect();
-        let messages: Vec<String> = links.iter().map(|link| self.commit_message(link)).collect();
-        let commits = messages.iter().zip(&line.steps).map(|(message, (_, changes))| (message.as_str(), &changes[..]));
-        let commits = cache.commit(&commits.collect::<Vec<_>>()).await?;
+        let (steps, lasts) = self.lay_out(&cache, &links, line).await?;
+        let steps: Vec<_> = steps.iter().map(|(message, changes)| (message.as_str(), &changes[..])).collect();
+        let commits = cache.commit(&steps).await?;
+        let ids = || lasts.iter().map(|&at| &commits.ids[at]);
         if !links.is_empty() {
             let patch = Some(self.keep_patch(cache.bundle(&commits, line.tree.changed_files()).await?));
             self.kept.checkpoint = Some(Checkpoint { patch, ..Checkpoint::default() });
         }
         let mut touched = vec![];
         if let Some(check) = &self.assignment.step.check {
-            let states: Vec<&String> = [&code.repository.base.commit].into_iter().chain(&commits.ids).collect();
+            let states: Vec<&String> = [&code.repository.base.commit].into_iter().chain(ids()).collect();
             touched = self.prove(cache, code, check, &states, if bisect { &links } else { &[] }).await?;
         }
-        let made: BTreeMap<&str, &String> = links.iter().map(|link| link.subtask.as_str()).zip(&commits.ids).collect();
+        let made: BTreeMap<&str, &String> = links.iter().map(|link| link.subtask.as_str()).zip(ids()).collect();
         let names = text::some_of(touched.iter().map(String::as_str), 5);
         let warning = format!("The job's check changed {names} as it passed. The branch lacks those changes.");
         let notes = if touched.is_empty() { String::new() } else { warning };
         Ok(Made { notes, ..Made::plain(codec::encode(&made), Form::Text) })
+    }
+
+    /// Each commit's message and changes, and the position of each link's last. A pipeline has one for each stage.
+    async fn lay_out(&self, cache: &Cache, links: &[&Link], line: &Line) -> Result<(Vec<Commit>, Vec<usize>), Halt> {
+        let (mut commits, mut lasts, mut tree) = (vec![], vec![], cache.tree.clone());
+        for (link, (_, changes)) in links.iter().zip(&line.steps) {
+            let mut reached = None;
+            for stage in &link.stages {
+                let (own, mut next) = (cache.changes(&stage.patch).await?, tree.clone());
+                next.apply(&own);
+                let step = reached.as_ref().unwrap_or(&tree).towards(&next);
+                // A stage whose files another subtask has changed since is left to the merged commit that follows.
+                if !step.is_empty() && own.iter().all(|change| tree.takes(change)) {
+                    commits.push((self.commit_message(stage), step));
+                    reached = Some(next);
+                }
+            }
+            tree.apply(changes);
+            match reached.map(|reached| reached.towards(&tree)) {
+                Some(rest) if rest.is_empty() => {}
+                rest => commits.push((self.commit_message(link), rest.unwrap_or_else(|| changes.clone()))),
+            }
+            lasts.push(commits.len() - 1);
+        }
+        Ok((commits, lasts))
     }
 
     fn commit_message(&self, Link { subtask, message, .. }: &Link) -> String {

@@ -1,6 +1,8 @@
 //! The judge rules on disagreements, and on nothing else. Where the results agree, no call is made.
 
 use muster_shared::{
+    blob::Blob,
+    outcome,
     plan::{Action, Step},
     research::Task,
     text,
@@ -86,6 +88,15 @@ impl Attempt<'_> {
             (field.is_open, field.ruling) = (winner.is_none(), Some(format!("the judge {verdict}: {reason}")));
         }
         Ok(self.conclude_fields(&merged))
+    }
+
+    /// Picks the best of several diffs that have all passed.
+    pub(in crate::attempt) async fn choose(&mut self, exhibits: &[Blob]) -> Result<Made, Halt> {
+        let cases = self.fetch(exhibits).await?.iter().map(|diff| String::from_utf8_lossy(diff).into_owned()).collect();
+        let about = "which of these changes, which all pass the checks, does the task best".into();
+        let (winner, summary) = self.rule(&[Dispute { about, cases }], 0).await?.remove(0);
+        let ruling = winner.map(|at| Box::new(outcome::Ruling::Chose { position: at as u32 }));
+        Ok(Made { summary, ruling, ..Made::plain(Default::default(), outcome::Form::Text) })
     }
 
     /// For each dispute, the position that is right, if the judge can tell, and why.

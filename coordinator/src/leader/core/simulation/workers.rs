@@ -154,8 +154,12 @@ impl World {
         let Some(held) = holding.get_mut(&attempt) else { return };
         let Some((tokens, cause)) = held.calling.take() else { return };
         let metered = cause != Some(Cause::ProviderError);
-        let settlement =
-            Settlement { call: held.calls.len() as u32, tokens: if metered { tokens } else { BOUNDS }, metered };
+        let settlement = Settlement {
+            call: held.calls.len() as u32,
+            tokens: if metered { tokens } else { BOUNDS },
+            metered,
+            hearsay: None,
+        };
         held.calls.push(settlement);
         let reception = match cause {
             Some(Cause::RateLimit) => Reception::Throttled { wait: Duration::from_secs(2) },
@@ -180,7 +184,7 @@ impl World {
 
     fn report(&mut self, worker: usize, attempt: AttemptId, outcome: Outcome) {
         let Some(Held { mut calls, calling }) = self.workers[worker].holding.remove(&attempt) else { return };
-        let called_off = Settlement { call: calls.len() as u32, tokens: BOUNDS, metered: false };
+        let called_off = Settlement { call: calls.len() as u32, tokens: BOUNDS, metered: false, hearsay: None };
         calls.extend(calling.map(|_| called_off));
         self.send(Happening::Input(Event::Reported(
             Report { attempt, outcome, calls, transcript: None, checkpoint: None },

@@ -1,0 +1,173 @@
+//! `muster run --label`: a run and a pull request for each of the repository's issues that has the label.
+
+use anyhow::{Context, Result};
+use muster_shared::{
+    api::Planned,
+    ids::RunId,
+    report::{Progress, RunStatus},
+    text,
+};
+use serde::Serialize;
+
+use super::{
+    Link,
+    start::{self, Going},
+};
+use crate::{
+    args::{self, Follow, JobArgs, PublishArgs},
+    client::Client,
+    exit::Exit,
+    job,
+    output::{self, summary},
+    repo::{Publisher, issue_branch},
+    services::{Spec, github::GitHub},
+    spec,
+};
+
+/// What became of one issue. Programs rely on these field names.
+#[derive(Default, Serialize)]
+struct Fate {
+    issue: u64,
+    /// `opened`, `existing`, `failed`, or `waiting` if the command was interrupted first.
+    status: &'static str,
+    run: Option<RunId>,
+    pull_request: Option<String>,
+    reason: Option<String>,
+}
+
+enum Work {
+    /// A local run starts when its turn comes, since each has its own worker with all of `--slots`.
+    New(Spec),
+    Started(Box<Going>),
+    Earlier(Box<Progress>),
+}
+
+pub async fn run(link: &mut Link, args: &JobArgs, label: &str, publish: &PublishArgs, follow: &Follow) -> Result<Exit> {
+    let folder = job::repository(args)?;
+    let args = &JobArgs { repo: Some(folder.clone()), ..args.clone() };
+    let publisher = Publisher::prepare(&folder, &PublishArgs { pr: true, ..publish.clone() }).await?;
+    let publisher = publisher.context("nothing is to be published")?;
+    let github = &publisher.github.as_ref().context("there is no GitHub repository")?.0;
+    let numbers = github.labelled(label).await?;
+    output::note(&format!(
+        "{} has {} with the label `{label}`.",
+        github.repository,
+        text::count(numbers.len(), "open issue")
+    ));
+    let client = link.client().await?;
+    let (runs, mut issues): (Vec<Progress>, _) = (client.all("runs").await?, vec![]);
+    for issue in numbers {
+        let mut fate = Fate { issue, status: "waiting", ..Fate::default() };
+        let work = match survey(github, &client, &runs, args, &mut fate).await {
+            Ok(Some(Work::New(spec))) if !link.is_local() => {
+                Some(Work::Started(start::begin(link, job::load(args, Some(&spec)).await?, 0, false).await?.into()))
+            }
+            Ok(work) => work,
+            Err(error) => fate.fail(format!("{error:#}")),
+        };
+        issues.push((fate, work));
+    }
+    let mut stopped = None;
+    for (fate, work) in &mut issues {
+        let going = match work.take() {
+            None => continue,
+            Some(Work::Started(going)) => *going,
+            Some(Work::New(spec)) => {
+                start::begin(link, job::load(args, Some(&spec)).await?, follow.slots, false).await?
+            }
+            Some(Work::Earlier(progress)) => go_on(link, *progress, args, follow).await?,
+        };
+        output::note(&format!("Issue #{}", fate.issue));
+        if conclude(going, &publisher, &client, fate).await? == Exit::Interrupted {
+            stopped = Some(Exit::Interrupted);
+            break;
+        }
+    }
+    let fates: Vec<Fate> = issues.into_iter().map(|(fate, _)| fate).collect();
+    show(&fates, follow.json)?;
+    Ok(stopped.unwrap_or(match fates.iter().filter(|fate| fate.pull_request.is_none()).count() {
+        0 => Exit::Succeeded,
+        failed if failed == fates.len() => Exit::Failed,
+        _ => Exit::Partial,
+    }))
+}
+
+impl Fate {
+    fn fail<T>(&mut self, reason: String) -> Option<T> {
+        (self.status, self.reason) = ("failed", Some(reason));
+        None
+    }
+}
+
+/// What an issue still needs. A run of the very same task is not paid for again.
+async fn survey(
+    github: &GitHub,
+    client: &Client,
+    runs: &[Progress],
+    args: &JobArgs,
+    fate: &mut Fate,
+) -> Result<Option<Work>> {
+    if let Some(url) = github.pull_request(&issue_branch(fate.issue)).await? {
+        (fate.status, fate.pull_request) = ("existing", Some(url));
+        return Ok(None);
+    }
+    let spec = spec::checked(github.issue(fate.issue).await?)?;
+    let Some(last) = runs.iter().find(|run| run.source.as_ref() == Some(&spec.source)) else {
+        return Ok(Some(Work::New(spec)));
+    };
+    let is_same = match client.get::<Planned>(&format!("runs/{}/plan", last.run), &[]).await {
+        Ok(planned) => planned.job.task == job::task(args, &spec)?,
+        Err(_) => matches!(last.status, RunStatus::Running | RunStatus::Paused),
+    };
+    Ok(Some(if is_same && last.status != RunStatus::Cancelled {
+        Work::Earlier(last.clone().into())
+    } else {
+        Work::New(spec)
+    }))
+}
+
+async fn go_on(
+    link: &mut Link,
+    Progress { run, status, .. }: Progress,
+    args: &JobArgs,
+    follow: &Follow,
+) -> Result<Going> {
+    if status != RunStatus::Paused {
+        return Going::watching(link, &run).await;
+    }
+    let (budget, follow) = (args.budget.clone(), follow.clone());
+    let again = args::Again { run, budget, timeout: None, max_output_tokens: None, pool: None, follow };
+    start::restart(link, &again, start::Again::Resume { finish: false }).await
+}
+
+async fn conclude(mut going: Going, publisher: &Publisher, client: &Client, fate: &mut Fate) -> Result<Exit> {
+    let (progress, exit) = going.follow().await?;
+    output::note(&summary::ending(&progress));
+    fate.run = Some(progress.run.clone());
+    let published = match exit {
+        Exit::Interrupted => return Ok(exit),
+        Exit::Succeeded | Exit::Partial => publisher.publish(client, &progress.run, None).await,
+        _ => Err(anyhow::anyhow!(
+            "the run {}: {}",
+            if exit == Exit::Paused { "paused" } else { "failed" },
+            progress.reason.unwrap_or_default()
+        )),
+    };
+    fate.status = "opened";
+    fate.pull_request = match published {
+        Ok(Ok(url)) => url,
+        Ok(Err(why)) => fate.fail(why.into()),
+        Err(error) => fate.fail(format!("{error:#}")),
+    };
+    Ok(exit)
+}
+
+fn show(fates: &[Fate], json: bool) -> Result<()> {
+    let line = |Fate { issue, status, pull_request, reason, .. }: &Fate| {
+        format!(
+            "#{issue} {status} {}\n",
+            text::line(pull_request.as_ref().or(reason.as_ref()).map_or("", |it| it), 400)
+        )
+    };
+    if json { output::json(&fates) } else { output::print(&fates.iter().map(line).collect::<String>()) }
+}

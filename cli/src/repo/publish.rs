@@ -1,0 +1,139 @@
+//! Pushing a run's branch and opening its pull request, with the user's own credentials. Doing it twice changes nothing.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use muster_shared::{api::Planned, git::Git, ids::RunId};
+use reqwest::Url;
+
+use super::Delivery;
+use crate::{
+    args::PublishArgs,
+    client::Client,
+    exit::Exit,
+    output::{self, receipt},
+    services::github::{self, GitHub, PullRequest},
+};
+
+pub struct Publisher {
+    git: Git,
+    remote: String,
+    /// With the branch that pull requests go into.
+    pub github: Option<(GitHub, String)>,
+}
+
+/// The remote's branch for an issue. One name for one issue is what keeps its pull request single.
+pub fn issue_branch(number: u64) -> String {
+    format!("muster/issue-{number}")
+}
+
+impl Publisher {
+    /// Finds out what would stop it, before anything is spent. `None` if `args` ask for nothing.
+    pub async fn prepare(folder: &Path, args: &PublishArgs) -> Result<Option<Self>> {
+        if !args.push && !args.pr {
+            return Ok(None);
+        }
+        let flag = if args.pr { "--pr" } else { "--push" };
+        Self::reach(folder, args).await.map(Some).map_err(|error| Exit::BadInput.error(format!("{flag}: {error:#}")))
+    }
+
+    async fn reach(folder: &Path, PublishArgs { pr, remote, base, .. }: &PublishArgs) -> Result<Self> {
+        // git runs apart from the terminal, where a prompt would wait for ever.
+        let git = Git::of_user(folder).with("GIT_TERMINAL_PROMPT", "0").with("SSH_ASKPASS_REQUIRE", "force");
+        let url = git.text(&["config", "--get", &format!("remote.{remote}.url")]).await.ok();
+        let url = url.with_context(|| {
+            format!("the repository has no remote `{remote}`; add it, or name another with --remote")
+        })?;
+        let mut github = None;
+        if *pr {
+            let repository = repository_of(&url).with_context(|| {
+                format!("the remote `{remote}` is not on GitHub; for GitHub Enterprise, set GITHUB_API_URL")
+            })?;
+            ensure!(
+                github::token().is_some(),
+                "GitHub needs a token; set GITHUB_TOKEN, for example to $(gh auth token)"
+            );
+            let mut service = GitHub::new(&repository)?;
+            let usual = service.default_branch().await?;
+            let current = git.text(&["symbolic-ref", "--short", "-q", "HEAD"]).await.ok();
+            github = Some((service, base.clone().or(current).unwrap_or(usual)));
+        }
+        let wanted = format!("refs/heads/{}", github.as_ref().map_or("muster", |(_, base)| base));
+        let found = git.text(&["ls-remote", "--", remote, &wanted]).await?;
+        if let Some((_, base)) = &github {
+            ensure!(
+                !found.is_empty(),
+                "`{remote}` has no branch `{base}` to merge into; push it, or name another with --base"
+            );
+        }
+        Ok(Self { git, remote: remote.clone(), github })
+    }
+
+    /// Gives the pull request's address, if one is asked for. The error says why the run has nothing to publish.
+    pub async fn publish(
+        &self,
+        client: &Client,
+        run: &RunId,
+        name: Option<&str>,
+    ) -> Result<Result<Option<String>, &'static str>> {
+        let patches = Delivery::prepare(client, run, Some(self.git.folder())).await?;
+        let Some(local) = patches.branch(name).await? else { return Ok(Err("the run has no result")) };
+        let Some(branch) = patches.patches.branch.filter(|branch| branch.attempt.is_some()) else {
+            return Ok(Err("the run changed nothing"));
+        };
+        let Planned { job, .. } = client.get(&format!("runs/{run}/plan"), &[]).await?;
+        let issue = job.source.as_deref().and_then(|source| self.issue_at(source));
+        let head = issue.filter(|_| name.is_none()).map_or(local, issue_branch);
+        let existing = match &self.github {
+            Some((github, _)) => github.pull_request(&head).await?,
+            None => None,
+        };
+        if let Some(url) = existing {
+            output::note(&format!("{head} has a pull request already, so nothing is pushed: {url}"));
+            return Ok(Ok(Some(url)));
+        }
+        let pushed =
+            self.git.run(&["push", "-q", "--", &self.remote, &format!("{}:refs/heads/{head}", branch.commit)]).await;
+        let again = format!("muster fetch {run} --{}", if self.github.is_some() { "pr" } else { "push" });
+        pushed.with_context(|| format!("cannot push {head}; the result is kept, and `{again}` tries again"))?;
+        output::note(&format!("Pushed {head} to {}.", self.remote));
+        let Some((github, base)) = &self.github else { return Ok(Ok(None)) };
+        let (title, body) = (receipt::title(&job), receipt::body(&client.report(run).await?, &job, issue));
+        let url = github.open(PullRequest { title: &title, head: &head, base, body: &body }).await;
+        let url = url.with_context(|| format!("cannot open the pull request; `{again}` tries again"))?;
+        output::note(&format!("The pull request is {url}"));
+        Ok(Ok(Some(url)))
+    }
+
+    /// The number of the issue at `source`, if that is one of this repository's.
+    fn issue_at(&self, source: &str) -> Option<u64> {
+        let (place, number) = source.rsplit_once("/issues/")?;
+        let own = &self.github.as_ref()?.0.repository;
+        repository_of(place).filter(|it| it.eq_ignore_ascii_case(own)).and(number.parse().ok())
+    }
+}
+
+/// OWNER/NAME, from any of the ways to write a remote on GitHub.
+fn repository_of(remote: &str) -> Option<String> {
+    let url = Url::parse(&if remote.contains("://") {
+        remote.into()
+    } else {
+        format!("ssh://{}", remote.replacen(':', "/", 1))
+    })
+    .ok()?;
+    let path = url.path().trim_matches('/').trim_end_matches(".git");
+    github::serves(url.host_str()?).then(|| path.into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_remote_is_read_in_each_of_its_forms() {
+        for remote in
+            ["git@github.com:o/r.git", "https://user:secret@github.com/o/r/", "ssh://git@ssh.github.com:443/o/r.git"]
+        {
+            assert_eq!(super::repository_of(remote).as_deref(), Some("o/r"), "{remote}");
+        }
+        assert_eq!(["git@gitlab.com:o/r.git", "/srv/o/r.git"].map(super::repository_of), [None, None]);
+    }
+}

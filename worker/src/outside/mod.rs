@@ -1,0 +1,219 @@
+//! One step of an outside agent: its program runs in the worktree until it exits. What that was worth is for the
+//! agent's loop to judge.
+
+mod output;
+mod proxy;
+
+use std::{collections::BTreeMap, ffi::OsString, fs};
+
+use anyhow::{Context, Result};
+use muster_shared::{
+    agents::Agent,
+    code::Code,
+    job,
+    money::Tokens,
+    outcome::{Cause, Failure},
+    script::Script,
+    settings::{Api, CommandSettings},
+    template, text,
+    wire::{Hearsay, Reception, Settlement},
+};
+
+use self::proxy::{Proxy, Queued, refusal};
+use crate::{
+    attempt::{Attempt, Halt},
+    process::{Finished, Folder, Running},
+};
+
+/// What an agent is given.
+pub struct Brief<'a> {
+    pub name: &'a str,
+    pub folder: &'a Folder,
+    pub prompt: &'a str,
+    /// The subtask's own.
+    pub files: Vec<OsString>,
+    pub code: &'a Code,
+}
+
+/// How an agent's program is started.
+struct Launch {
+    arguments: Vec<String>,
+    variables: BTreeMap<String, String>,
+    placeholders: BTreeMap<&'static str, String>,
+    granted: CommandSettings,
+}
+
+impl Attempt<'_> {
+    /// Gives the agent's last words.
+    pub(crate) async fn drive(&mut self, brief: Brief<'_>) -> Result<String, Halt> {
+        self.require_commands()?;
+        let (name, settings) = (brief.name, &self.worker.options.settings);
+        let agent = settings.all_agents().remove(name).filter(|agent| agent.program().is_some());
+        let lacking = || format!("the agent `{name}` is not installed on the worker {}; install it", self.worker.name);
+        let agent = agent.ok_or_else(|| Failure::new(Cause::Unavailable, lacking()))?;
+        let mut launch = Launch::new(&agent, &brief, settings.commands.clone());
+        launch.variables.extend(self.variables());
+        self.log(&format!("prompt for {name}"), brief.prompt);
+        let (finished, has_answer) = match agent.route().zip(self.assignment.model.as_ref()) {
+            Some((route, model)) => {
+                let proxy = Proxy::start(route.api).await?;
+                let launch = launch.through(route, &proxy, model.name.name(), brief.folder)?;
+                self.drive_through(launch.start(&brief).await?, proxy, route.api, name).await?
+            }
+            None if brief.code.must_meter => {
+                return Err(Failure::new(Cause::BadRequest, job::unmetered(name, "has no proxy")).into());
+            }
+            None => {
+                (self.drive_directly(launch.directly(&agent, self.usd_left(brief.code)), &agent, &brief).await?, false)
+            }
+        };
+        let printed = finished.printed();
+        // An error that the agent got past is of no account, and the proxy knows when it did.
+        let error = output::error(&agent, &printed).filter(|_| !has_answer || finished.failure().is_some());
+        let reason = match (finished.failure(), error) {
+            (None, None) => return Ok(output::answer(&agent, &String::from_utf8_lossy(&finished.stdout))),
+            (None, Some(line)) => format!("printed an error: {}", text::line(line, 600)),
+            (Some(how), line) => format!("{how}: {}", text::clip(line.unwrap_or(printed.trim()), 600)),
+        };
+        Err(Failure::new(Cause::AgentFailed, format!("the agent `{name}` {}", reason.trim_end_matches([':', ' '])))
+            .into())
+    }
+
+    /// Also says whether it made any call. It has failed if its last did, whatever it goes on to say.
+    async fn drive_through(
+        &mut self,
+        mut running: Running,
+        mut proxy: Proxy,
+        api: Api,
+        name: &str,
+    ) -> Result<(Finished, bool), Halt> {
+        let mut last = None;
+        let served = loop {
+            let next = async {
+                tokio::select! {
+                    () = running.wait() => None,
+                    queued = proxy.requests.recv() => queued,
+                }
+            };
+            match self.timed(next).await {
+                Ok(Some(queued)) if queued.reply.is_closed() => {}
+                Ok(Some(queued)) => match self.relay(api, queued).await {
+                    Ok(verdict) => last = Some(verdict),
+                    Err(halt) => break Err(halt),
+                },
+                ended => break ended.map(drop),
+            }
+        };
+        let finished = running.finish().await;
+        self.log(&format!("output of {name}"), &finished.printed());
+        served?;
+        Ok((finished, last.transpose()?.is_some()))
+    }
+
+    /// Answers one request. The inner error is one that the agent may get past, and the outer one ends its step.
+    async fn relay(&mut self, api: Api, Queued { headers, body, reply }: Queued) -> Result<Result<(), Failure>, Halt> {
+        let (raw, verdict) = match self.provider()?.relayed(self.model()?, api, &headers, &body) {
+            Err(why) => (refusal(400, &why), Err(Failure::new(Cause::BadRequest, why))),
+            Ok(request) => {
+                let (exchange, result) = self.pass(&request, None).await?;
+                let raw = exchange.raw.unwrap_or_default();
+                match result {
+                    Ok(()) => (raw, Ok(())),
+                    Err(Halt::Failed { failure, feedback }) => match failure.cause {
+                        Cause::Truncated | Cause::Refused => (raw, Ok(())),
+                        Cause::BadRequest | Cause::ContextOverflow | Cause::ProviderError => {
+                            (if raw.status < 400 { refusal(502, &failure.reason) } else { raw }, Err(failure))
+                        }
+                        _ => return Err(Halt::Failed { failure, feedback }),
+                    },
+                    Err(halt) => return Err(halt),
+                }
+            }
+        };
+        // An agent that has stopped listening has been charged all the same.
+        let _ = reply.send(raw);
+        Ok(verdict)
+    }
+
+    /// What was left as the attempt started, less what its agent has reported since.
+    fn usd_left(&self, code: &Code) -> Option<f64> {
+        let reported = |call: &Settlement| if let Some(Hearsay::Reported { usd }) = call.hearsay { usd } else { None };
+        Some(code.usd_left? - self.calls.iter().filter_map(reported).sum::<f64>())
+    }
+
+    async fn drive_directly(&mut self, launch: Launch, agent: &Agent, brief: &Brief<'_>) -> Result<Finished, Halt> {
+        let (call, usage) = (self.get_permit(Tokens::default()).await?, agent.usage.clone().unwrap_or_default());
+        let file = usage.file.as_ref().map(|name| brief.folder.scratch().join(name));
+        // The last iteration's figures are counted already.
+        file.iter().for_each(|path| drop(fs::remove_file(path)));
+        let mut running = launch.start(brief).await?;
+        let ended = self.timed(running.wait()).await;
+        let finished = running.finish().await;
+        self.log(&format!("output of {}", brief.name), &finished.printed());
+        let account = file.map_or_else(|| finished.stdout.clone(), |path| fs::read(path).unwrap_or_default());
+        let (tokens, hearsay) = output::usage(&usage, &String::from_utf8_lossy(&account));
+        let settlement = Settlement { call: call.number, tokens, metered: true, hearsay: Some(hearsay) };
+        self.tell_cost(call, settlement, Reception::Unknown {}, vec![]).await;
+        ended.map(|()| finished)
+    }
+}
+
+impl Launch {
+    fn new(agent: &Agent, brief: &Brief<'_>, mut granted: CommandSettings) -> Self {
+        granted.env.extend(agent.env.iter().cloned());
+        let places = [("prompt_file", brief.folder.stdin()), ("scratch", brief.folder.scratch())];
+        let placeholders = places.into_iter().map(|(name, path)| (name, path.to_string_lossy().into_owned())).collect();
+        Self { arguments: agent.command.clone(), variables: BTreeMap::new(), placeholders, granted }
+    }
+
+    /// With its user's own login, and its own cap.
+    fn directly(mut self, agent: &Agent, usd_left: Option<f64>) -> Self {
+        self.granted.env.extend(agent.keys.iter().cloned());
+        let home = std::env::home_dir();
+        self.granted.writable.extend(agent.state.iter().filter_map(|path| Some(home.as_ref()?.join(path))));
+        if let Some(usd) = usd_left {
+            self.placeholders.insert("usd", format!("{:.4}", usd.max(0.0001)));
+            self.arguments.extend(agent.cap.iter().cloned());
+        }
+        self
+    }
+
+    /// With a new HOME, which holds no login, and no key but the proxy's token.
+    fn through(
+        mut self,
+        route: &muster_shared::agents::Proxy,
+        proxy: &Proxy,
+        model: &str,
+        folder: &Folder,
+    ) -> Result<Self> {
+        // The name goes into the agent's own settings files, and the proxy sends the true one whatever they say.
+        let model = model.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_./:".contains(c), "-");
+        self.placeholders.extend([("url", proxy.url.clone()), ("token", proxy.token.clone()), ("model", model)]);
+        // The last step may have left links in the one that it had.
+        let home = tempfile::Builder::new().prefix("home-").tempdir_in(folder.scratch())?.keep();
+        for (path, contents) in &route.files {
+            let path = home.join(path);
+            fs::create_dir_all(path.parent().unwrap_or(&home))?;
+            fs::write(&path, self.fill(contents)).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        let variables: Vec<_> = route.variables.iter().map(|(name, value)| (name.clone(), self.fill(value))).collect();
+        self.variables.extend(variables);
+        self.variables.insert("HOME".into(), home.to_string_lossy().into_owned());
+        self.arguments.extend(route.arguments.iter().cloned());
+        Ok(self)
+    }
+
+    fn fill(&self, text: &str) -> String {
+        template::fill(text, |name| self.placeholders.get(name).cloned())
+    }
+
+    async fn start(self, brief: &Brief<'_>) -> Result<Running> {
+        // A leading dash would make a name an option.
+        let files = || brief.files.iter().map(|name| std::path::Path::new(".").join(name).into()).collect();
+        let words =
+            self.arguments.iter().flat_map(|it| if it == "{files}" { files() } else { vec![self.fill(it).into()] });
+        let (arguments, variables) = (words.collect::<Vec<OsString>>(), self.variables.clone().into_iter().collect());
+        let script = Script { text: "exec \"$@\"".into(), arguments, variables };
+        Running::start(&script, brief.folder, brief.prompt.as_bytes(), &self.granted).await
+    }
+}
