@@ -59,15 +59,17 @@ mcp_server() {
   downloading "$tools/mcp/bin/python" -m pip -q --disable-pip-version-check install mcp-server-time >&2
 }
 
-# Installs Codex, OpenCode and Aider from their makers' packages, with their programs in .tools/agents/bin.
+# Installs Claude Code, Codex, OpenCode and Aider from their makers' packages, with their programs in .tools/agents/bin.
 coding_agents() {
   local prefix=$tools/agents
-  [[ -x $prefix/bin/aider ]] && return
+  [[ -x $prefix/bin/aider && -x $prefix/bin/claude ]] && return
   conda_install agents nodejs python=3.12 uv
-  say "Installing Codex, OpenCode and Aider"
-  PATH=$prefix/bin:$PATH downloading npm install --silent --prefix "$prefix/npm" --ignore-scripts @openai/codex opencode-ai >&2
+  say "Installing Claude Code, Codex, OpenCode and Aider"
+  PATH=$prefix/bin:$PATH downloading npm install --silent --prefix "$prefix/npm" --ignore-scripts \
+    @anthropic-ai/claude-code @openai/codex opencode-ai >&2
   ln -sf "$prefix/npm/node_modules/.bin/codex" "$prefix/bin/codex"
   ln -sf "$(find "$prefix/npm/node_modules" -path '*/opencode-*-*/bin/opencode' | sort | head -1)" "$prefix/bin/opencode"
+  ln -sf "$(find "$prefix/npm/node_modules" -path '*/claude-code-*-*/claude' | sort | head -1)" "$prefix/bin/claude"
   downloading "$prefix/bin/uv" pip install -q --no-cache --python "$prefix/bin/python" aider-chat >&2
 }
 

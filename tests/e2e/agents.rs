@@ -190,3 +190,12 @@ fn a_run_that_pauses_for_money_in_the_middle_of_a_conversation_repeats_no_call()
     let report = user.on("resume", &paused, &["--budget-tokens", "100000", "--json"]).exits(0).json();
     assert_eq!((model.count(), &report["subtasks"][0]["changed_files"]), (7, &json!(6)));
 }
+
+#[test]
+fn an_agent_whose_provider_always_fails_at_the_same_turn_uses_up_its_attempts() {
+    let model = Model::new(|call| call.turn([Reply::tool("tree", "{}"), Reply::error(500, "api_error", "down")]));
+    let user = Sandbox::with(&model);
+    let report =
+        user.commit(&[("README", "")]).run(code_job(json!([edits("stuck", json!({}))]), json!({"attempts": 2})), 1);
+    assert_eq!((&report["subtasks"][0]["cause"], model.count()), (&json!("provider_error"), 3));
+}

@@ -45,7 +45,7 @@ fn each_api_plans_works_and_synthesises_with_native_schemas_and_exact_usage() {
         );
         assert_eq!(report["subtasks"][0]["output"], "RESULT(日本語 é)");
         // Each call: 300 plain at $2, 600 read at $0.5, 100 written at $4, and 50 out at $10 a million.
-        let usage = json!({"input_tokens": 3000, "output_tokens": 150, "usd": 0.0054, "cache_read_tokens": 1800, "cache_write_tokens": 300, "calls": 3, "unmetered_calls": 0, "unmetered_tokens": 0, "unmetered_usd": 0.0});
+        let usage = json!({"input_tokens": 3000, "output_tokens": 150, "usd": 0.0054, "cache_read_tokens": 1800, "cache_write_tokens": 300, "calls": 3, "unmetered_calls": 0, "unmetered_tokens": 0, "unmetered_usd": 0.0, "metering": "exact"});
         assert_eq!(report["usage"], usage, "{provider}");
     }
 }

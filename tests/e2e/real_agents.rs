@@ -1,4 +1,4 @@
-//! The real Codex, OpenCode and Aider, through the proxy to the scripted model. `scripts/test --ignored real_agents`
+//! The real Claude Code, Codex, OpenCode and Aider, through the proxy to the scripted model. `scripts/test --ignored real_agents`
 //! installs them.
 
 use std::{path::Path, process::Command};
@@ -9,23 +9,25 @@ use serde_json::json;
 use crate::tokens;
 
 #[test]
-#[ignore = "downloads about 1.5 GB"]
+#[ignore = "downloads about 2 GB"]
 fn each_real_agent_makes_an_edit_through_the_proxy_is_metered_exactly_and_is_stopped_by_a_small_budget() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let install =
         Command::new("bash").args(["-ec", "source scripts/lib/tools.sh; coding_agents"]).current_dir(root).status();
     assert!(install.unwrap().success());
-    for agent in ["codex", "opencode", "aider"] {
+    for agent in ["claude", "codex", "opencode", "aider"] {
         let model = Model::lenient(move |call| match (agent, call.earlier % 2) {
             ("aider", _) => Reply::text("calc.py\n```\nfixed\n```\n"),
+            ("claude", 0) => Reply::tool("Bash", json!({"command": "echo fixed > calc.py"})),
             ("codex", 0) => Reply::tool("exec_command", json!({"cmd": "echo fixed > calc.py"})),
             ("opencode", 0) => Reply::tool("bash", json!({"command": "echo fixed > calc.py", "description": "Fix"})),
             _ => Reply::text("Fixed it."),
         });
         let user = Sandbox::with(&model).set("PATH", format!("{}/.tools/agents/bin:/usr/bin:/bin", root.display()));
         user.commit(&[("calc.py", "broken\n")]);
+        let name = if agent == "claude" { "anthropic/scripted" } else { "openai/scripted" };
         let job = |more: serde_json::Value| {
-            json!({"task": "Fix calc.py", "repo": "repo", "files": "calc.py", "agent": agent, "model": "openai/scripted",
+            json!({"task": "Fix calc.py", "repo": "repo", "files": "calc.py", "agent": agent, "model": name,
                 "check": "grep -x fixed calc.py", "attempts": 1, "max_output_tokens": 500, "timeout": "2m", "budget": more})
         };
         let run = |budget, code| user.run(job(budget), code);

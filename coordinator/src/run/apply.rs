@@ -218,7 +218,7 @@ impl Run {
     pub(super) fn close(&mut self, id: AttemptId, ending: Ending, at: Option<Millis>) -> NodeId {
         self.closed.push(id);
         self.live.remove(&id);
-        if matches!(ending, Ending::Lost { .. }) && self.ledger.is_owed_a_word(id) {
+        if self.ledger.is_owed_a_word(id) {
             self.ledger.hear(&self.charged(id), Hearsay::Unknown {});
         }
         self.ledger.write_off(id);

@@ -71,9 +71,13 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
 }
 
 pub fn read_any(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, String> {
-    let cap = body.get("max_output_tokens").unwrap_or(&body["max_completion_tokens"]).as_u64();
+    let (api, cap) = match path {
+        "/v1/messages" => (Api::Messages, body["max_tokens"].as_u64()),
+        "/v1/responses" => (Api::Responses, body["max_output_tokens"].as_u64()),
+        _ => (Api::Chat, body["max_completion_tokens"].as_u64()),
+    };
     Ok(Call {
-        api: if path == "/v1/responses" { Api::Responses } else { Api::Chat },
+        api,
         max_output_tokens: cap
             .filter(|_| headers["authorization"] == format!("Bearer {KEY}"))
             .ok_or("no cap, or no key")?,

@@ -62,7 +62,7 @@ fn messages(parts: [&str; 2], tools: &Tools, end: End, tokens: Tokens) -> Events
     let plain = tokens.input - tokens.cache_read - tokens.cache_write;
     let usage = json!({"input_tokens": plain, "cache_read_input_tokens": tokens.cache_read, "cache_creation_input_tokens": tokens.cache_write, "output_tokens": 1});
     let mut events = vec![
-        json!({"type": "message_start", "message": {"role": "assistant", "content": [], "usage": usage}}),
+        json!({"type": "message_start", "message": {"id": call_id(), "role": "assistant", "content": [], "usage": usage}}),
         json!({"type": "content_block_start", "index": 0, "content_block": {"type": "thinking", "thinking": ""}}),
         json!({"type": "content_block_delta", "index": 0, "delta": {"type": "thinking_delta", "thinking": "{\"ok\": false}"}}),
         json!({"type": "content_block_delta", "index": 0, "delta": {"type": "signature_delta", "signature": SEAL}}),
@@ -82,6 +82,7 @@ fn messages(parts: [&str; 2], tools: &Tools, end: End, tokens: Tokens) -> Events
             halves(arguments).map(|part| json!({"type": "content_block_delta", "index": index, "delta": delta(part)})),
         );
     }
+    events.extend((0..tools.len() + 2).map(|index| json!({"type": "content_block_stop", "index": index})));
     let reason = match end {
         End::CutOff => "max_tokens",
         End::Refused => "refusal",

@@ -3,6 +3,7 @@
 mod desk;
 mod editing;
 mod exploring;
+mod handover;
 mod joining;
 
 use std::sync::Arc;
