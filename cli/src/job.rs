@@ -28,19 +28,7 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, So
         return Err(Exit::BadInput.error("there is no job; give a job file, a task in quotes, or --from SOURCE"));
     }
     let here = here()?;
-    let (mut job, document, mut base) = read(args.job.as_deref(), &here)?;
-    if let Some(spec) = spec {
-        (job.task, job.source) = (joined(spec, &job.task), Some(spec.source.clone()));
-    }
-    match &args.agent[..] {
-        [] => {}
-        [one] => {
-            (job.agent, job.agents, job.strategy, job.cancel_losers, job.judge) =
-                (Some(one.clone()), vec![], None, false, false)
-        }
-        many => (job.agent, job.agents) = (None, many.to_vec()),
-    }
-    job.strategy = args.strategy.or(job.strategy);
+    let (mut job, document, mut base) = compose(args, spec)?;
     let budget = args.budget.budget();
     let flags = [
         ("files", "--files", !args.files.is_empty()),
@@ -68,7 +56,6 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, So
             |pattern: &String| Some(here.join(pattern)).filter(is_from_here).unwrap_or_else(|| base.join(pattern));
         job.files = args.files.iter().map(|pattern| placed(pattern).to_string_lossy().into_owned()).collect();
     }
-    job.model = args.model.clone().or(job.model);
     job.budget = budget.or(job.budget);
     let files = job.validate().and_then(|()| files::gather(&mut job, &base)).map_err(|faults| source.place(faults))?;
     let repository = match job.repo {
@@ -86,13 +73,24 @@ fn here() -> Result<PathBuf> {
     std::env::current_dir().context("cannot find the current folder")
 }
 
-/// The task that `load` gives a job with `spec`.
-pub fn task(args: &JobArgs, spec: &Spec) -> Result<String> {
-    Ok(joined(spec, &read(args.job.as_deref(), &here()?)?.0.task))
-}
-
-fn joined(spec: &Spec, own: &str) -> String {
-    format!("{}\n\n{own}", spec.text).trim_end().into()
+/// The job with `spec`, and with the agents and the model that the flags name. The rest is as `read` gives it.
+pub fn compose(args: &JobArgs, spec: Option<&Spec>) -> Result<(Job, Option<Document>, PathBuf)> {
+    let (mut job, document, base) = read(args.job.as_deref(), &here()?)?;
+    if let Some(spec) = spec {
+        (job.task, job.source) =
+            (format!("{}\n\n{}", spec.text, job.task).trim_end().into(), Some(spec.source.clone()));
+    }
+    match &args.agent[..] {
+        [] => {}
+        [one] => {
+            (job.agent, job.agents, job.strategy, job.cancel_losers, job.judge) =
+                (Some(one.clone()), vec![], None, false, false)
+        }
+        many => (job.agent, job.agents) = (None, many.to_vec()),
+    }
+    job.strategy = args.strategy.or(job.strategy);
+    job.model = args.model.clone().or(job.model);
+    Ok((job, document, base))
 }
 
 /// The repository that `args` name, or else the current folder.

@@ -54,7 +54,7 @@ pub async fn read(from: &str, settings: &Settings) -> Result<Spec> {
 pub fn checked(Spec { text, source }: Spec) -> Result<Spec> {
     ensure!(!text.trim().is_empty(), "it is empty");
     ensure!(text.len() as u64 <= MOST_BYTES, too_long());
-    Ok(Spec { text: text.replace("\r\n", "\n").trim().into(), source })
+    Ok(Spec { text: text.replace("\r\n", "\n").replace('\r', "\n").trim().into(), source })
 }
 
 fn too_long() -> String {

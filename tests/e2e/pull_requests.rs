@@ -37,6 +37,13 @@ fn ten_labelled_issues_give_eight_pull_requests_and_two_named_failures_and_a_sec
 
     assert_eq!(statuses(&go()), expected("existing"));
     assert_eq!((github.pulls().len(), user.muster(&["list", "--json"]).json().as_array().unwrap().len()), (8, 10));
+
+    let again = user.muster(&["run", "job.yaml", "--from", "github:acme/shop#1", "--pr"]).exits(2);
+    assert_has(again.stderr, &["#1 has a pull request already"]);
+    user.git(&["push", "-q", "origin", "main:muster/issue-4"]);
+    let other = user.settings(&json!({"agents": {"other": script("touch file-0")}}).to_string());
+    let lines = other.muster(&["run", "job.yaml", "--label", "auto", "--agent", "other"]).exits(3).stdout;
+    assert_has(lines, &["#8 opened https://", "#4 failed `origin` has the branch muster/issue-4"]);
 }
 
 #[test]

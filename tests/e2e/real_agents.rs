@@ -3,7 +3,7 @@
 
 use std::{path::Path, process::Command};
 
-use muster_tests::{Model, Reply, Sandbox};
+use muster_tests::{Model, Reply, Sandbox, assert_lacks};
 use serde_json::json;
 
 use crate::tokens;
@@ -37,6 +37,7 @@ fn each_real_agent_makes_an_edit_through_the_proxy_is_metered_exactly_and_is_sto
             ("fixed\n", model.metered()),
             "{agent}"
         );
+        assert_lacks(user.on("logs", &report, &["task"]).exits(0).stdout, &["HTTPSConnection"]);
         let (calls, first) = (model.count(), model.calls()[0].bytes as u64);
         println!("{agent}: {calls} calls, {} tokens, a first request of {first} bytes", model.metered());
 

@@ -132,3 +132,26 @@ fn a_race_can_cancel_its_losers_a_tie_goes_to_the_first_listed_and_a_judge_may_c
     assert_eq!(user.delivered(&report, "answer"), "try\ntry\ngood quick\n");
     assert_has(&report["subtasks"][2]["reason"], &["none of its agents passed; bad: the agent `bad` exited with 1"]);
 }
+
+#[test]
+fn a_diff_beats_doing_nothing_and_neither_a_loser_nor_a_reviewer_costs_the_work_that_has_passed() {
+    let user = Sandbox::default();
+    let mut dear = script(r#"sleep 1; date +%N >> answer; echo '{"usd": 1}'"#);
+    dear["usage"] = json!({"usd": ["/usd"]});
+    let agents = json!({"idle": script("true"), "late": agent("late", 1, "sleep 1"), "quick": agent("quick", 1, ""), "dear": dear, "critical": script("echo Wrong. > .muster-blocked")});
+    user.commit(&[("README", "")]).settings(&json!({"agents": agents}).to_string());
+    let raced = user.run(job("race", &["idle", "late"], json!({"check": "test -f README", "cancel_losers": true})), 0);
+    assert_eq!(entrants(&raced, "won"), json!([false, true]));
+
+    let poor = json!({"allow_unmetered": true, "budget": {"usd": 2}});
+    let raced = user.run(job("race", &["dear", "quick"], poor.clone()), 0);
+    assert_eq!(
+        (entrants(&raced, "exit"), entrants(&raced, "iterations")),
+        (json!(["cost_ceiling", "completed"]), json!([2, 1]))
+    );
+    let paused = user.run(job("consensus", &["dear", "quick"], poor), 4);
+    assert_eq!(user.on("resume", &paused, &["--finish", "--json"]).exits(0).json()["subtasks"][0]["agent"], "quick");
+
+    let piped = user.run(job("pipeline", &["quick", "critical"], json!({"attempts": 1})), 0);
+    assert_has(&piped["warnings"], &["an earlier stage, because `task@agent-2` failed: its agent gave up: Wrong."]);
+}

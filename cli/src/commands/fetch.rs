@@ -10,7 +10,7 @@ use crate::{
     client::Client,
     exit::Exit,
     output::{self, summary},
-    repo::{Delivery, Publisher},
+    repo::{Delivery, Published, Publisher},
 };
 
 pub async fn fetch(link: &mut Link, args: &FetchArgs) -> Result<Exit> {
@@ -54,8 +54,14 @@ pub async fn publish(
     run: &RunId,
     name: Option<&str>,
 ) -> Result<Option<String>> {
-    let published = publisher.publish(client, run, name).await?;
-    Ok(published.inspect_err(|why| output::note(&format!("Nothing is pushed, since {why}."))).unwrap_or_default())
+    Ok(match publisher.publish(client, run, name).await? {
+        Published::Opened(url) | Published::Existing(url) => Some(url),
+        Published::Pushed => None,
+        Published::Nothing(why) => {
+            output::note(&format!("Nothing is pushed, since {why}."));
+            None
+        }
+    })
 }
 
 /// Makes the branch of a run that has one, and says where it is.

@@ -4,10 +4,12 @@ use anyhow::{Context, Result};
 use muster_shared::{
     api::Planned,
     ids::RunId,
+    job::Job,
     report::{Progress, RunStatus},
     text,
 };
 use serde::Serialize;
+use serde_json::json;
 
 use super::{
     Link,
@@ -19,7 +21,7 @@ use crate::{
     exit::Exit,
     job,
     output::{self, summary},
-    repo::{Publisher, issue_branch},
+    repo::{Published, Publisher, issue_branch},
     services::{Spec, github::GitHub},
     spec,
 };
@@ -28,7 +30,7 @@ use crate::{
 #[derive(Default, Serialize)]
 struct Fate {
     issue: u64,
-    /// `opened`, `existing`, `failed`, or `waiting` if the command was interrupted first.
+    /// `opened`, `existing`, `failed`, `paused`, or `waiting` if the command was interrupted first.
     status: &'static str,
     run: Option<RunId>,
     pull_request: Option<String>,
@@ -47,7 +49,7 @@ pub async fn run(link: &mut Link, args: &JobArgs, label: &str, publish: &Publish
     let args = &JobArgs { repo: Some(folder.clone()), ..args.clone() };
     let publisher = Publisher::prepare(&folder, &PublishArgs { pr: true, ..publish.clone() }).await?;
     let publisher = publisher.context("nothing is to be published")?;
-    let github = &publisher.github.as_ref().context("there is no GitHub repository")?.0;
+    let github = github(&publisher)?;
     let numbers = github.labelled(label).await?;
     output::note(&format!(
         "{} has {} with the label `{label}`.",
@@ -58,12 +60,15 @@ pub async fn run(link: &mut Link, args: &JobArgs, label: &str, publish: &Publish
     let (runs, mut issues): (Vec<Progress>, _) = (client.all("runs").await?, vec![]);
     for issue in numbers {
         let mut fate = Fate { issue, status: "waiting", ..Fate::default() };
-        let work = match survey(github, &client, &runs, args, &mut fate).await {
+        let work = match survey(&publisher, &client, &runs, args, &mut fate).await {
             Ok(Some(Work::New(spec))) if !link.is_local() => {
                 Some(Work::Started(start::begin(link, job::load(args, Some(&spec)).await?, 0, false).await?.into()))
             }
             Ok(work) => work,
-            Err(error) => fate.fail(format!("{error:#}")),
+            Err(error) => {
+                (fate.status, fate.reason) = ("failed", Some(format!("{error:#}")));
+                None
+            }
         };
         issues.push((fate, work));
     }
@@ -92,38 +97,41 @@ pub async fn run(link: &mut Link, args: &JobArgs, label: &str, publish: &Publish
     }))
 }
 
-impl Fate {
-    fn fail<T>(&mut self, reason: String) -> Option<T> {
-        (self.status, self.reason) = ("failed", Some(reason));
-        None
-    }
-}
-
-/// What an issue still needs. A run of the very same task is not paid for again.
+/// What an issue still needs. A run of the very same work is not paid for again.
 async fn survey(
-    github: &GitHub,
+    publisher: &Publisher,
     client: &Client,
     runs: &[Progress],
     args: &JobArgs,
     fate: &mut Fate,
 ) -> Result<Option<Work>> {
+    let github = github(publisher)?;
     if let Some(url) = github.pull_request(&issue_branch(fate.issue)).await? {
         (fate.status, fate.pull_request) = ("existing", Some(url));
         return Ok(None);
     }
     let spec = spec::checked(github.issue(fate.issue).await?)?;
-    let Some(last) = runs.iter().find(|run| run.source.as_ref() == Some(&spec.source)) else {
-        return Ok(Some(Work::New(spec)));
-    };
-    let is_same = match client.get::<Planned>(&format!("runs/{}/plan", last.run), &[]).await {
-        Ok(planned) => planned.job.task == job::task(args, &spec)?,
-        Err(_) => matches!(last.status, RunStatus::Running | RunStatus::Paused),
-    };
-    Ok(Some(if is_same && last.status != RunStatus::Cancelled {
-        Work::Earlier(last.clone().into())
-    } else {
-        Work::New(spec)
-    }))
+    let last = runs.iter().find(|run| run.source.as_ref() == Some(&spec.source));
+    if let Some(last) = last.filter(|last| last.status != RunStatus::Cancelled) {
+        let is_same = match client.get::<Planned>(&format!("runs/{}/plan", last.run), &[]).await {
+            Ok(planned) => is_same_work(&job::compose(args, Some(&spec))?.0, &planned.job),
+            Err(_) => matches!(last.status, RunStatus::Running | RunStatus::Paused),
+        };
+        if is_same {
+            return Ok(Some(Work::Earlier(last.clone().into())));
+        }
+    }
+    publisher.check_free(Some(&spec.source)).await.map(|()| Some(Work::New(spec)))
+}
+
+/// A run has its paths in another form, and may have been given a model, so it is not compared whole.
+fn is_same_work(job: &Job, run: &Job) -> bool {
+    let work = |it: &Job| json!([it.task, it.check, it.checks, it.setup, it.agent, it.agents, it.strategy, it.models]);
+    work(job) == work(run) && job.model.iter().all(|model| run.model.as_ref() == Some(model))
+}
+
+fn github(publisher: &Publisher) -> Result<&GitHub> {
+    Ok(&publisher.github.as_ref().context("there is no GitHub repository")?.0)
 }
 
 async fn go_on(
@@ -144,20 +152,18 @@ async fn conclude(mut going: Going, publisher: &Publisher, client: &Client, fate
     let (progress, exit) = going.follow().await?;
     output::note(&summary::ending(&progress));
     fate.run = Some(progress.run.clone());
-    let published = match exit {
+    let (run, reason) = (&progress.run, progress.reason.unwrap_or_default());
+    (fate.status, fate.pull_request, fate.reason) = match exit {
         Exit::Interrupted => return Ok(exit),
-        Exit::Succeeded | Exit::Partial => publisher.publish(client, &progress.run, None).await,
-        _ => Err(anyhow::anyhow!(
-            "the run {}: {}",
-            if exit == Exit::Paused { "paused" } else { "failed" },
-            progress.reason.unwrap_or_default()
-        )),
-    };
-    fate.status = "opened";
-    fate.pull_request = match published {
-        Ok(Ok(url)) => url,
-        Ok(Err(why)) => fate.fail(why.into()),
-        Err(error) => fate.fail(format!("{error:#}")),
+        Exit::Paused => ("paused", None, Some(reason)),
+        Exit::Succeeded | Exit::Partial => match publisher.publish(client, run, None).await {
+            Ok(Published::Opened(url)) => ("opened", Some(url), None),
+            Ok(Published::Existing(url)) => ("existing", Some(url), None),
+            Ok(Published::Nothing(why)) => ("failed", None, Some(why.into())),
+            Ok(Published::Pushed) => anyhow::bail!("no pull request was asked for"),
+            Err(error) => ("failed", None, Some(format!("{error:#}"))),
+        },
+        _ => ("failed", None, Some(reason)),
     };
     Ok(exit)
 }

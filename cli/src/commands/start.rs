@@ -56,6 +56,9 @@ pub async fn run(link: &mut Link, args: &JobArgs, publish: &PublishArgs, follow:
         }
         None => None,
     };
+    if let Some(publisher) = &publisher {
+        publisher.check_free(loaded.0.job.source.as_deref()).await?;
+    }
     begin(link, loaded, follow.slots, false).await?.conclude(follow.json, publisher).await
 }
 
@@ -207,9 +210,11 @@ fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(),
     {
         faults.add("tools", format!("`{power}` is not in the settings; add it under `mcp` there"));
     }
-    let agents = settings.all_agents();
+    let (agents, entrants) = (settings.all_agents(), job.entrants());
+    let key = [("agent", job.agent.is_some()), ("agents", !job.agents.is_empty()), ("plan", true)];
+    let key = key.into_iter().find_map(|(key, is_set)| is_set.then_some(key)).unwrap_or_default();
     for name in
-        job.entrants().into_iter().filter_map(|it| it.agent).filter(|_| !submission.plan_only).collect::<BTreeSet<_>>()
+        entrants.iter().filter_map(|it| it.agent.clone()).filter(|_| !submission.plan_only).collect::<BTreeSet<_>>()
     {
         let fault = match agents.get(&name) {
             None => {
@@ -217,12 +222,18 @@ fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(),
                 format!("`{name}` is not a known agent; {remedy}")
             }
             Some(agent) if agent.program().is_none() => {
-                format!("the agent `{name}` is not installed; put `{}` on PATH", agent.command[0])
+                format!("the agent `{name}` is not installed: there is no program `{}`", agent.command[0])
             }
             Some(agent) if agent.route().is_none() && job.must_meter() => unmetered(&name, "has no proxy"),
+            Some(agent)
+                if agent.route().is_none()
+                    && entrants.iter().any(|it| it.agent.as_ref() == Some(&name) && it.model.is_some()) =>
+            {
+                format!("the agent `{name}` has no proxy, so it chooses its own model; name none for it")
+            }
             Some(_) => continue,
         };
-        faults.add("", fault);
+        faults.add(key, fault);
     }
     let called = job.roles().into_iter().filter(|role| !submission.plan_only || *role == Role::Planner);
     for (model, key) in called.map(|role| job.model_for(role)) {

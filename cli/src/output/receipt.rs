@@ -84,7 +84,7 @@ fn row(
     let cost = match cost.metering {
         Metering::Exact => known,
         Metering::Reported => format!("{known} (reported)"),
-        Metering::Unknown if cost.tokens > 0 => format!("over {known}"),
+        Metering::Unknown if cost.tokens > 0 => format!("{known}, besides an unknown cost"),
         Metering::Unknown => "unknown".into(),
     };
     let (iterations, note) = (iterations.map(|count| count.to_string()), note.map(|note| code(note, 200)));

@@ -37,7 +37,7 @@ pub fn spend(usage: &Usage) -> String {
         Metering::Unknown if usage.calls == 0 => "cost unknown".into(),
         Metering::Exact => figures(usage),
         Metering::Reported => format!("{}, with what agents reported", figures(usage)),
-        Metering::Unknown => format!("{}, and an agent's cost that is unknown", figures(usage)),
+        Metering::Unknown => format!("{}, besides an agent's cost that is unknown", figures(usage)),
     }
 }
 
@@ -277,6 +277,12 @@ pub fn planned(Planned { job, estimate }: &Planned) -> Result<String> {
         if job.repo.is_some() {
             lines.push("# It counts one call for each subtask. An agent makes one for each step, so expect several times this.".into());
         }
+    }
+    if job.entrants().iter().any(|it| it.agent.is_some())
+        || !job.agents.is_empty()
+        || job.subtasks().any(|it| !it.agents.is_empty())
+    {
+        lines.push("# That is no guide to what outside agents and strategies will cost. Set a budget.".into());
     }
     if !job.files.is_empty() || job.each.is_some() {
         lines.push("# Paths are relative to the job, so save this in the same folder.".into());

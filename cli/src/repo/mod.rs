@@ -7,6 +7,6 @@ mod snapshot;
 
 pub use self::{
     deliver::Delivery,
-    publish::{Publisher, issue_branch},
+    publish::{Published, Publisher, issue_branch},
     snapshot::{locate, snapshot},
 };

@@ -22,6 +22,14 @@ pub struct Publisher {
     pub github: Option<(GitHub, String)>,
 }
 
+pub enum Published {
+    Opened(String),
+    Existing(String),
+    Pushed,
+    /// With the reason.
+    Nothing(&'static str),
+}
+
 /// The remote's branch for an issue. One name for one issue is what keeps its pull request single.
 pub fn issue_branch(number: u64) -> String {
     format!("muster/issue-{number}")
@@ -69,17 +77,31 @@ impl Publisher {
         Ok(Self { git, remote: remote.clone(), github })
     }
 
-    /// Gives the pull request's address, if one is asked for. The error says why the run has nothing to publish.
-    pub async fn publish(
-        &self,
-        client: &Client,
-        run: &RunId,
-        name: Option<&str>,
-    ) -> Result<Result<Option<String>, &'static str>> {
+    /// Says why a new run of the task at `source` could not be published, if it could not.
+    pub async fn check_free(&self, source: Option<&str>) -> Result<()> {
+        let (Some(number), Some((github, _))) = (source.and_then(|source| self.issue_at(source)), &self.github) else {
+            return Ok(());
+        };
+        let (head, remote) = (issue_branch(number), &self.remote);
+        let why = match github.pull_request(&head).await? {
+            Some(url) => format!(
+                "issue #{number} has a pull request already, {url}; for another, run without --pr, then `muster fetch RUN --pr --branch NAME`"
+            ),
+            None if self.git.text(&["ls-remote", "--", remote, &format!("refs/heads/{head}")]).await?.is_empty() => {
+                return Ok(());
+            }
+            None => format!(
+                "`{remote}` has the branch {head} from an earlier run; publish that run, or `git push {remote} --delete {head}`"
+            ),
+        };
+        Err(Exit::BadInput.error(why))
+    }
+
+    pub async fn publish(&self, client: &Client, run: &RunId, name: Option<&str>) -> Result<Published> {
         let patches = Delivery::prepare(client, run, Some(self.git.folder())).await?;
-        let Some(local) = patches.branch(name).await? else { return Ok(Err("the run has no result")) };
+        let Some(local) = patches.branch(name).await? else { return Ok(Published::Nothing("the run has no result")) };
         let Some(branch) = patches.patches.branch.filter(|branch| branch.attempt.is_some()) else {
-            return Ok(Err("the run changed nothing"));
+            return Ok(Published::Nothing("the run changed nothing"));
         };
         let Planned { job, .. } = client.get(&format!("runs/{run}/plan"), &[]).await?;
         let issue = job.source.as_deref().and_then(|source| self.issue_at(source));
@@ -90,19 +112,19 @@ impl Publisher {
         };
         if let Some(url) = existing {
             output::note(&format!("{head} has a pull request already, so nothing is pushed: {url}"));
-            return Ok(Ok(Some(url)));
+            return Ok(Published::Existing(url));
         }
         let pushed =
             self.git.run(&["push", "-q", "--", &self.remote, &format!("{}:refs/heads/{head}", branch.commit)]).await;
         let again = format!("muster fetch {run} --{}", if self.github.is_some() { "pr" } else { "push" });
         pushed.with_context(|| format!("cannot push {head}; the result is kept, and `{again}` tries again"))?;
         output::note(&format!("Pushed {head} to {}.", self.remote));
-        let Some((github, base)) = &self.github else { return Ok(Ok(None)) };
+        let Some((github, base)) = &self.github else { return Ok(Published::Pushed) };
         let (title, body) = (receipt::title(&job), receipt::body(&client.report(run).await?, &job, issue));
         let url = github.open(PullRequest { title: &title, head: &head, base, body: &body }).await;
         let url = url.with_context(|| format!("cannot open the pull request; `{again}` tries again"))?;
         output::note(&format!("The pull request is {url}"));
-        Ok(Ok(Some(url)))
+        Ok(Published::Opened(url))
     }
 
     /// The number of the issue at `source`, if that is one of this repository's.

@@ -97,6 +97,10 @@ impl GitHub {
     /// Anyone can comment, so only the comments of its author and of the repository's own people are part of it.
     pub async fn issue(&self, number: u64) -> Result<Spec> {
         let issue = self.service.get(&self.path(&format!("/issues/{number}")), &[]).await?.body;
+        ensure!(issue["pull_request"].is_null(), "#{number} is a pull request, and not an issue");
+        if issue["state"] == "closed" {
+            crate::output::note(&format!("Warning: issue #{number} is closed."));
+        }
         let mut text = format!("{}\n\n{}", words(&issue["title"]), words(&issue["body"]));
         if issue["comments"] != 0 {
             let is_trusted = |comment: &&Value| {

@@ -157,9 +157,9 @@ impl Run {
 
     /// Says why the run cannot end with the results that it has, if it cannot.
     pub fn check_finish(&self) -> Result<(), String> {
-        let is_owed = |&node: &NodeId| self.graph[node].product.is_none() && self.is_required(node);
-        match self.graph.own().find(is_owed) {
-            _ if self.graph.counts().succeeded == 0 => Err("no subtask has a result yet".into()),
+        let has_result = |node: NodeId| self.graph[node].product.is_some() || self.best_so_far(node).is_some();
+        match self.graph.own().find(|&node| !has_result(node) && self.is_required(node)) {
+            _ if !self.graph.own().any(has_result) => Err("no subtask has a result yet".into()),
             Some(node) => Err(format!("the required subtask `{}` has no result yet", self.name(node))),
             None => Ok(()),
         }
@@ -169,6 +169,9 @@ impl Run {
         if self.check_finish().is_ok() {
             let cause = self.progress().cause.filter(|cause| *cause == Cause::CostCeiling).unwrap_or(Cause::Cancelled);
             self.resume(restart, false, now);
+            for node in self.graph.own().collect::<Vec<_>>() {
+                self.best_so_far(node).into_iter().for_each(|best| self.declare(node, best));
+            }
             if !self.is_merging() {
                 self.decide(Decision::Curtailed { failure: Failure::new(cause, CURTAILED) });
             }

@@ -94,7 +94,7 @@ impl Run {
         let (tries, role) = (&node.tries, node.lane().role);
         let failures = tries.errors.len() + 1;
         // The supervisor's calls are counted, so an answer of its that is no use is not asked for again.
-        if self.supervisors.contains(&id) && response != Response::Wait {
+        if self.supervisors.contains(&id) && response != Response::Wait || self.has_lost(id) {
             return None;
         } else if failure.cause == Cause::NeedsReplan && self.can_replan(id) {
             return Some((Then::Retry, now));

@@ -14,6 +14,9 @@ use super::{Decision, Kind, Moment, NodeId, Run, decision::Charge};
 /// muster's wording and schema in a synthesis request, and what the provider adds.
 const SYNTHESIS_FRAME: u64 = 2000;
 
+/// What must be left for an agent to make its own calls, whose cost has no bound.
+const ANYTHING: Amount = Amount { tokens: 1, usd: 1e-6 };
+
 #[derive(Debug, PartialEq)]
 pub enum Admission {
     /// No budget applies, so the call need not wait for its permit to be recorded.
@@ -44,7 +47,8 @@ impl Run {
             return Admission::Stop;
         }
         let most = worst(self.model_of(attempt), *bounds);
-        let (own, all, next) = (self.ledger.committed_by(payer), self.ledger.committed(), most.amount());
+        let next = if bounds.total() == 0 { ANYTHING } else { most.amount() };
+        let (own, all) = (self.ledger.committed_by(payer), self.ledger.committed());
         if !own_budget.covers(own + next) {
             if self.ledger.outstanding().any(|other| self.payer(other) == payer) {
                 return Admission::Wait;
@@ -61,7 +65,13 @@ impl Run {
             }
             // Calls take far less than their worst case, so one at a time may draw on what is kept back.
             if !self.budget.covers(all + next) || !self.budget.covers(all + self.ledger.metered.mean() + kept) {
-                self.pause(ceiling("run", self.budget, all, next, kept));
+                let failure = ceiling("run", self.budget, all, next, kept);
+                if self.has_lost(self.attempts[attempt as usize].node) {
+                    self.fail(attempt, failure, None, moment);
+                    self.advance(moment.now);
+                } else {
+                    self.pause(failure);
+                }
                 return Admission::Stop;
             }
         }
@@ -133,7 +143,7 @@ fn ceiling(whose: &str, budget: Budget, spent: Amount, next: Amount, kept: Amoun
     let limit = Amount { tokens: budget.tokens.unwrap_or(0), usd: budget.usd.unwrap_or(0.0) };
     let kept =
         if kept.tokens == 0 { String::new() } else { format!(", with {} kept back for the synthesis", show(kept)) };
-    if next.tokens == 0 {
+    if next == ANYTHING {
         let (spent, limit) = (show(spent), show(limit));
         let reason = format!(
             "with what its agents report, the {whose} has used {spent} of its budget of {limit}; raise the budget"

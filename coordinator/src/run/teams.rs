@@ -3,10 +3,12 @@
 
 use muster_shared::{
     agents,
+    blob::Blob,
     ids::Millis,
     job::{Entrant, Strategy, Team},
     outcome::{Cause, Failure, Ruling},
     plan::{Action, Step},
+    report::Status,
     text,
     wire::Checkpoint,
 };
@@ -87,7 +89,10 @@ impl Run {
     pub(super) fn hand_on(&mut self, stage: NodeId) {
         let Some(before) = self.earlier_stages(stage).pop().map(|node| &self.graph[node]) else { return };
         let checkpoint = Checkpoint { patch: before.patch().cloned(), ..Checkpoint::default() };
-        let feedback = before.tries.feedback.clone().filter(|_| before.product.is_none());
+        let why = || {
+            Some(Blob::Inline(format!("The stage before did not finish: {}", before.failure.as_ref()?.reason).into()))
+        };
+        let feedback = before.tries.feedback.clone().or_else(why).filter(|_| before.product.is_none());
         self.graph
             .update(stage, |node| (node.checkpoint, node.tries.feedback) = (Some(Box::new(checkpoint)), feedback));
     }
@@ -99,6 +104,9 @@ impl Run {
         else {
             return;
         };
+        for loser in self.graph[id].brood().to_vec() {
+            self.call_off(loser, Status::Cancelled, &Failure::new(Cause::Aborted, "another agent's work was taken"));
+        }
         self.disband(id);
         self.graph.update(id, |node| {
             (node.checkpoint, node.needs) = (checkpoint, needs);
@@ -119,39 +127,75 @@ impl Run {
         (0..count).map(|position| Help::Entrant { position }).collect()
     }
 
-    pub(super) fn hear_entrants(&mut self, id: NodeId, brood: &[NodeId], now: Millis) {
-        let Some((_, team, position)) = self.place(brood[0]) else { return };
-        let (strategy, job) = (team.strategy, &self.setup().job);
-        let all = [self.earlier_stages(brood[0]), brood.to_vec()].concat();
-        let mut passed: Vec<NodeId> = all.iter().copied().filter(|&node| self.graph[node].product.is_some()).collect();
-        let is_cut_short = strategy == Strategy::Race && job.cancel_losers && !passed.is_empty();
-        if !is_cut_short && brood.iter().any(|&node| !self.graph[node].is_settled()) {
-            return;
-        }
+    /// The entrants of `id` that have passed, best first. A check may pass with no change at all, so a diff beats none.
+    fn passed(&self, id: NodeId) -> Vec<NodeId> {
+        let brood = self.graph[id].brood();
+        let Some((_, team, _)) = brood.first().and_then(|&first| self.place(first)) else { return vec![] };
+        let mut passed = [self.earlier_stages(brood[0]), brood.to_vec()].concat();
+        passed.retain(|&node| self.graph[node].product.is_some());
         // The sorts are stable, so a tie goes to the one that is listed first.
-        match strategy {
-            Strategy::Pipeline if position + 1 < team.entrants.len() => {
-                let helpers = vec![Help::Entrant { position: position as u32 + 1 }];
-                return self.decide(Decision::Amended(Amendment::Helpers { node: id, helpers }));
-            }
-            Strategy::Pipeline => passed.reverse(),
+        match team.strategy {
+            Strategy::Pipeline => return passed.into_iter().rev().collect(),
             Strategy::Race => passed.sort_by_cached_key(|&node| {
                 self.closed.iter().rposition(|attempt| Some(attempt) == self.graph[node].attempts.last())
             }),
             Strategy::Consensus => {
-                passed.sort_by_key(|&node| self.graph[node].checkpoint.as_ref().map(|it| it.iterations));
+                passed.sort_by_key(|&node| self.graph[node].checkpoint.as_ref().map(|it| it.iterations))
             }
+        }
+        if passed.iter().any(|&node| self.graph[node].patch().is_some()) {
+            passed.retain(|&node| self.graph[node].patch().is_some());
+        }
+        passed
+    }
+
+    /// Whether `node` is in a race that another has won. It may finish, but is not tried again, and pauses no run.
+    pub(super) fn has_lost(&self, node: NodeId) -> bool {
+        let race = self.place(node).filter(|(_, team, _)| team.strategy == Strategy::Race);
+        race.is_some_and(|(parent, ..)| {
+            self.passed(parent).first().is_some_and(|&best| self.graph[best].patch().is_some())
+        })
+    }
+
+    /// Whose work `id` takes if the run is to end with what it has.
+    pub(super) fn best_so_far(&self, id: NodeId) -> Option<NodeId> {
+        self.subtask(id).filter(|(_, step)| !step.critic).and_then(|_| self.passed(id).first().copied())
+    }
+
+    pub(super) fn hear_entrants(&mut self, id: NodeId, brood: &[NodeId], now: Millis) {
+        let Some((_, team, position)) = self.place(brood[0]) else { return };
+        let (job, passed) = (&self.setup().job, self.passed(id));
+        let is_cut_short = job.cancel_losers && self.has_lost(brood[0]);
+        if !is_cut_short && brood.iter().any(|&node| !self.graph[node].is_settled()) {
+            return;
         }
         let diff = |node: NodeId| self.graph[node].product.as_ref()?.exhibit.as_deref();
-        let differ = |&one: &NodeId| diff(one).zip(diff(passed[0])).is_some_and(|(one, first)| !one.is_same(first));
-        match passed[..] {
-            [] => self.give_up(id, self.defeat(&all), now),
-            [_, _, ..] if strategy == Strategy::Consensus && job.judge && passed.iter().any(differ) => {
-                let helpers = vec![Help::Judge { among: passed }];
-                self.decide(Decision::Amended(Amendment::Helpers { node: id, helpers }));
+        let differs = |&one: &NodeId| diff(one).zip(diff(passed[0])).is_some_and(|(one, first)| !one.is_same(first));
+        let next = match (team.strategy, &passed[..]) {
+            (Strategy::Pipeline, _) if position + 1 < team.entrants.len() => {
+                Help::Entrant { position: position as u32 + 1 }
             }
-            [best, ..] => self.declare(id, best),
-        }
+            (_, []) => {
+                return self.give_up(id, self.defeat(&[self.earlier_stages(brood[0]), brood.to_vec()].concat()), now);
+            }
+            (Strategy::Consensus, _) if job.judge && passed.iter().any(differs) => Help::Judge { among: passed },
+            (_, &[best, ..]) => return self.declare(id, best),
+        };
+        self.decide(Decision::Amended(Amendment::Helpers { node: id, helpers: vec![next] }));
+    }
+
+    /// Says what `id` took its winner's work in spite of.
+    pub(super) fn team_warning(&self, id: NodeId) -> Option<String> {
+        let (_, team, _) = self.place(self.winner(id)?)?;
+        let is_own =
+            |node: &&NodeId| matches!(self.graph[**node].help(), Some(Help::Entrant { .. } | Help::Judge { .. }));
+        let last = *self.graph[id].helpers().iter().rfind(is_own).filter(|&&last| self.graph[last].is_missing())?;
+        let lead = match (team.strategy, self.entrant(last)) {
+            (Strategy::Pipeline, _) => "The work is that of an earlier stage",
+            (_, None) => "The fewest iterations decided",
+            _ => return None,
+        };
+        Some(format!("{lead}, because {}", text::line(&self.fate(last), 600)))
     }
 
     /// A judge that fails or cannot decide leaves the usual winner, which is the first.
@@ -163,7 +207,7 @@ impl Run {
         self.declare(id, *chosen.unwrap_or(&among[0]));
     }
 
-    fn declare(&mut self, node: NodeId, entrant: NodeId) {
+    pub(super) fn declare(&mut self, node: NodeId, entrant: NodeId) {
         let is_final = self.subtask(node).is_none_or(|(_, step)| !step.critic);
         self.decide(Decision::Won { node, entrant, is_final });
         if !is_final {

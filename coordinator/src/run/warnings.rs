@@ -1,7 +1,6 @@
 //! What a reader of the report should know about how a run went.
 
 use muster_shared::{
-    job::Strategy,
     plan::{Action, Origin},
     report::Status,
     text,
@@ -49,6 +48,7 @@ impl Run {
         warnings.extend(unplanned.map(|node| format!("The plan went on as it was, because {}.", self.fate(node))));
         if self.is_code() {
             warnings.extend(self.code_warnings());
+            warnings.extend(self.graph.own().filter_map(|node| self.team_warning(node)).take(20));
         }
         warnings
     }
@@ -69,10 +69,6 @@ impl Run {
                 node.product.is_some()
                     && node.lane().role.is_some()
                     && node.rework.as_ref().is_some_and(|it| it.conflicts > 0)
-            }),
-            self.about("The last stage failed, so the work is that of an earlier one, in", |id, _| {
-                let place = self.winner(id).and_then(|winner| self.place(winner));
-                place.is_some_and(|(_, team, at)| team.strategy == Strategy::Pipeline && at + 1 < team.entrants.len())
             }),
             notes.filter(|notes| !notes.is_empty()),
             failed.map(|merge| format!("There is no summary, because {}.", self.fate(merge))),

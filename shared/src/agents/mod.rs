@@ -33,7 +33,7 @@ pub struct Agent {
     pub cap: Vec<String>,
     /// Regular expressions for a line of its output which shows that it has failed.
     pub errors: Vec<String>,
-    /// A JSON pointer to its last words, if it prints JSON.
+    /// A JSON pointer to its last words, if it prints JSON. Empty if it has none.
     pub answer: Option<String>,
     pub usage: Option<Usage>,
     pub proxy: Option<Proxy>,

@@ -8,12 +8,15 @@ aider:
      --input-history-file, "{scratch}/input", "{files}"]
   keys: [OPENAI_API_KEY, ANTHROPIC_API_KEY]
   state: [.aider]
+  answer: ""
   errors: ['^litellm\.\w+Error']
   usage: {file: usage, input: [/properties/prompt_tokens], output: [/properties/completion_tokens], usd: [/properties/cost]}
   proxy:
     api: chat
     arguments: [--model, "openai/{model}", --openai-api-base, "{url}/v1"]
     variables: {OPENAI_API_KEY: "{token}", LITELLM_LOCAL_MODEL_COST_MAP: "True"}
+    # Without a price list of today's, it downloads one.
+    files: {.aider/caches/model_prices_and_context_window.json: '{"muster": { } }'}
 amp:
   command: [amp, -x, --stream-json]
   keys: [AMP_API_KEY]

@@ -155,6 +155,8 @@ impl Job {
         let key = if agent.is_some() { "agent" } else { "agents" };
         let is_command = subtask.map_or(self.each.as_ref().is_some_and(|it| it.run.is_some()), |it| it.run.is_some());
         let team = self.doers(subtask).1;
+        let is_pipeline = team.as_ref().is_some_and(|team| team.strategy == Strategy::Pipeline);
+        let iterations = subtask.and_then(|it| it.max_iterations).unwrap_or(self.patience().iterations);
         let is_used_below = subtask.is_none() && self.subtasks().any(|it| !it.agents.is_empty());
         let (key, fault): (&str, String) = match (agent, &agents[..]) {
             (_, []) if strategy.is_some() && team.is_none() && !is_used_below => {
@@ -170,6 +172,9 @@ impl Job {
             }
             _ if !(2..=MOST_ENTRANTS).contains(&agents.len()) => {
                 ("agents", format!("a strategy takes from 2 to {MOST_ENTRANTS}; for one, use `agent`"))
+            }
+            _ if is_pipeline && (iterations as usize) < agents.len() => {
+                ("agents", format!("there are more stages than the {iterations} of `max_iterations`; raise that"))
             }
             _ => return,
         };

@@ -37,8 +37,7 @@ pub fn given_up(call: &ToolCall) -> Halt {
 }
 
 fn blocked(reason: &str) -> Halt {
-    let why =
-        format!("the model could not do it: {}", if reason.trim().is_empty() { "it gave no reason" } else { reason });
+    let why = format!("its agent gave up: {}", if reason.trim().is_empty() { "it gave no reason" } else { reason });
     Halt::Failed { feedback: failure_alone(&why), failure: Failure::new(Cause::Blocked, why) }
 }
 
@@ -56,7 +55,7 @@ pub fn read_claim(assignment: &Assignment, text: &str) -> Result<Made, Halt> {
         }
         _ => {
             return Ok(Made {
-                summary: text::line(text, 800),
+                summary: text::line(text, 790),
                 ..Made::plain(text.trim().to_owned().into(), Form::Text)
             });
         }
