@@ -215,6 +215,13 @@ pub struct Again {
     pub follow: Follow,
 }
 
+impl Again {
+    pub fn unchanged(run: RunId, follow: &Follow) -> Self {
+        let follow = follow.clone();
+        Self { run, budget: BudgetArgs::default(), timeout: None, max_output_tokens: None, pool: None, follow }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct ApproveArgs {
     pub run: RunId,

@@ -10,9 +10,10 @@ use ignore::WalkBuilder;
 use muster_shared::{
     api::Upload,
     fault::Faults,
-    job::{Against, Job},
+    job::{self, Against, Job},
     limits,
     pattern::{Pattern, name_of, normalise},
+    text,
 };
 
 type Found = BTreeMap<String, PathBuf>;
@@ -37,10 +38,20 @@ pub fn gather(job: &mut Job, base: &Path) -> Result<Vec<Upload>, Faults> {
     read(found).map_err(|message| Faults::one("files", message))
 }
 
+/// No shell has expanded a `~/` that is in a job file.
+pub fn expand_home(path: &str) -> PathBuf {
+    let in_home = |(rest, home): (&str, PathBuf)| home.join(rest.trim_start_matches('/'));
+    path.strip_prefix("~/").zip(std::env::home_dir()).map_or(path.into(), in_home)
+}
+
+/// A file that a person wrote. The error follows the file's name.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let bytes = std::fs::read(path).map_err(|error| format!("cannot be read: {error}"))?;
+    Ok(text::decode(&bytes, job::encoding(None)).map_err(|why| format!("{why}; save it as UTF-8"))?.into_owned())
+}
+
 fn relative(pattern: &str, base: &Path) -> String {
-    let expanded =
-        pattern.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| format!("{}/{rest}", home.display()));
-    let pattern = normalise(expanded.as_deref().unwrap_or(pattern));
+    let pattern = normalise(&expand_home(pattern).to_string_lossy());
     let base = base.to_string_lossy();
     // A pattern that climbs out and back in must name its files as one that stays inside does.
     let absolute = if pattern.starts_with('/') { pattern } else { normalise(&format!("{base}/{pattern}")) };

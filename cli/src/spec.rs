@@ -1,12 +1,13 @@
 //! `--from`: telling where a task is, and reading it.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use muster_shared::{job, limits, settings::Settings, text};
+use muster_shared::{limits, settings::Settings};
 use muster_worker::Fetcher;
 use reqwest::Url;
 
 use crate::{
     exit::Exit,
+    files,
     services::{
         Spec, figma,
         github::{self, GitHub},
@@ -41,10 +42,8 @@ pub async fn read(from: &str, settings: &Settings) -> Result<Spec> {
             }
             Place::File => {
                 ensure!(std::fs::metadata(from).context("it cannot be read")?.len() <= 4 * MOST_BYTES, too_long());
-                let bytes = std::fs::read(from).context("it cannot be read")?;
-                let text =
-                    text::decode(&bytes, job::encoding(None)).map_err(|why| anyhow!("it {why}; save it as UTF-8"))?;
-                Spec { text: text.into_owned(), source: from.rsplit('/').next().unwrap_or(from).into() }
+                let text = files::read_text(from.as_ref()).map_err(|why| anyhow!("it {why}"))?;
+                Spec { text, source: from.rsplit('/').next().unwrap_or(from).into() }
             }
         })
     };

@@ -143,8 +143,7 @@ async fn go_on(
     if status != RunStatus::Paused {
         return Going::watching(link, &run).await;
     }
-    let (budget, follow) = (args.budget.clone(), follow.clone());
-    let again = args::Again { run, budget, timeout: None, max_output_tokens: None, pool: None, follow };
+    let again = args::Again { budget: args.budget.clone(), ..args::Again::unchanged(run, follow) };
     start::restart(link, &again, start::Again::Resume { finish: false }).await
 }
 

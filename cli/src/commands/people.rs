@@ -8,16 +8,16 @@ use muster_shared::{
     document::Document,
     fault::Faults,
     ids::RunId,
-    job::{self, Job},
+    job::Job,
     outcome::Cause,
     report::Progress,
-    text,
 };
 
 use super::{Link, start};
 use crate::{
     args::{self, ApproveArgs, Follow, ReviewArgs, Shown},
     exit::Exit,
+    files,
     output::{self, summary},
 };
 
@@ -78,11 +78,7 @@ pub async fn review(link: &mut Link, args: &ReviewArgs) -> Result<Exit> {
 }
 
 fn read(path: &Path) -> Result<String> {
-    let unreadable = |why: String| Exit::BadInput.error(format!("{} {why}", path.display()));
-    let bytes = std::fs::read(path).map_err(|error| unreadable(format!("cannot be read: {error}")))?;
-    Ok(text::decode(&bytes, job::encoding(None))
-        .map_err(|why| unreadable(format!("{why}; save it as UTF-8")))?
-        .into_owned())
+    files::read_text(path).map_err(|why| Exit::BadInput.error(format!("{} {why}", path.display())))
 }
 
 async fn list(link: &mut Link, run: Option<&RunId>, only: Option<&str>, as_json: bool) -> Result<Exit> {
@@ -119,13 +115,6 @@ async fn go_on(link: &mut Link, Progress { run, cause, .. }: Progress, follow: &
     if cause != Some(Cause::Reviewed) {
         return start::watch(link, &Shown { run, json: follow.json }).await;
     }
-    let again = args::Again {
-        run,
-        budget: Default::default(),
-        timeout: None,
-        max_output_tokens: None,
-        pool: None,
-        follow: follow.clone(),
-    };
+    let again = args::Again::unchanged(run, follow);
     start::again(link, &again, start::Again::Resume { finish: false }).await
 }

@@ -8,7 +8,7 @@ use muster_shared::{
     api::{Planned, Submission},
     fault::{Faults, suggest},
     ids::{ModelName, Pool, RunId},
-    job::{Role, powers, unmetered},
+    job::{Job, Role, powers, unmetered},
     outcome::Cause,
     report::{Progress, RunStatus},
     service,
@@ -205,17 +205,27 @@ fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(),
         );
     }
     let (mut faults, mut seen) = (Faults::default(), BTreeSet::new());
-    for power in
-        powers(&job.all_tools()).iter().filter(|power| !settings.powers().contains(power) && !submission.plan_only)
-    {
+    if !submission.plan_only {
+        check_powers(job, settings, &mut faults);
+    }
+    let called = job.roles().into_iter().filter(|role| !submission.plan_only || *role == Role::Planner);
+    for (model, key) in called.map(|role| job.model_for(role)) {
+        if let Some(Err(why)) = model.filter(|model| seen.insert(model.provider())).map(|model| providers.get(model)) {
+            faults.add(key, why.to_string());
+        }
+    }
+    faults.into_result()
+}
+
+/// Checks that this command's worker has the MCP servers and the agents that `job` names.
+fn check_powers(job: &Job, settings: &Settings, faults: &mut Faults) {
+    for power in powers(&job.all_tools()).iter().filter(|power| !settings.powers().contains(power)) {
         faults.add("tools", format!("`{power}` is not in the settings; add it under `mcp` there"));
     }
     let (agents, entrants) = (settings.all_agents(), job.entrants());
     let key = [("agent", job.agent.is_some()), ("agents", !job.agents.is_empty()), ("plan", true)];
     let key = key.into_iter().find_map(|(key, is_set)| is_set.then_some(key)).unwrap_or_default();
-    for name in
-        entrants.iter().filter_map(|it| it.agent.clone()).filter(|_| !submission.plan_only).collect::<BTreeSet<_>>()
-    {
+    for name in entrants.iter().filter_map(|it| it.agent.clone()).collect::<BTreeSet<_>>() {
         let fault = match agents.get(&name) {
             None => {
                 let remedy = suggest(&name, agents.keys().map(String::as_str), "add it under `agents` in the settings");
@@ -235,13 +245,6 @@ fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(),
         };
         faults.add(key, fault);
     }
-    let called = job.roles().into_iter().filter(|role| !submission.plan_only || *role == Role::Planner);
-    for (model, key) in called.map(|role| job.model_for(role)) {
-        if let Some(Err(why)) = model.filter(|model| seen.insert(model.provider())).map(|model| providers.get(model)) {
-            faults.add(key, why.to_string());
-        }
-    }
-    faults.into_result()
 }
 
 impl Going {

@@ -18,10 +18,11 @@ use muster_shared::{
     text,
 };
 
+use crate::files::expand_home;
+
 /// The folder that a job's `repo` names.
 pub fn locate(repo: &str, base: &Path) -> Result<PathBuf, Faults> {
-    let path =
-        repo.strip_prefix("~/").zip(std::env::home_dir()).map_or(base.join(repo), |(rest, home)| home.join(rest));
+    let path = base.join(expand_home(repo));
     let remedy = if repo.contains("://") || repo.starts_with("git@") {
         "clone it, and name the clone"
     } else {

@@ -32,13 +32,9 @@ pub async fn plan(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Pla
 
 fn written(setup: &Setup, plan: &Plan) -> Job {
     let job = setup.job.clone();
-    let is_as_given =
-        job.each.is_some() || job.plan.is_some() && job.replan.is_none() && job.supervisor.is_none() && !job.approve;
-    if is_as_given || job.is_whole() && job.replan.is_none() && job.supervisor.is_none() && !job.approve {
-        job
-    } else {
-        Job { plan: Some(plan.spec(setup)), ..job }
-    }
+    let can_change = job.replan.is_some() || job.supervisor.is_some() || job.approve;
+    let is_as_given = job.each.is_some() || !job.needs_planner() && !can_change;
+    if is_as_given { job } else { Job { plan: Some(plan.spec(setup)), ..job } }
 }
 
 fn estimate(setup: &Setup, plan: &Plan) -> Estimate {

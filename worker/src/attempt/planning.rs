@@ -54,12 +54,15 @@ impl Attempt<'_> {
     ) -> Result<Made, (Failure, String)> {
         let spec = find(reply).map_err(|why| Faults::one("", why));
         let plan = spec.and_then(|spec| check::resolve(&tidy(spec), setup, Origin::Planner, brief));
-        plan.map(|plan| Made::plain(codec::encode(&plan), Form::Text)).map_err(|faults| {
-            let (limit, faults) = (faults.0.iter().find_map(|fault| fault.limit), faults.to_string());
-            self.log("faults in the plan", &faults);
-            let reason = format!("the plan is not valid: {}", faults.replace('\n', ". "));
-            (Failure::new(Cause::InvalidPlan, reason).past(limit), faults)
-        })
+        plan.map(|plan| Made::plain(codec::encode(&plan), Form::Text)).map_err(|faults| self.refuse("plan", &faults))
+    }
+
+    /// The failure of a plan or a revision, and its faults as the model is told them.
+    pub(super) fn refuse(&mut self, what: &str, faults: &Faults) -> (Failure, String) {
+        let (limit, faults) = (faults.0.iter().find_map(|fault| fault.limit), faults.to_string());
+        self.log(&format!("faults in the {what}"), &faults);
+        let reason = format!("the {what} is not valid: {}", faults.replace('\n', ". "));
+        (Failure::new(Cause::InvalidPlan, reason).past(limit), faults)
     }
 
     /// Every file's name and size, with as much of each as the planner has room for.

@@ -3,10 +3,9 @@
 use muster_shared::{
     blob::Blob,
     codec,
-    fault::Faults,
     ids::{ModelName, Pool},
     job::SubtaskSpec,
-    outcome::{Cause, Failure, Form, Redirect, Ruling},
+    outcome::{Form, Redirect, Ruling},
     plan::{
         Action, Origin, Plan,
         revision::{Revision, Standing},
@@ -146,14 +145,10 @@ impl Attempt<'_> {
             return Ok(Made::plain(Default::default(), Form::Text));
         }
         revision.subtasks.iter_mut().for_each(tidy_subtask);
-        let refuse = |faults: Faults| {
-            let (limit, faults) = (faults.0.iter().find_map(|fault| fault.limit), faults.to_string());
-            self.log("faults in the revision", &faults);
-            let failure =
-                Failure::new(Cause::InvalidPlan, format!("the revision is not valid: {}", faults.replace('\n', ". ")));
-            Halt::Failed { failure: failure.past(limit), feedback: feedback(reply, &faults) }
-        };
-        let revised = revision.apply(look.plan, look.standings, &look.setup, heirs).map_err(refuse)?;
+        let revised = revision.apply(look.plan, look.standings, &look.setup, heirs).map_err(|faults| {
+            let (failure, faults) = self.refuse("revision", &faults);
+            Halt::Failed { failure, feedback: feedback(reply, &faults) }
+        })?;
         Ok(Made { ruling: Some(Box::new(Ruling::Revised {})), ..Made::plain(codec::encode(&revised), Form::Text) })
     }
 }
