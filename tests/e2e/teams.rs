@@ -155,3 +155,14 @@ fn a_diff_beats_doing_nothing_and_neither_a_loser_nor_a_reviewer_costs_the_work_
     let piped = user.run(job("pipeline", &["quick", "critical"], json!({"attempts": 1})), 0);
     assert_has(&piped["warnings"], &["an earlier stage, because `task@agent-2` failed: its agent gave up: Wrong."]);
 }
+
+#[test]
+fn an_entrants_tokens_are_work_and_not_coordination() {
+    let model = Model::new(|call| call.turn([Reply::write("answer", "good\n")]));
+    let mut fleet = Fleet::default();
+    fleet.add_worker(&model, &["--allow-commands"]);
+    let user = fleet.user();
+    user.commit(&[("README", "")]).run(job("race", &["openai/one", "openai/two"], json!({})), 0);
+    wait_until("the tokens to be counted", || fleet.metrics().contains("muster_tokens_total{"));
+    assert_has(fleet.metrics(), &["muster_coordination_token_ratio 0\n"]);
+}

@@ -138,7 +138,8 @@ impl Metrics {
         }
         let (all, coordinating) = &mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
         *all += tokens.total() as f64;
-        *coordinating += if ["model", "subagent", "sample"].contains(&kind) { 0.0 } else { tokens.total() as f64 };
+        *coordinating +=
+            if ["model", "subagent", "sample", "agent"].contains(&kind) { 0.0 } else { tokens.total() as f64 };
         self.coordination.set(*coordinating / all.max(1.0));
     }
 
