@@ -1,12 +1,13 @@
 //! The command line. Doc comments here are the help text.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand, ValueEnum};
 use muster_shared::{
     ids::{ModelName, Pool, RunId},
     job::{Entrant, Strategy},
     money::Budget,
+    wire::Restart,
 };
 
 const EXIT_CODES: &str = "Exit codes of run, watch, resume and retry:
@@ -23,7 +24,7 @@ pub struct Args {
     pub global: Global,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Global {
     /// A fleet's coordinator, such as http://127.0.0.1:7400. Without it, muster runs on this machine
     #[arg(long, global = true, env = "MUSTER_SERVER", value_name = "URL")]
@@ -46,15 +47,30 @@ pub enum Command {
         /// Make a run and a pull request for each open GitHub issue of the repository that has this label
         #[arg(long, value_name = "NAME", conflicts_with = "from")]
         label: Option<String>,
+        /// Run this many representative subtasks, then pause with their results and a forecast
+        #[arg(long, value_name = "N", conflicts_with_all = ["label", "push", "pr"])]
+        pilot: Option<NonZeroU32>,
         #[command(flatten)]
         publish: PublishArgs,
         #[command(flatten)]
         follow: Follow,
     },
     /// Print a job's plan and estimated cost, as a job file that `run` accepts
-    Plan(JobArgs),
+    Plan {
+        #[command(flatten)]
+        job: JobArgs,
+        /// The slots that the estimate of time is to assume. Default: 8, or those of the fleet's pool
+        #[arg(long, env = "MUSTER_SLOTS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=10_000))]
+        slots: Option<u16>,
+    },
     /// Start a job on a fleet, print the run's id and return
-    Submit(JobArgs),
+    Submit {
+        #[command(flatten)]
+        job: JobArgs,
+        /// Run this many representative subtasks, then pause
+        #[arg(long, value_name = "N")]
+        pilot: Option<NonZeroU32>,
+    },
     /// List runs, newest first
     List {
         /// Print their reports, without inputs and subtasks
@@ -100,6 +116,10 @@ pub enum Command {
     Approve(ApproveArgs),
     /// List a run's conflicts and low-confidence results, or settle one
     Review(ReviewArgs),
+    /// Serve the web page, and print its address
+    Ui(UiArgs),
+    /// Measure muster against a single agent on a suite of cases
+    Eval(EvalArgs),
     /// Delete ended runs and all that they stored. Running and paused runs are kept
     Gc(GcArgs),
     /// Check that this machine, or a fleet, is ready
@@ -108,7 +128,7 @@ pub enum Command {
         #[arg(long)]
         install_nats: bool,
     },
-    /// Print the JSON Schema of a job or settings file
+    /// Print the JSON Schema of a job, a settings file or an eval case, or the API's OpenAPI document
     Schema {
         #[arg(default_value = "job")]
         of: Document,
@@ -161,6 +181,9 @@ pub struct JobArgs {
     /// The fleet's pool of workers to use, in place of the job's `pool`
     #[arg(long, value_name = "NAME")]
     pub pool: Option<Pool>,
+    /// From -100 to 100, in place of the job's `priority`
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub priority: Option<i32>,
 }
 
 #[derive(clap::Args, Clone, Default)]
@@ -216,6 +239,11 @@ pub struct Again {
 }
 
 impl Again {
+    pub fn changes(&self) -> Restart {
+        let (timeout, max_output_tokens) = (self.timeout, self.max_output_tokens);
+        Restart { pool: self.pool.clone(), budget: self.budget.budget(), finish: false, timeout, max_output_tokens }
+    }
+
     pub fn unchanged(run: RunId, follow: &Follow) -> Self {
         let follow = follow.clone();
         Self { run, budget: BudgetArgs::default(), timeout: None, max_output_tokens: None, pool: None, follow }
@@ -274,6 +302,49 @@ pub struct FetchArgs {
 }
 
 #[derive(clap::Args)]
+pub struct UiArgs {
+    /// Where to serve. Port 0 is any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    pub listen: SocketAddr,
+    /// How many subtasks to work on at once, for each local run that the page sets going
+    #[arg(long, env = "MUSTER_SLOTS", value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    pub slots: u16,
+}
+
+#[derive(clap::Args)]
+pub struct EvalArgs {
+    /// A folder of cases, one case's folder, or a case file
+    #[arg(value_name = "SUITE", required = true)]
+    pub suites: Vec<PathBuf>,
+    /// The model for both sides, in place of each job's `model` and `models`
+    #[arg(long, value_name = "M")]
+    pub model: Option<ModelName>,
+    /// How often each side runs each case
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub repeats: u16,
+    /// Score the plans, and run none of them
+    #[arg(long)]
+    pub plans_only: bool,
+    /// The most that all the runs together may spend, in US dollars
+    #[arg(long, value_name = "X")]
+    pub budget_usd: Option<f64>,
+    /// The most tokens that all the runs together may use
+    #[arg(long, value_name = "N")]
+    pub budget_tokens: Option<u64>,
+    /// The folder for results.json and index.html
+    #[arg(long, value_name = "DIR", default_value = "eval-results")]
+    pub out: PathBuf,
+    /// An earlier results.json. Exit with 1 on a regression from it
+    #[arg(long, value_name = "FILE")]
+    pub against: Option<PathBuf>,
+    /// What a measure may lose beyond its noise: points of a score, or a share of the tokens
+    #[arg(long, value_name = "X", default_value_t = 0.1, requires = "against")]
+    pub tolerance: f64,
+    #[command(flatten)]
+    pub follow: Follow,
+}
+
+#[derive(clap::Args)]
 pub struct GcArgs {
     /// Only these runs. Default: every run that has ended
     #[arg(value_name = "RUN")]
@@ -281,6 +352,9 @@ pub struct GcArgs {
     /// Only runs that ended at least this long ago, such as 7d
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub older_than: Option<Duration>,
+    /// Empty the cache of results instead
+    #[arg(long, conflicts_with_all = ["runs", "older_than", "dry_run", "json"])]
+    pub cache: bool,
     /// List what would be deleted, and delete nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -313,10 +387,14 @@ pub enum Format {
     Jsonl,
     /// A row per input
     Csv,
+    /// A page that needs no other file
+    Html,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Document {
     Job,
     Settings,
+    Case,
+    Openapi,
 }

@@ -90,27 +90,36 @@ impl Client {
         })
     }
 
+    /// The coordinator's own answer, whatever its status.
+    pub async fn forward(&self, method: Method, path: &str, body: Vec<u8>) -> Result<(StatusCode, Vec<u8>)> {
+        self.exchange(self.request(method, path).body(body)).await
+    }
+
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.token
             .iter()
             .fold(self.http.request(method, format!("{}/v1/{path}", self.base)), RequestBuilder::bearer_auth)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>> {
-        let unreachable = |why: String| {
-            Exit::Unreachable.error(format!(
-                "cannot reach the coordinator at {}: {why}; check --server, and that muster-coordinator is running",
-                self.base
-            ))
-        };
+    fn unreachable(&self, why: String) -> anyhow::Error {
+        Exit::Unreachable.error(format!(
+            "cannot reach the coordinator at {}: {why}; check --server, and that muster-coordinator is running",
+            self.base
+        ))
+    }
+
+    async fn exchange(&self, request: RequestBuilder) -> Result<(StatusCode, Vec<u8>)> {
         let answered = async {
             let response = request.send().await?;
-            reqwest::Result::Ok((response.status(), response.bytes().await?))
+            reqwest::Result::Ok((response.status(), response.bytes().await?.into()))
         };
-        let (status, body) =
-            answered.await.map_err(|error| unreachable(anyhow::Error::from(error).root_cause().to_string()))?;
+        answered.await.map_err(|error| self.unreachable(anyhow::Error::from(error).root_cause().to_string()))
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>> {
+        let (status, body) = self.exchange(request).await?;
         if status.is_success() {
-            return Ok(body.into());
+            return Ok(body);
         }
         Err(match serde_json::from_slice::<Problem>(&body) {
             Ok(problem) if !problem.faults.0.is_empty() => problem.faults.into(),
@@ -118,7 +127,7 @@ impl Client {
             Ok(problem) => Exit::Unreachable.error(problem.error),
             Err(_) if status == StatusCode::PAYLOAD_TOO_LARGE => Exit::BadInput
                 .error("the job and its files are more than the server, or a proxy before it, accepts; split the job"),
-            Err(_) => unreachable(format!("it answered {status}")),
+            Err(_) => self.unreachable(format!("it answered {status}")),
         })
     }
 }

@@ -17,6 +17,7 @@ use crate::{args::JobArgs, exit::Exit, files, repo, services::Spec};
 const MOST_READ: usize = 200;
 
 /// Where a job came from, so that a fault can be shown at its place.
+#[derive(Default)]
 pub struct Source {
     document: Option<Document>,
     /// The keys that flags replaced, each with its flag.
@@ -36,6 +37,7 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, So
         ("model", "--model", args.model.is_some()),
         ("agent", "--agent", !args.agent.is_empty()),
         ("agents", "--agent", !args.agent.is_empty()),
+        ("priority", "--priority", args.priority.is_some()),
         ("strategy", "--strategy", args.strategy.is_some()),
         ("budget.usd", "--budget-usd", budget.usd.is_some()),
         ("budget.tokens", "--budget-tokens", budget.tokens.is_some()),
@@ -56,17 +58,21 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, So
             |pattern: &String| Some(here.join(pattern)).filter(is_from_here).unwrap_or_else(|| base.join(pattern));
         job.files = args.files.iter().map(|pattern| placed(pattern).to_string_lossy().into_owned()).collect();
     }
-    job.budget = budget.or(job.budget);
-    let files = job.validate().and_then(|()| files::gather(&mut job, &base)).map_err(|faults| source.place(faults))?;
+    (job.budget, job.priority) = (budget.or(job.budget), args.priority.unwrap_or(job.priority));
+    let submission = submission(job, &base).await.map_err(|faults| source.place(faults))?;
+    Ok((Submission { pool: args.pool.clone(), ..submission }, source))
+}
+
+/// `job` with its files, whose paths start from `base`. That is also its repository, if it has one.
+pub async fn submission(mut job: Job, base: &Path) -> Result<Submission, Faults> {
+    job.validate()?;
+    let files = files::gather(&mut job, base)?;
     let repository = match job.repo {
-        Some(_) => Some(repo::snapshot(&mut job, &base).await.map_err(|faults| source.place(faults))?),
+        Some(_) => Some(repo::snapshot(&mut job, base).await?),
         None => None,
     };
-    let (run, pool) = (Some(RunId::generate()), args.pool.clone());
-    Ok((
-        Submission { run, job, files, repository, pool, plan_only: false, models: Default::default(), breaker: None },
-        source,
-    ))
+    let (run, models) = (Some(RunId::generate()), Default::default());
+    Ok(Submission { run, job, files, repository, pool: None, plan_only: false, pilot: None, models, breaker: None })
 }
 
 fn here() -> Result<PathBuf> {

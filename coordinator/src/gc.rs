@@ -20,6 +20,12 @@ use crate::run::Record;
 const UPLOAD_TIME: Duration = Duration::from_secs(3600);
 
 pub async fn sweep(bus: &Bus, sweep: &Sweep) -> Result<Swept> {
+    if sweep.cache {
+        if !sweep.dry_run {
+            bus.remove_cache().await?;
+        }
+        return Ok(Swept::default());
+    }
     let all: BTreeSet<RunId> = bus.runs().await?.into_iter().collect();
     let mut swept = Swept::default();
     for run in all.iter().filter(|run| sweep.runs.is_empty() || sweep.runs.contains(run)) {

@@ -6,10 +6,12 @@
 mod abandon;
 mod api;
 mod backup;
+mod forecast;
 mod gc;
 mod intake;
 mod leader;
 mod observe;
+pub mod page;
 mod replay;
 mod run;
 mod scheduler;
@@ -24,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     abandon::abandon,
+    api::openapi,
     backup::{backup, restore},
     intake::DEFAULT_MODEL,
 };

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs what the scripts need under .tools, and changes nothing else on the machine.
+# Installs what the scripts need under .tools, and but for Chromium changes nothing else on the machine.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 tools=$root/.tools
@@ -71,6 +71,27 @@ coding_agents() {
   ln -sf "$(find "$prefix/npm/node_modules" -path '*/opencode-*-*/bin/opencode' | sort | head -1)" "$prefix/bin/opencode"
   ln -sf "$(find "$prefix/npm/node_modules" -path '*/claude-code-*-*/claude' | sort | head -1)" "$prefix/bin/claude"
   downloading "$prefix/bin/uv" pip install -q --no-cache --python "$prefix/bin/python" aider-chat >&2
+}
+
+# Installs ESLint in .tools/eslint, with Node.js if there is none.
+eslint_tool() {
+  [[ -x $tools/eslint/node_modules/.bin/eslint ]] && return
+  command -v npm >/dev/null || conda_install eslint nodejs
+  say "Installing ESLint"
+  PATH=$tools/eslint/bin:$PATH downloading npm install --silent --prefix "$tools/eslint" eslint@9 @eslint/js@9 globals >&2
+}
+
+# Chromium needs too many of the system's libraries to be unpacked under .tools, so root gets Debian's packages.
+browser() {
+  command -v chromedriver >/dev/null && return
+  if ((EUID == 0)) && command -v apt-get >/dev/null; then
+    say "Installing Chromium"
+    apt-get -qq update >&2
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends chromium chromium-driver fonts-dejavu-core >/dev/null
+  else
+    echo "error: the page's tests need Chromium and chromedriver on PATH; on Debian: sudo apt install chromium-driver" >&2
+    return 1
+  fi
 }
 
 fetch_micromamba() {

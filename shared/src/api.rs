@@ -1,6 +1,7 @@
 //! The bodies of the HTTP API, other than the report.
 
-use std::{collections::BTreeMap, time::Duration};
+use schemars::JsonSchema;
+use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use crate::{
     settings::ModelSettings,
 };
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
     /// Chosen by the client, so that sending a submission again starts nothing new.
@@ -32,6 +33,8 @@ pub struct Submission {
     /// Pause as soon as there is a plan.
     #[serde(default)]
     pub plan_only: bool,
+    /// Run this many representative subtasks, then pause with a forecast.
+    pub pilot: Option<NonZeroU32>,
     /// The `models` settings of a local run. A fleet refuses them: there, they are the operator's.
     #[serde(default)]
     pub models: BTreeMap<ModelName, ModelSettings>,
@@ -40,7 +43,7 @@ pub struct Submission {
 }
 
 /// A repository as it is at one commit.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Snapshot {
     pub base: Base,
@@ -54,7 +57,7 @@ pub struct Snapshot {
 }
 
 /// All the code that a run has made.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Patches {
     pub base: Base,
     /// The result, once it has passed the job's check.
@@ -62,7 +65,7 @@ pub struct Patches {
     pub patches: Vec<PatchReport>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Branch {
     pub name: String,
     pub commit: String,
@@ -70,7 +73,7 @@ pub struct Branch {
     pub attempt: Option<AttemptId>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PatchReport {
     pub attempt: AttemptId,
     pub subtask: String,
@@ -81,7 +84,7 @@ pub struct PatchReport {
 }
 
 /// A file, with its contents in either `text` or `base64`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upload {
     pub name: String,
@@ -109,29 +112,34 @@ impl Upload {
 }
 
 /// A page of a list. `next` is the `offset` of the following page, if there is one.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
 pub struct Page<T> {
     pub items: Vec<T>,
     pub next: Option<usize>,
 }
 
 /// A run's job with its plan written in, and what running it should cost.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Planned {
     pub job: Job,
     pub estimate: Estimate,
 }
 
-/// Each pair is a low and a high figure, for one attempt at everything that follows planning.
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// Each pair is a low and a high figure, for all that follows planning.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Estimate {
     pub subtasks: usize,
     pub calls: usize,
     pub tokens: [u64; 2],
     pub usd: Option<[f64; 2]>,
+    pub seconds: [f64; 2],
+    /// What the figures rest on.
+    pub assumptions: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Approval {
     /// In place of the plan that waits.
@@ -139,7 +147,7 @@ pub struct Approval {
 }
 
 /// A result that waits for a person.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ReviewItem {
     /// A subtask's id, or the name of the run's merge.
     pub item: String,
@@ -152,14 +160,14 @@ pub struct ReviewItem {
     pub choices: Vec<ChoiceReport>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ChoiceReport {
     pub from: String,
     pub output: Box<RawValue>,
 }
 
 /// One of `accept`, `pick`, `edit` and `send_back` is given.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reviewed {
     pub item: String,
@@ -173,19 +181,22 @@ pub struct Reviewed {
 }
 
 /// Which ended runs to delete.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sweep {
     /// Only these. Empty means all.
     pub runs: Vec<RunId>,
     /// Only those that ended at least this long ago.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub older_than: Option<Duration>,
+    /// Empty the cache of results, and delete no run.
+    pub cache: bool,
     /// Say what would be deleted, and delete nothing.
     pub dry_run: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Swept {
     pub deleted: Vec<RunId>,
     /// Those that are running, paused or too young.
@@ -193,7 +204,7 @@ pub struct Swept {
 }
 
 /// The body of every error response.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub error: String,
     #[serde(default)]

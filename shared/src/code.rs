@@ -1,6 +1,7 @@
 //! A code job's repository, and the patches that its subtasks make.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -9,7 +10,7 @@ use crate::{
 };
 
 /// The commit that a run starts from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Base {
     pub commit: String,
     /// The job's folder within the repository: empty, or ending in a slash. File names start there.

@@ -139,6 +139,7 @@ fn explain(message: &str) -> String {
 /// What the parsers say, and what to say in its place.
 const WORDINGS: &[(&str, &str)] = &[
     ("limits breached", "the file holds too many values, counting those that aliases repeat; split the job"),
+    ("invalid i32", "this is not a whole number; write one, such as 3"),
     ("invalid u32", "this is not a whole number of 0 or more; write one, such as 3"),
     ("invalid u64", "this is not a whole number of 0 or more; write one, such as 3"),
     ("invalid floating point", "this is not a number; write one with no unit, such as 0.1"),

@@ -1,12 +1,13 @@
 //! Faults in a job, a plan or settings. Each has a place, and says the cause and the remedy.
 
+use schemars::JsonSchema;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{outcome::PlanLimit, text};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fault {
     /// The key at fault, such as `plan.subtasks[2].id`. Empty for the document as a whole.
     pub key: String,
@@ -26,7 +27,7 @@ impl fmt::Display for Fault {
 }
 
 /// The faults found in one pass, so that a person or a planner can mend them all at once.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Faults(pub Vec<Fault>);
 
 impl Faults {

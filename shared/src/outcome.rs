@@ -1,5 +1,6 @@
 //! How attempts end: with a result, or with a cause.
 
+use schemars::JsonSchema;
 use std::fmt;
 
 use indexmap::IndexMap;
@@ -12,11 +13,12 @@ use crate::{
     code::Blame,
     ids::{ModelName, Pool},
     research::Delegation,
+    reuse::Cached,
     text,
 };
 
 /// Why an attempt, a subtask or a run did not succeed: a fixed word for programs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// A 5xx, a dropped stream or an unreachable provider.
@@ -78,6 +80,8 @@ pub enum Cause {
     Interrupted,
     /// The run was asked to stop once it had a plan.
     Planned,
+    /// The run has done its pilot.
+    Piloted,
 }
 
 impl fmt::Display for Cause {
@@ -196,12 +200,14 @@ pub struct Product {
     /// What its critic is shown beside the output: a code job's diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exhibit: Option<Box<Blob>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached: Option<Box<Cached>>,
 }
 
 impl Product {
     pub fn new(output: Output) -> Self {
-        let (summary, notes, conflicts, signalled, doubt, ruling, exhibit) = Default::default();
-        Self { output, summary, notes, conflicts, signalled, doubt, ruling, exhibit }
+        let (summary, notes, conflicts, signalled, doubt, ruling, exhibit, cached) = Default::default();
+        Self { output, summary, notes, conflicts, signalled, doubt, ruling, exhibit, cached }
     }
 }
 

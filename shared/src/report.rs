@@ -1,5 +1,6 @@
 //! The report: what a run did with every subtask and input. Programs rely on these field names.
 
+use schemars::JsonSchema;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use crate::{
     wire::Passage,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
     Running,
@@ -26,7 +27,7 @@ pub enum RunStatus {
 }
 
 /// Ordered from best to worst: an input that several subtasks share takes the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Succeeded,
@@ -37,7 +38,7 @@ pub enum Status {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     Planning,
@@ -58,7 +59,7 @@ macro_rules! displayed_as_serialized {
 displayed_as_serialized!(RunStatus, Status, Stage, Metering);
 
 /// The plan's own subtasks, by status.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
     pub total: usize,
     pub waiting: usize,
@@ -86,7 +87,7 @@ impl Counts {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     /// All input, cached or not.
     pub input_tokens: u64,
@@ -106,7 +107,7 @@ pub struct Usage {
 }
 
 /// Where a cost comes from, best first. A sum has the worst of its parts'.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Metering {
     /// Every call passed muster's gate.
@@ -119,7 +120,7 @@ pub enum Metering {
 }
 
 /// What a subtask with its helpers, or one helper, has spent. A call in flight counts at its worst case.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cost {
     pub tokens: u64,
     pub usd: Option<f64>,
@@ -127,7 +128,7 @@ pub struct Cost {
 }
 
 /// Where a run stands. Small, and of the same size for any run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub run: RunId,
     pub status: RunStatus,
@@ -147,7 +148,7 @@ pub struct Progress {
 }
 
 /// The whole report. Lists that were not asked for are left out.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Report {
     #[serde(flatten)]
     pub progress: Progress,
@@ -163,7 +164,7 @@ pub struct Report {
 }
 
 /// What a run has produced as a whole.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Findings {
     pub result: Option<Box<RawValue>>,
     /// The git branch that holds the work. A job without a repository has none.
@@ -185,9 +186,71 @@ pub struct Findings {
     pub review: Vec<String>,
     /// The subtasks that have no result, by cause, with failed ones first.
     pub failures: Vec<FailureGroup>,
+    pub analysis: Analysis,
+    /// What a job with `cache` did not pay for.
+    pub cache: Option<Savings>,
+    /// For the whole run, while it is paused after its pilot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forecast: Option<Forecast>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What splitting the job has cost, in tokens and in time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Analysis {
+    pub tokens_by_role: TokensByRole,
+    /// The share of all tokens that went on planning, merging and judging.
+    pub coordination_share: f64,
+    /// The input tokens of the largest call that was given subtasks' results to coordinate, per finished subtask.
+    pub context_growth_per_subtask: f64,
+    /// Paid calls that were the same as an earlier one, or that died with their worker.
+    pub repeated_requests: u64,
+    /// The time that it has run, without its pauses.
+    pub seconds: f64,
+    /// What the same attempts would have taken with no wait for a slot.
+    pub critical_path_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct TokensByRole {
+    /// Planning, replanning and supervising.
+    pub planner: u64,
+    pub worker: u64,
+    pub subagent: u64,
+    /// Critics, judges and debates.
+    pub judge: u64,
+    /// The synthesis, condensing, and mending a code job's join.
+    pub synthesizer: u64,
+}
+
+impl TokensByRole {
+    pub fn named(&self) -> [(&'static str, u64); 5] {
+        let Self { planner, worker, subagent, judge, synthesizer } = *self;
+        [
+            ("planner", planner),
+            ("worker", worker),
+            ("subagent", subagent),
+            ("judge", judge),
+            ("synthesizer", synthesizer),
+        ]
+    }
+}
+
+/// What the results that were reused cost when they were made.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Savings {
+    pub hits: usize,
+    pub saved_tokens: u64,
+    pub saved_usd: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Forecast {
+    pub tokens: u64,
+    pub usd: Option<f64>,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SourceReport {
     pub name: String,
     pub read: bool,
@@ -196,7 +259,7 @@ pub struct SourceReport {
 }
 
 /// A subagent, sample, critic, supervisor, entrant or judge that served a subtask.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HelperReport {
     /// Its name for `muster logs`.
     pub id: String,
@@ -213,7 +276,7 @@ pub struct HelperReport {
     pub cost: Cost,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FailureGroup {
     pub status: Status,
     pub cause: Cause,
@@ -224,7 +287,7 @@ pub struct FailureGroup {
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct InputReport {
     pub name: String,
     pub status: Status,
@@ -239,7 +302,7 @@ pub struct InputReport {
     pub row: Option<Box<RawValue>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SubtaskReport {
     pub id: String,
     pub status: Status,
@@ -267,6 +330,9 @@ pub struct SubtaskReport {
     /// Whether its result counts, but waits in the review queue.
     #[serde(default)]
     pub low_confidence: bool,
+    /// Whether its result is that of an earlier run.
+    #[serde(default)]
+    pub cached: bool,
     #[serde(default)]
     pub helpers: Vec<HelperReport>,
     pub cause: Option<Cause>,
@@ -274,7 +340,7 @@ pub struct SubtaskReport {
 }
 
 /// One attempt, for `muster logs`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AttemptLog {
     pub worker: Option<String>,
     pub model: Option<ModelName>,
@@ -283,5 +349,7 @@ pub struct AttemptLog {
     pub status: String,
     pub cause: Option<Cause>,
     pub reason: Option<String>,
+    pub ended_at: Option<String>,
+    pub cost: Cost,
     pub transcript: Vec<Passage>,
 }

@@ -1,5 +1,6 @@
 //! What research adds to attempts: the sources that they read, and the work that they delegate.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -63,7 +64,7 @@ pub struct Helped {
 }
 
 /// One citation in a run's result, as code found it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Citation {
     pub source: String,
     pub quote: Option<String>,
@@ -72,7 +73,7 @@ pub struct Citation {
     pub subtask: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Support {
     Verified,

@@ -34,10 +34,25 @@ pub struct Settings {
     pub commands: CommandSettings,
     pub breaker: BreakerSettings,
     pub fetch: FetchSettings,
+    pub cache: CacheSettings,
     /// MCP servers, which jobs name as mcp:NAME.
     pub mcp: BTreeMap<String, McpSettings>,
     /// Outside coding agents. aider, amp, claude, codex, cursor, gemini and opencode exist already.
     pub agents: BTreeMap<String, Agent>,
+}
+
+/// The results that jobs with `cache` keep for later runs.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "`max_mib`")]
+pub struct CacheSettings {
+    /// Past this, the oldest are dropped. Default: 512.
+    pub max_mib: u32,
+}
+
+impl Default for CacheSettings {
+    fn default() -> Self {
+        Self { max_mib: 512 }
+    }
 }
 
 /// The limits on the `fetch` tool.
@@ -138,7 +153,7 @@ pub struct ModelSettings {
     pub concurrency: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RateLimits {
     pub requests_per_minute: Option<u64>,
     pub tokens_per_minute: Option<u64>,
@@ -195,6 +210,9 @@ impl Settings {
         }
         if self.fetch.max_bytes as u64 > limits::VALUE_BYTES {
             faults.add("fetch.max_bytes", format!("is out of range; use up to {}", limits::VALUE_BYTES));
+        }
+        if self.cache.max_mib == 0 {
+            faults.add("cache.max_mib", "is out of range; use 1 or more");
         }
         for (name, provider) in &self.providers {
             match &provider.base_url {

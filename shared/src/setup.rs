@@ -118,9 +118,19 @@ impl Setup {
 
     /// About how many bytes a subtask's prompt holds before its dependencies' results.
     pub fn prompt_bytes(&self, plan: &Plan, subtask: &Subtask) -> u64 {
-        let size = |files: &[u32]| files.iter().map(|&file| self.file(file).prompt_bytes()).sum::<u64>();
-        let files = subtask.part.as_ref().map_or_else(|| size(&subtask.files), |part| part.text.size() + LABEL_BYTES);
-        plan.conventions_bytes() + plan.step(subtask).prompt_bytes() + files + size(&subtask.reads)
+        plan.conventions_bytes()
+            + plan.step(subtask).prompt_bytes()
+            + self.own_bytes(subtask)
+            + self.bytes_of(&subtask.reads)
+    }
+
+    /// Those of its own files, or of its part of one.
+    pub fn own_bytes(&self, subtask: &Subtask) -> u64 {
+        subtask.part.as_ref().map_or_else(|| self.bytes_of(&subtask.files), |part| part.text.size() + LABEL_BYTES)
+    }
+
+    pub fn bytes_of(&self, files: &[u32]) -> u64 {
+        files.iter().map(|&file| self.file(file).prompt_bytes()).sum()
     }
 
     /// Says why a model cannot read this file, if it cannot.

@@ -1,5 +1,6 @@
 //! What users, workers and the coordinator say to each other over NATS.
 
+use schemars::JsonSchema;
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use crate::{
     outcome::{Outcome, Output},
     plan::{Brief, Part, Plan, Step, revision::Standing},
     research::{Helped, Reading, Research},
+    reuse::{Caching, Sharing},
     setup::{File, Model},
 };
 
@@ -42,6 +44,9 @@ pub struct Submitted {
     pub pool: Pool,
     /// Pause as soon as there is a plan.
     pub plan_only: bool,
+    /// Pause after this many subtasks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pilot: Option<u32>,
 }
 
 /// What a user asks of a run that has started.
@@ -82,7 +87,7 @@ pub enum Review {
 }
 
 /// What may change when a run goes on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Restart {
     pub pool: Option<Pool>,
@@ -92,6 +97,7 @@ pub struct Restart {
     pub finish: bool,
     /// For every attempt from now on, in place of the job's and its subtasks' own.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub timeout: Option<Duration>,
     /// For every call from now on.
     pub max_output_tokens: Option<u64>,
@@ -149,7 +155,7 @@ pub struct Report {
 }
 
 /// One piece of what an attempt sent or received.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Passage {
     pub title: String,
     pub text: String,
@@ -164,6 +170,9 @@ pub struct Settlement {
     /// Set where it stands for all the calls that an outside agent made by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hearsay: Option<Hearsay>,
+    /// A hash of what was sent, to count the requests that repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -221,6 +230,10 @@ pub struct Assignment {
     pub cites: bool,
     #[serde(default)]
     pub min_confidence: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caching: Option<Caching>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<Sharing>,
 }
 
 /// When an attempt gives up.
@@ -298,16 +311,20 @@ pub enum Ask {
     Begin { run: RunId, attempt: AttemptId, worker: String },
     /// Not answered.
     Settle { call: Call, settlement: Settlement, reception: Reception, allowances: Vec<Allowance> },
+    /// Not answered. The model has read the prompt, so its provider's cache holds that.
+    Answering { call: Call },
     /// Not answered. Whether an MCP server answered an attempt, for its breaker.
     Served { run: RunId, attempt: AttemptId, power: String, fault: Option<Signature> },
     /// Answered with a `Vec<Worker>`.
     Workers {},
+    /// Answered with a `Fleet`.
+    Fleet {},
     /// Answered with a `Demand`.
     Demand { pool: Pool },
 }
 
 /// A pool's work, and the workers that it has for it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Demand {
     /// What could run now if there were slots for it: `running` and `ready`, less `held`. At least 1 while there is any.
     pub runnable: usize,
@@ -322,7 +339,7 @@ pub struct Demand {
 }
 
 /// Work that more workers would not speed up, by what holds it back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Held {
     pub rate_limit: usize,
     pub breaker: usize,
@@ -382,7 +399,7 @@ pub enum Verdict {
 }
 
 /// What a worker announces about itself.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Worker {
     pub name: String,
     pub pool: Pool,

@@ -1,6 +1,10 @@
 //! The one gate that every model call passes: ask for a permit, call, settle.
 
-use std::time::Duration;
+use std::{
+    convert::Infallible,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use muster_shared::{
     money::Tokens,
@@ -8,7 +12,7 @@ use muster_shared::{
     retry::Backoff,
     wire::{Allowance, Ask, Call, Reception, Settlement, Verdict},
 };
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
 
 use crate::{
     attempt::{Attempt, Halt},
@@ -56,14 +60,18 @@ impl<'a> Attempt<'a> {
             waiting.observe_duration();
             let (mut exchange, started, time_left) =
                 (Exchange::recording(prompt.is_none()), Instant::now(), self.time_left);
-            let result = self.timed(provider.send(request, &mut exchange)).await.and_then(|sent| Ok(sent?));
+            let announcing = self.announce(&call, &mut exchange);
+            let sending = async {
+                tokio::select! { sent = provider.send(request, &mut exchange) => sent, never = announcing => match never {} }
+            };
+            let result = self.timed(sending).await.and_then(|sent| Ok(sent?));
             let (outcome, reception) = judge(&result, || exchange.retry_after.unwrap_or_else(|| backoff.next_delay()));
             let timer = self.worker.metrics.calls.with_label_values(&[&model.name.to_string(), &outcome]);
             timer.observe(started.elapsed().as_secs_f64());
             let error = result.is_err().then_some(outcome);
             CallSpan { call: &call, model, prompt: prompt.unwrap_or(&unseen), exchange: &exchange, error }
                 .send(started.elapsed());
-            self.settle(call, bounds, &exchange, reception).await;
+            self.settle(call, request, bounds, &exchange, reception).await;
             match (reception, result) {
                 (Reception::Throttled { wait }, _) if throttled + wait <= self.assignment.patience.rate_limit => {
                     // The coordinator holds the whole fleet for this long, but may not have been told.
@@ -75,6 +83,19 @@ impl<'a> Attempt<'a> {
                     return Ok((exchange, result));
                 }
             }
+        }
+    }
+
+    /// Says when the model begins its answer, if other calls may be waiting for the provider to cache their prefix.
+    fn announce(&self, call: &Call, exchange: &mut Exchange) -> impl Future<Output = Infallible> + use<'a> {
+        let ((begun, heard), bus) = (oneshot::channel(), &self.worker.bus);
+        exchange.begun = (call.number == 0 && self.assignment.sharing.is_some()).then_some(begun);
+        let call = call.clone();
+        async move {
+            if heard.await.is_ok() {
+                bus.tell(&Ask::Answering { call }).await;
+            }
+            std::future::pending().await
         }
     }
 
@@ -102,12 +123,20 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    async fn settle(&mut self, call: Call, bounds: Tokens, exchange: &Exchange, reception: Reception) {
+    async fn settle(
+        &mut self,
+        call: Call,
+        request: &Request,
+        bounds: Tokens,
+        exchange: &Exchange,
+        reception: Reception,
+    ) {
         let settlement = Settlement {
             call: call.number,
             tokens: exchange.tokens.unwrap_or(bounds),
             metered: exchange.tokens.is_some(),
             hearsay: None,
+            request: Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(&request.body)),
         };
         // The headers came at the start of the answer.
         let aged = |(allowance, heard): &(Allowance, Instant)| Allowance {

@@ -15,7 +15,7 @@ mod repo;
 mod spans;
 mod tools;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use anyhow::Result;
 use muster_shared::{bus::Bus, ids::Pool, service, settings::Settings};
@@ -48,6 +48,8 @@ pub struct Worker {
     repos: Repos,
     fetcher: Fetcher,
     servers: Servers,
+    /// Set once it has given the cache the size in its settings.
+    has_sized_cache: AtomicBool,
 }
 
 impl Worker {
@@ -61,6 +63,7 @@ impl Worker {
             held: Held::default(),
             metrics: Metrics::new(options.slots),
             repos: Repos::default(),
+            has_sized_cache: AtomicBool::new(false),
             fetcher: Fetcher::new(&options.settings.fetch),
             servers: Servers::new(&options.settings.mcp),
             options,

@@ -10,10 +10,13 @@ use muster_shared::{
 use super::Link;
 use crate::{args::GcArgs, exit::Exit, output};
 
-pub async fn gc(link: &mut Link, GcArgs { runs, older_than, dry_run, json }: GcArgs) -> Result<Exit> {
-    let sweep = Sweep { runs, older_than, dry_run };
+pub async fn gc(link: &mut Link, GcArgs { runs, older_than, cache, dry_run, json }: GcArgs) -> Result<Exit> {
+    let sweep = Sweep { runs, older_than, cache, dry_run };
     let swept: Swept = link.client().await?.post("gc", &sweep).await?;
-    if json {
+    if cache {
+        output::note("Emptied the cache.");
+        return Ok(Exit::Succeeded);
+    } else if json {
         output::json(&swept)?;
     } else {
         output::print(&swept.deleted.iter().map(|run| format!("{run}\n")).collect::<String>())?;

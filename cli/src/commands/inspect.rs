@@ -11,7 +11,7 @@ use super::{Link, fetch};
 use crate::{
     args::{Format, ResultArgs, Shown},
     exit::Exit,
-    output::{self, export, records, summary},
+    output::{self, export, html, records, summary},
 };
 
 pub async fn list(link: &mut Link, json: bool) -> Result<Exit> {
@@ -57,6 +57,7 @@ pub async fn result(link: &mut Link, args: &ResultArgs) -> Result<Exit> {
         (None, _) if args.out.is_some() => {}
         (Some(Format::Json), _) => output::json(&report)?,
         (Some(Format::Jsonl), _) => output::print(&export::json_lines(&records::of(&report)?)?)?,
+        (Some(Format::Html), _) => output::print(&html::report(&report))?,
         (Some(Format::Csv), _) => output::print(&export::csv(&records::of(&report)?)?)?,
         (None | Some(Format::Text), Some(result)) => {
             output::result(result)?;

@@ -144,7 +144,7 @@ async fn go_on(
         return Going::watching(link, &run).await;
     }
     let again = args::Again { budget: args.budget.clone(), ..args::Again::unchanged(run, follow) };
-    start::restart(link, &again, start::Again::Resume { finish: false }).await
+    start::restart(link, &again.run, again.changes(), follow.slots, start::Again::Resume { finish: false }).await
 }
 
 async fn conclude(mut going: Going, publisher: &Publisher, client: &Client, fate: &mut Fate) -> Result<Exit> {

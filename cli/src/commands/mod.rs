@@ -1,16 +1,19 @@
 //! The commands, and the coordinator that they talk to.
 
 mod doctor;
+mod eval;
 mod fetch;
 mod gc;
 mod inspect;
 mod label;
 mod people;
 mod start;
+mod ui;
 
 use anyhow::Result;
 use clap::CommandFactory;
 use muster_shared::{job::Job, service, settings::Settings};
+use schemars::schema_for;
 
 use crate::{
     args::{Args, Command, Document, Global},
@@ -24,12 +27,14 @@ pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
     global.server.take_if(|server| server.is_empty());
     let mut link = Link { global, session: None };
     let outcome = match command {
-        Command::Run { job, label: Some(label), publish, follow } => {
+        Command::Run { job, label: Some(label), publish, follow, .. } => {
             label::run(&mut link, &job, &label, &publish, &follow).await
         }
-        Command::Run { job, label: None, publish, follow } => start::run(&mut link, &job, &publish, &follow).await,
-        Command::Plan(job) => start::plan(&mut link, &job).await,
-        Command::Submit(job) => start::submit(&mut link, &job).await,
+        Command::Run { job, label: None, pilot, publish, follow } => {
+            start::run(&mut link, &job, pilot, &publish, &follow).await
+        }
+        Command::Plan { job, slots } => start::plan(&mut link, &job, slots).await,
+        Command::Submit { job, pilot } => start::submit(&mut link, &job, pilot).await,
         Command::Resume { again, finish } => start::again(&mut link, &again, start::Again::Resume { finish }).await,
         Command::Retry(again) => start::again(&mut link, &again, start::Again::Retry).await,
         Command::Watch(shown) => start::watch(&mut link, &shown).await,
@@ -37,6 +42,8 @@ pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
         Command::Cancel { run, delete: true } => gc::discard(&mut link, &run).await,
         Command::Approve(args) => people::approve(&mut link, &args).await,
         Command::Review(args) => people::review(&mut link, &args).await,
+        Command::Ui(args) => ui::serve(&mut link, &args).await,
+        Command::Eval(args) => eval::run(&mut link, &args).await,
         Command::Gc(args) => gc::gc(&mut link, args).await,
         Command::List { json } => inspect::list(&mut link, json).await,
         Command::Status(shown) => inspect::status(&mut link, &shown).await,
@@ -44,9 +51,14 @@ pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
         Command::Fetch(args) => fetch::fetch(&mut link, &args).await,
         Command::Logs { run, subtask, json } => inspect::logs(&mut link, &run, &subtask, json).await,
         Command::Doctor { install_nats } => doctor::doctor(&mut link, install_nats).await,
-        Command::Schema { of: Document::Job } => output::json(&schemars::schema_for!(Job)).map(|()| Exit::Succeeded),
-        Command::Schema { of: Document::Settings } => {
-            output::json(&schemars::schema_for!(Settings)).map(|()| Exit::Succeeded)
+        Command::Schema { of } => {
+            let schema = match of {
+                Document::Job => schema_for!(Job).to_value(),
+                Document::Settings => schema_for!(Settings).to_value(),
+                Document::Case => schema_for!(eval::Case).to_value(),
+                Document::Openapi => muster_coordinator::openapi(),
+            };
+            output::json(&schema).map(|()| Exit::Succeeded)
         }
         Command::Completions { shell } => {
             let mut script = vec![];
@@ -54,9 +66,7 @@ pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
             output::print(&String::from_utf8_lossy(&script)).map(|()| Exit::Succeeded)
         }
     };
-    if let Some(session) = link.session {
-        session.close().await;
-    }
+    link.close().await;
     outcome
 }
 
@@ -67,6 +77,12 @@ struct Link {
 }
 
 impl Link {
+    async fn close(self) {
+        if let Some(session) = self.session {
+            session.close().await;
+        }
+    }
+
     fn is_local(&self) -> bool {
         self.global.server.is_none()
     }

@@ -18,14 +18,14 @@ use crate::{
     args::{self, ApproveArgs, Follow, ReviewArgs, Shown},
     exit::Exit,
     files,
-    output::{self, summary},
+    output::{self, planned, summary},
 };
 
 pub async fn approve(link: &mut Link, ApproveArgs { run, show, plan, follow }: &ApproveArgs) -> Result<Exit> {
     let client = link.client().await?;
     if *show {
         let planned: Planned = client.get(&format!("runs/{run}/plan"), &[]).await?;
-        return output::print(&summary::planned(&planned)?).map(|()| Exit::Succeeded);
+        return output::print(&planned::job_file(&planned)?).map(|()| Exit::Succeeded);
     }
     let document = plan.as_deref().map(Document::read).transpose()?;
     let plan = match &document {

@@ -1,18 +1,14 @@
 //! Commands that start, steer and follow runs.
 
-use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 
 use anyhow::{Context, Result};
-use muster_coordinator::DEFAULT_MODEL;
 use muster_shared::{
     api::{Planned, Submission},
-    fault::{Faults, suggest},
     ids::{ModelName, Pool, RunId},
-    job::{Job, Role, powers, unmetered},
     outcome::Cause,
     report::{Progress, RunStatus},
     service,
-    settings::Settings,
     wire::Restart,
 };
 use muster_worker::Providers;
@@ -23,14 +19,11 @@ use crate::{
     client::Client,
     exit::Exit,
     job,
-    local::LocalWorker,
-    output::{self, progress, summary},
+    local::{LocalWorker, settle_models},
+    output::{self, planned, progress, summary},
     repo::Publisher,
     spec,
 };
-
-/// For a job that names no model, where OpenAI's key is set and Anthropic's is not.
-const OPENAI_MODEL: &str = "openai/gpt-6.1-sol";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Again {
@@ -40,15 +33,22 @@ pub enum Again {
 
 /// A run that has been set going, with the worker that this command hosts for it.
 pub struct Going {
-    client: Client,
-    run: RunId,
+    pub client: Client,
+    pub run: RunId,
     worker: Option<LocalWorker>,
     /// The warnings that were given as it started.
     said: Vec<String>,
 }
 
-pub async fn run(link: &mut Link, args: &JobArgs, publish: &PublishArgs, follow: &Follow) -> Result<Exit> {
-    let loaded = load(link, args).await?;
+pub async fn run(
+    link: &mut Link,
+    args: &JobArgs,
+    pilot: Option<NonZeroU32>,
+    publish: &PublishArgs,
+    follow: &Follow,
+) -> Result<Exit> {
+    let mut loaded = load(link, args).await?;
+    loaded.0.pilot = pilot;
     let publisher = match &loaded.0.repository {
         Some(snapshot) => Publisher::prepare(snapshot.base.path.as_ref(), publish).await?,
         None if publish.push || publish.pr => {
@@ -69,7 +69,7 @@ async fn load(link: &Link, args: &JobArgs) -> Result<(Submission, job::Source)> 
     }
 }
 
-pub async fn plan(link: &mut Link, args: &JobArgs) -> Result<Exit> {
+pub async fn plan(link: &mut Link, args: &JobArgs, slots: Option<u16>) -> Result<Exit> {
     let loaded = load(link, args).await?;
     let mut going = begin(link, loaded, 1, true).await?;
     let (progress, exit) = going.follow().await?;
@@ -77,19 +77,23 @@ pub async fn plan(link: &mut Link, args: &JobArgs) -> Result<Exit> {
         output::note(&summary::ending(&progress));
         return Ok(exit);
     }
-    let planned: Planned = going.client.get(&format!("runs/{}/plan", going.run), &[]).await?;
-    output::print(&summary::planned(&planned)?)?;
+    let slots = slots.map(|slots| slots.to_string());
+    let query = Vec::from_iter(slots.as_deref().map(|slots| ("slots", slots)));
+    let planned: Planned = going.client.get(&format!("runs/{}/plan", going.run), &query).await?;
+    output::print(&planned::job_file(&planned)?)?;
+    planned.estimate.warnings.iter().for_each(|warning| output::note(&format!("Warning: {warning}")));
     let command = if planned.job.approve { "approve" } else { "resume" };
     let spend = summary::spend(&progress.usage);
     output::note(&format!("Planning: {spend}. To run this plan as it is: muster {command} {}", going.run));
     Ok(Exit::Succeeded)
 }
 
-pub async fn submit(link: &mut Link, args: &JobArgs) -> Result<Exit> {
+pub async fn submit(link: &mut Link, args: &JobArgs, pilot: Option<NonZeroU32>) -> Result<Exit> {
     if link.is_local() {
         return Err(Exit::BadInput.error("`submit` needs a fleet, since a local run lasts only as long as its command; pass --server, or use `muster run`"));
     }
-    let loaded = load(link, args).await?;
+    let mut loaded = load(link, args).await?;
+    loaded.0.pilot = pilot;
     output::print(&begin(link, loaded, 0, false).await?.run.to_string())?;
     Ok(Exit::Succeeded)
 }
@@ -105,13 +109,12 @@ pub async fn cancel(link: &mut Link, run: &RunId) -> Result<Exit> {
 }
 
 pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Exit> {
-    restart(link, args, how).await?.conclude(args.follow.json, None).await
+    restart(link, &args.run, args.changes(), args.follow.slots, how).await?.conclude(args.follow.json, None).await
 }
 
-pub async fn restart(link: &mut Link, args: &args::Again, how: Again) -> Result<Going> {
-    check_pool(link, args.pool.as_ref())?;
-    let mut going = Going::watching(link, &args.run).await?;
-    let run = &args.run;
+pub async fn restart(link: &mut Link, run: &RunId, changes: Restart, slots: u16, how: Again) -> Result<Going> {
+    check_pool(link, changes.pool.as_ref())?;
+    let mut going = Going::watching(link, run).await?;
     let status = going.client.progress(run).await?.status;
     match (how, status) {
         (Again::Retry, RunStatus::Running) => {
@@ -128,17 +131,14 @@ pub async fn restart(link: &mut Link, args: &args::Again, how: Again) -> Result<
                 .iter()
                 .try_for_each(|model| providers.get(model).map(drop))
                 .map_err(|why| Exit::BadInput.error(why.to_string()))?;
-            going.worker =
-                Some(LocalWorker::start(link.session().await?, run, args.follow.slots.into(), settings).await?);
+            going.worker = Some(LocalWorker::start(link.session().await?, run, slots.into(), settings).await?);
         }
         _ => {}
     }
     let restart = Restart {
-        pool: going.worker.as_ref().map(|worker| worker.pool.clone()).or(args.pool.clone()),
-        timeout: args.timeout,
-        max_output_tokens: args.max_output_tokens,
-        budget: args.budget.budget(),
+        pool: going.worker.as_ref().map(|worker| worker.pool.clone()).or(changes.pool),
         finish: how == Again::Resume { finish: true },
+        ..changes
     };
     going
         .client
@@ -181,72 +181,6 @@ fn check_pool(link: &Link, pool: Option<&Pool>) -> Result<()> {
     Ok(())
 }
 
-/// Gives a local job a model if it names none, and checks that this command can call each that it needs.
-fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(), Faults> {
-    let (job, providers) = (&mut submission.job, Providers::new(settings));
-    (submission.models, submission.breaker) = (settings.models.clone(), Some(settings.breaker));
-    let known = providers.describe().map(|(name, _)| name.to_string()).collect::<BTreeSet<String>>();
-    for model in settings.models.keys().filter(|model| !known.contains(model.provider())) {
-        output::note(&format!("Warning: the settings of {model} apply to nothing, since there is no such provider."));
-    }
-    if job.roles().into_iter().any(|role| job.model_for(role).0.is_none()) {
-        let callable = [DEFAULT_MODEL, OPENAI_MODEL]
-            .into_iter()
-            .filter_map(|name| name.parse().ok())
-            .find(|model| providers.get(model).is_ok());
-        let remedy = "no model is named, and no API key is set; set ANTHROPIC_API_KEY or OPENAI_API_KEY, or pass --model for a provider in your settings";
-        job.model = Some(
-            settings
-                .model
-                .clone()
-                .or(callable)
-                .or_else(|| DEFAULT_MODEL.parse().ok().filter(|_| submission.plan_only && !job.needs_planner()))
-                .ok_or_else(|| Faults::one("", remedy))?,
-        );
-    }
-    let (mut faults, mut seen) = (Faults::default(), BTreeSet::new());
-    if !submission.plan_only {
-        check_powers(job, settings, &mut faults);
-    }
-    let called = job.roles().into_iter().filter(|role| !submission.plan_only || *role == Role::Planner);
-    for (model, key) in called.map(|role| job.model_for(role)) {
-        if let Some(Err(why)) = model.filter(|model| seen.insert(model.provider())).map(|model| providers.get(model)) {
-            faults.add(key, why.to_string());
-        }
-    }
-    faults.into_result()
-}
-
-/// Checks that this command's worker has the MCP servers and the agents that `job` names.
-fn check_powers(job: &Job, settings: &Settings, faults: &mut Faults) {
-    for power in powers(&job.all_tools()).iter().filter(|power| !settings.powers().contains(power)) {
-        faults.add("tools", format!("`{power}` is not in the settings; add it under `mcp` there"));
-    }
-    let (agents, entrants) = (settings.all_agents(), job.entrants());
-    let key = [("agent", job.agent.is_some()), ("agents", !job.agents.is_empty()), ("plan", true)];
-    let key = key.into_iter().find_map(|(key, is_set)| is_set.then_some(key)).unwrap_or_default();
-    for name in entrants.iter().filter_map(|it| it.agent.clone()).collect::<BTreeSet<_>>() {
-        let fault = match agents.get(&name) {
-            None => {
-                let remedy = suggest(&name, agents.keys().map(String::as_str), "add it under `agents` in the settings");
-                format!("`{name}` is not a known agent; {remedy}")
-            }
-            Some(agent) if agent.program().is_none() => {
-                format!("the agent `{name}` is not installed: there is no program `{}`", agent.command[0])
-            }
-            Some(agent) if agent.route().is_none() && job.must_meter() => unmetered(&name, "has no proxy"),
-            Some(agent)
-                if agent.route().is_none()
-                    && entrants.iter().any(|it| it.agent.as_ref() == Some(&name) && it.model.is_some()) =>
-            {
-                format!("the agent `{name}` has no proxy, so it chooses its own model; name none for it")
-            }
-            Some(_) => continue,
-        };
-        faults.add(key, fault);
-    }
-}
-
 impl Going {
     pub async fn watching(link: &mut Link, run: &RunId) -> Result<Self> {
         Ok(Self { client: link.client().await?, run: run.clone(), worker: None, said: vec![] })
@@ -276,7 +210,9 @@ impl Going {
 
     async fn conclude(mut self, json: bool, publisher: Option<Publisher>) -> Result<Exit> {
         let (progress, exit) = self.follow().await?;
-        let mut report = if json { self.client.report(&self.run).await? } else { self.client.head(&self.run).await? };
+        let is_pilot = progress.cause == Some(Cause::Piloted);
+        let mut report =
+            if json || is_pilot { self.client.report(&self.run).await? } else { self.client.head(&self.run).await? };
         // The branch is there before any program that reads the report looks for it.
         let mut delivered = fetch::hand_over(&self.client, &report).await;
         if let Some(publisher) = publisher.filter(|_| delivered.is_ok()) {
@@ -285,6 +221,7 @@ impl Going {
         }
         match (&report.findings.result, &report.findings.branch, progress.status) {
             _ if json => output::json(&report)?,
+            _ if is_pilot => output::json(&summary::outputs(&report))?,
             _ if report.pull_request.is_some() => output::print(report.pull_request.as_deref().unwrap_or_default())?,
             // What a codemod prints for each file is seldom wanted, and `muster result` has it.
             (Some(result), Some(branch), _) if !result.get().starts_with('"') => output::print(branch)?,

@@ -4,6 +4,7 @@
 mod download;
 mod host;
 pub mod nats;
+mod needs;
 mod session;
 mod worker;
 
@@ -12,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-pub use self::{host::host, session::Session, worker::LocalWorker};
+pub use self::{host::host, needs::settle_models, session::Session, worker::LocalWorker};
 
 /// The first argument that makes `muster` the host.
 pub const HOST_ARGUMENT: &str = "--host-local-mode";

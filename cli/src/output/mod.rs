@@ -1,6 +1,8 @@
 //! What the CLI writes. Results go to standard output and all else to standard error.
 
 pub mod export;
+pub mod html;
+pub mod planned;
 pub mod progress;
 pub mod receipt;
 pub mod records;
@@ -49,7 +51,7 @@ pub fn result(result: &RawValue) -> Result<()> {
 }
 
 /// A JSON string's own text, or else the JSON.
-fn as_text(value: &RawValue) -> String {
+pub fn as_text(value: &RawValue) -> String {
     serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
 }
 

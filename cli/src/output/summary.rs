@@ -1,16 +1,17 @@
 //! Runs in words, for people. Programs read the JSON report instead.
 
+use indexmap::IndexMap;
 use std::time::Duration;
 
-use anyhow::Result;
 use indicatif::HumanCount;
 use muster_shared::{
-    api::{PatchReport, Planned, ReviewItem},
+    api::{PatchReport, ReviewItem},
     ids::RunId,
     money::dollars,
     outcome::Cause,
     report::{
-        AttemptLog, Counts, FailureGroup, Metering, Progress, Report, RunStatus, Stage, Status, SubtaskReport, Usage,
+        Analysis, AttemptLog, Counts, FailureGroup, Metering, Progress, Report, RunStatus, Savings, Stage, Status,
+        SubtaskReport, Usage,
     },
     research::Support,
     text,
@@ -77,7 +78,63 @@ pub fn conclusion(report: &Report) -> String {
         && matches!(progress.status, RunStatus::Partial | RunStatus::Failed | RunStatus::Cancelled);
     let fetch =
         has_leavings.then(|| format!("\nGet every patch, failed ones too, with: muster fetch {}", progress.run));
-    remarks(report) + &ending_after(progress, &findings.failures) + &fetch.unwrap_or_default()
+    remarks(report)
+        + &money_saved(report)
+        + &forecast(report)
+        + &ending_after(progress, &findings.failures)
+        + &fetch.unwrap_or_default()
+}
+
+/// The outputs that there are, by subtask.
+pub fn outputs(report: &Report) -> IndexMap<&str, &RawValue> {
+    report
+        .subtasks
+        .iter()
+        .flatten()
+        .filter_map(|subtask| Some((subtask.id.as_str(), subtask.output.as_deref()?)))
+        .collect()
+}
+
+pub fn cost(tokens: u64, usd: Option<f64>) -> String {
+    format!("{} tokens, {}", HumanCount(tokens), usd.map_or("price unknown".into(), dollars))
+}
+
+pub fn seconds(seconds: f64) -> String {
+    time(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}
+
+fn money_saved(report: &Report) -> String {
+    let line = |it: Savings| {
+        format!(
+            "Cache: reused {}, which saved {}.\n",
+            text::count(it.hits, "result"),
+            cost(it.saved_tokens, it.saved_usd)
+        )
+    };
+    report.findings.cache.filter(|savings| savings.hits > 0).map(line).unwrap_or_default()
+}
+
+fn forecast(report: &Report) -> String {
+    match report.findings.forecast {
+        Some(it) => {
+            format!("Forecast for the whole run: about {}, {}.\n", cost(it.tokens, it.usd), seconds(it.seconds))
+        }
+        None if report.progress.cause == Some(Cause::Piloted) => {
+            "There is no forecast, since no subtask like the rest has a result.\n".into()
+        }
+        None => String::new(),
+    }
+}
+
+/// What splitting the job has cost.
+fn analysis(
+    Analysis { tokens_by_role, coordination_share, seconds: running, critical_path_seconds, .. }: &Analysis,
+) -> String {
+    let roles = tokens_by_role.named().into_iter().filter(|(_, tokens)| *tokens > 0);
+    let roles: Vec<String> = roles.map(|(role, tokens)| format!("{role} {}", HumanCount(tokens))).collect();
+    let tokens = format!("Tokens: {}; {:.0}% on coordination.\n", roles.join(", "), coordination_share * 100.0);
+    let time = format!("Time: {}, on a critical path of {}.\n", seconds(*running), seconds(*critical_path_seconds));
+    if roles.is_empty() { time } else { tokens + &time }
 }
 
 fn ending_after(progress: &Progress, failures: &[FailureGroup]) -> String {
@@ -100,7 +157,8 @@ fn ending_after(progress: &Progress, failures: &[FailureGroup]) -> String {
         (RunStatus::Paused, Some(Cause::NeedsApproval)) => Some(format!(
             "See it with: muster approve {run} --show\nRun it with: muster approve {run} (or with --plan FILE, as you have edited it)"
         )),
-        (RunStatus::Paused, Some(Cause::NeedsReview)) => Some(format!("See the choices with: muster review {run}")),
+        (RunStatus::Paused, Some(Cause::Piloted)) => Some(format!("Run the rest with: muster resume {run}")),
+(RunStatus::Paused, Some(Cause::NeedsReview)) => Some(format!("See the choices with: muster review {run}")),
         (RunStatus::Paused, Some(Cause::UnknownModel)) => Some(format!(
             "A run keeps its models, so another name needs a new run. Otherwise go on with: muster resume {run}"
         )),
@@ -169,6 +227,8 @@ pub fn status(report: &Report) -> String {
                     " (degraded)"
                 } else if subtask.low_confidence {
                     " (low confidence)"
+                } else if subtask.cached {
+                    " (cached)"
                 } else {
                     ""
                 }
@@ -182,7 +242,7 @@ pub fn status(report: &Report) -> String {
         text += &table(["SUBTASK", "STATUS", "ATTEMPTS", "SUMMARY"], subtasks.iter().take(MOST_LISTED).map(row));
         text += &if more > 0 { format!("and {more} more; --json lists them all\n\n") } else { "\n".into() };
     }
-    text + &conclusion(report)
+    text + &analysis(&report.findings.analysis) + &conclusion(report)
 }
 
 pub fn runs(runs: &[Progress]) -> String {
@@ -229,7 +289,7 @@ pub fn patches(patches: &[PatchReport], refs: &[String]) -> String {
     table(["REF", "ATTEMPT", "FILES", "SUBTASK"], patches.iter().zip(refs).map(row))
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = Vec<String>>) -> String {
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = Vec<String>>) -> String {
     let rows: Vec<Vec<String>> = [header.map(String::from).to_vec()].into_iter().chain(rows).collect();
     let widths: Vec<usize> =
         (0..N).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
@@ -259,33 +319,4 @@ pub fn attempts(attempts: &[AttemptLog]) -> String {
         }
     }
     text
-}
-
-/// The job as YAML, under its estimate as comments.
-pub fn planned(Planned { job, estimate }: &Planned) -> Result<String> {
-    let mut lines = vec![format!(
-        "# {}, {}.",
-        text::count(estimate.subtasks, "subtask"),
-        text::count(estimate.calls, "model call")
-    )];
-    if estimate.calls > 0 {
-        let [low, high] = estimate.tokens.map(HumanCount);
-        let cost =
-            estimate.usd.map_or("price unknown".into(), |[low, high]| format!("{} to {}", dollars(low), dollars(high)));
-        lines.push(format!("# Estimated cost: {low} to {high} tokens, {cost}."));
-        lines.push("# The range runs from short answers to answers of max_output_tokens, with no retries.".into());
-        if job.repo.is_some() {
-            lines.push("# It counts one call for each subtask. An agent makes one for each step, so expect several times this.".into());
-        }
-    }
-    if job.entrants().iter().any(|it| it.agent.is_some())
-        || !job.agents.is_empty()
-        || job.subtasks().any(|it| !it.agents.is_empty())
-    {
-        lines.push("# That is no guide to what outside agents and strategies will cost. Set a budget.".into());
-    }
-    if !job.files.is_empty() || job.each.is_some() {
-        lines.push("# Paths are relative to the job, so save this in the same folder.".into());
-    }
-    Ok(format!("{}\n{}", lines.join("\n"), serde_saphyr::to_string(job)?))
 }

@@ -1,10 +1,10 @@
 //! Who may make a request, and how large it may be. Both are settled before its body is held in memory.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, Method, StatusCode, header},
+    http::{HeaderMap, Method, StatusCode, header, uri::Authority},
     middleware::Next,
     response::Response,
 };
@@ -34,9 +34,8 @@ fn judge(api: &Api, method: &Method, headers: &HeaderMap) -> Result<(), Refusal>
         Err(Refusal::new(StatusCode::UNAUTHORIZED, why))
     } else if is_reader && !method.is_safe() {
         Err(Refusal::new(StatusCode::FORBIDDEN, "this token can only read; set MUSTER_TOKEN to the one that can write"))
-    } else if options.token.is_none() && headers.contains_key(header::ORIGIN) {
-        // With no token, any web page could post to loopback. Browsers name its origin when it does.
-        let why = "a web page may use the API only with a token; set MUSTER_TOKEN on the coordinator";
+    } else if options.token.is_none() && !is_from_here(headers) {
+        let why = "another site or name may use the API only with a token; set MUSTER_TOKEN on the coordinator";
         Err(Refusal::new(StatusCode::FORBIDDEN, why))
     } else if let Some(length) = length.filter(|length| *length > api.request_bytes) {
         let (size, most) = (limits::size(length), limits::size(api.request_bytes));
@@ -46,4 +45,15 @@ fn judge(api: &Api, method: &Method, headers: &HeaderMap) -> Result<(), Refusal>
     } else {
         Ok(())
     }
+}
+
+/// Any web page can post to loopback, and a browser then names its origin. A site that points its own name at loopback
+/// can read it too, and a browser then gives that name as the host.
+fn is_from_here(headers: &HeaderMap) -> bool {
+    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or("localhost");
+    let is_loopback = host.parse::<Authority>().is_ok_and(|host| {
+        host.host() == "localhost"
+            || host.host().trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    });
+    is_loopback && headers.get(header::ORIGIN).is_none_or(|origin| *origin == format!("http://{host}"))
 }

@@ -3,7 +3,6 @@
 use anyhow::Context;
 use axum::{
     Json,
-    body::Bytes,
     extract::{Path, State},
     http::StatusCode,
 };
@@ -16,21 +15,17 @@ use muster_shared::{
     report::{Progress, RunStatus},
     wire::{Request, Restart},
 };
-use serde::de::DeserializeOwned;
 
-use super::{Api, Refusal, Shared};
+use super::{
+    Api, Refusal, Shared,
+    routes::{Body, Created},
+};
 use crate::{gc, intake, replay};
 
-pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Faults> {
-    let body = if body.is_empty() { b"{}" } else { body };
-    serde_json::from_slice(body).map_err(|error| Faults::one("", format!("the request's body is not valid: {error}")))
-}
-
-pub async fn submit(State(api): Shared, body: Bytes) -> Result<(StatusCode, Json<Progress>), Refusal> {
+pub async fn submit(State(api): Shared, body: Body<Submission>) -> Result<Created<Progress>, Refusal> {
     let preparer = api.clone();
     let prepare = move || {
-        let submission: Submission = parse(&body)?;
-        drop(body);
+        let submission = body.parse()?;
         if (!submission.models.is_empty() || submission.breaker.is_some()) && !preparer.options.local {
             return Err(Faults::one(
                 "models",
@@ -53,23 +48,27 @@ pub async fn submit(State(api): Shared, body: Bytes) -> Result<(StatusCode, Json
             format!("the run {run} exists, with another job; choose another id"),
         ));
     }
-    Ok((StatusCode::CREATED, answered(&api, &run, 0).await?))
+    Ok(Created(answered(&api, &run, 0).await?))
 }
 
 pub async fn cancel(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Progress>, Refusal> {
     request(&api, &run, Request::Cancel {}).await
 }
 
-pub async fn resume(State(api): Shared, Path(run): Path<RunId>, body: Bytes) -> Result<Json<Progress>, Refusal> {
-    request(&api, &run, Request::Resume(restart(&api, &run, &body).await?)).await
+pub async fn resume(
+    State(api): Shared,
+    Path(run): Path<RunId>,
+    body: Body<Restart>,
+) -> Result<Json<Progress>, Refusal> {
+    request(&api, &run, Request::Resume(restart(&api, &run, body).await?)).await
 }
 
-pub async fn retry(State(api): Shared, Path(run): Path<RunId>, body: Bytes) -> Result<Json<Progress>, Refusal> {
-    request(&api, &run, Request::Retry(restart(&api, &run, &body).await?)).await
+pub async fn retry(State(api): Shared, Path(run): Path<RunId>, body: Body<Restart>) -> Result<Json<Progress>, Refusal> {
+    request(&api, &run, Request::Retry(restart(&api, &run, body).await?)).await
 }
 
-async fn restart(api: &Api, run: &RunId, body: &[u8]) -> Result<Restart, Refusal> {
-    let (restart, mut faults) = (parse::<Restart>(body)?, Faults::default());
+async fn restart(api: &Api, run: &RunId, body: Body<Restart>) -> Result<Restart, Refusal> {
+    let (restart, mut faults) = (body.parse()?, Faults::default());
     check_budget(&mut faults, "budget", &restart.budget);
     check_bounds(&mut faults, restart.max_output_tokens, restart.timeout);
     let run = api.read(run).await?;
@@ -94,8 +93,8 @@ async fn answered(api: &Api, run: &RunId, sequence: u64) -> Result<Json<Progress
     replay::answered(&api.bus, run, sequence).await?.map(Json).ok_or_else(|| Refusal::no_run(run))
 }
 
-pub async fn gc(State(api): Shared, body: Bytes) -> Result<Json<Swept>, Refusal> {
-    let sweep: Sweep = parse(&body)?;
+pub async fn gc(State(api): Shared, body: Body<Sweep>) -> Result<Json<Swept>, Refusal> {
+    let sweep = body.parse()?;
     for run in &sweep.runs {
         api.bus.last_input(run).await?.ok_or_else(|| Refusal::no_run(run))?;
     }

@@ -13,7 +13,7 @@ use muster_shared::{
 
 use super::{Refusal, Shared};
 
-pub async fn list(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Patches>, Refusal> {
+pub async fn patches(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Patches>, Refusal> {
     let none = || Refusal::new(StatusCode::NOT_FOUND, format!("the run {run} has no `repo`, and so no patches"));
     api.read(&run).await?.patches().map(Json).ok_or_else(none)
 }

@@ -2,7 +2,6 @@
 
 use axum::{
     Json,
-    body::Bytes,
     extract::{Path, State},
     http::StatusCode,
 };
@@ -20,17 +19,18 @@ use muster_shared::{
 };
 use serde::de::IgnoredAny;
 
-use super::{
-    Api, Refusal, Shared,
-    control::{parse, request},
-};
+use super::{Api, Refusal, Shared, control::request, routes::Body};
 use crate::run::{Item, Run};
 
 /// A note is held in the coordinator's memory, and written in its records.
 const NOTE_BYTES: usize = 8 << 10;
 
-pub async fn approve(State(api): Shared, Path(id): Path<RunId>, body: Bytes) -> Result<Json<Progress>, Refusal> {
-    let (Approval { plan }, run) = (parse(&body)?, api.read(&id).await?);
+pub async fn approve(
+    State(api): Shared,
+    Path(id): Path<RunId>,
+    body: Body<Approval>,
+) -> Result<Json<Progress>, Refusal> {
+    let (Approval { plan }, run) = (body.parse()?, api.read(&id).await?);
     if !run.needs_approval() || !run.takes_changes() {
         let remedy = if run.needs_approval() { "resume it first" } else { "`muster status` says where it stands" };
         return Err(Refusal::new(StatusCode::CONFLICT, format!("the run {id} does not wait for approval; {remedy}")));
@@ -65,8 +65,12 @@ pub async fn queue(State(api): Shared, Path(id): Path<RunId>) -> Result<Json<Vec
     Ok(Json(items))
 }
 
-pub async fn review(State(api): Shared, Path(id): Path<RunId>, body: Bytes) -> Result<Json<Progress>, Refusal> {
-    let (reviewed, run): (Reviewed, _) = (parse(&body)?, api.read(&id).await?);
+pub async fn review(
+    State(api): Shared,
+    Path(id): Path<RunId>,
+    body: Body<Reviewed>,
+) -> Result<Json<Progress>, Refusal> {
+    let (reviewed, run) = (body.parse()?, api.read(&id).await?);
     let named = |name: &str| run.queue().find(|item| item.name == name);
     let Some(item) = named(&reviewed.item).or_else(|| named(&format!("@{}", reviewed.item))) else {
         let names: Vec<String> = run.queue().map(|item| item.name).collect();

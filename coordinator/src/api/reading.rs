@@ -1,5 +1,6 @@
 //! Routes that report on runs. They show only what is recorded.
 
+use schemars::JsonSchema;
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::Arc,
@@ -17,9 +18,10 @@ use muster_shared::{
     api::Page,
     bus::Bus,
     fault::suggest,
-    ids::{ModelName, Pool, RunId, timestamp},
+    ids::{self, ModelName, Pool, RunId, timestamp},
     job::Merge,
-    outcome::{self, Outcome, Output},
+    outcome::{self, Cause, Outcome, Output},
+    overview::{Fleet, Graph},
     report::{AttemptLog, Findings, InputReport, Progress, Report, RunStatus, SubtaskReport},
     wire::{Ask, Demand, Worker},
 };
@@ -28,6 +30,7 @@ use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
 use super::{Api, Refusal, Shared};
 use crate::{
+    forecast::forecast,
     replay::{self, Replay},
     run::{Ending, Run},
 };
@@ -64,10 +67,11 @@ impl Api {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Paging {
     #[serde(default)]
     offset: usize,
+    /// Default: 1000. At most 10000.
     limit: Option<usize>,
 }
 
@@ -142,6 +146,9 @@ async fn find(bus: &Bus, run: &Run) -> Result<Findings> {
         conventions: run.plan().map(|plan| plan.conventions.clone()).unwrap_or_default(),
         warnings: run.warnings().into_iter().chain(flags).collect(),
         failures: run.failures(),
+        analysis: run.analysis(ids::now()),
+        cache: run.savings(),
+        forecast: (run.progress().cause == Some(Cause::Piloted)).then(|| forecast(run, ids::now())).flatten(),
     })
 }
 
@@ -200,7 +207,7 @@ pub async fn inputs(
 }
 
 /// A query, because an id may hold slashes.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Which {
     subtask: String,
 }
@@ -238,6 +245,8 @@ pub async fn logs(
             worker: attempt.worker.clone(),
             model: run.model_of(id).map(|model| model.name.clone()),
             started_at: timestamp(attempt.started_at),
+            ended_at: attempt.ended_at.map(timestamp),
+            cost: run.attempt_cost(id),
             status,
             cause,
             reason,
@@ -253,6 +262,14 @@ pub async fn models(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<V
 
 pub async fn workers(State(api): Shared) -> Result<Json<Vec<Worker>>, Refusal> {
     Ok(Json(api.bus.ask(&Ask::Workers {}).await?))
+}
+
+pub async fn graph(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Graph>, Refusal> {
+    Ok(Json(api.read(&run).await?.overview(ids::now())))
+}
+
+pub async fn fleet(State(api): Shared) -> Result<Json<Fleet>, Refusal> {
+    Ok(Json(api.bus.ask(&Ask::Fleet {}).await?))
 }
 
 /// For autoscalers. It fails while nobody leads, so that they hold their pools as they are.

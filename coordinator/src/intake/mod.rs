@@ -43,10 +43,10 @@ impl Objects {
 
 pub fn prepare(submission: Submission, settings: &Settings) -> Result<(Submitted, Objects), Faults> {
     let pool = submission.pool.clone().or(submission.job.pool.clone()).unwrap_or_default();
-    let plan_only = submission.plan_only;
+    let (plan_only, pilot) = (submission.plan_only, submission.pilot.map(u32::from));
     let (setup, plan, mut objects) = resolve(submission, settings)?;
     let plan = plan.map(|plan| objects.add(codec::encode(&plan)));
-    Ok((Submitted { setup: objects.add(codec::encode(&setup)), plan, pool, plan_only }, objects))
+    Ok((Submitted { setup: objects.add(codec::encode(&setup)), plan, pool, plan_only, pilot }, objects))
 }
 
 pub(crate) fn resolve(submission: Submission, settings: &Settings) -> Result<(Setup, Option<Plan>, Objects), Faults> {

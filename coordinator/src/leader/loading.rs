@@ -90,13 +90,13 @@ impl Leader {
         if let Some(last) = inputs.drain(..strays).next_back() {
             self.bus.purge_journal(id, last.sequence + 1).await?;
         }
-        let Some(Submitted { setup, plan, pool, plan_only }) = submitted else { return Ok(None) };
+        let Some(Submitted { setup, plan, pool, plan_only, pilot }) = submitted else { return Ok(None) };
         let prepared = match &plan {
             Some(plan) => Some(load(&self.bus, id, plan).await?),
             None => None,
         };
         let setup = load(&self.bus, id, &setup).await?;
-        Ok(Some(Run::start(id.clone(), Start { setup, prepared, pool, plan_only, at: ids::now() })))
+        Ok(Some(Run::start(id.clone(), Start { setup, prepared, pool, plan_only, pilot, at: ids::now() })))
     }
 
     async fn feed(&mut self, entry: Entry) -> Result<()> {

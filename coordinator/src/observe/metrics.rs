@@ -138,8 +138,7 @@ impl Metrics {
         }
         let (all, coordinating) = &mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
         *all += tokens.total() as f64;
-        *coordinating +=
-            if ["model", "subagent", "sample", "agent"].contains(&kind) { 0.0 } else { tokens.total() as f64 };
+        *coordinating += if run.coordinates(attempt.node) { tokens.total() as f64 } else { 0.0 };
         self.coordination.set(*coordinating / all.max(1.0));
     }
 

@@ -8,11 +8,10 @@ use muster_shared::{
     ids::{AttemptId, Millis},
     job::{Role, powers},
     outcome::{Cause, Failure, Product},
-    plan::{Action, Plan, Step},
+    plan::{Action, Plan, Step, Subtask},
     report::{RunStatus, Status},
     setup::LABEL_BYTES,
-    wire::Checkpoint,
-    wire::Hearsay,
+    wire::{Checkpoint, Hearsay},
 };
 
 use super::{
@@ -20,7 +19,13 @@ use super::{
     decision::{Share, Then},
     failing::is_transient,
     graph::{Feed, Node},
+    prefix::Prefixes,
 };
+
+/// The input that is taken to last as long as a call's fixed part.
+const BYTES_PER_WEIGHT: u64 = 4 << 10;
+/// Keeps the longest possible chain within its type.
+const MOST_WEIGHT: u64 = 10_000;
 
 impl Run {
     pub fn apply(&mut self, decision: &Decision) {
@@ -53,9 +58,13 @@ impl Run {
             Decision::Permitted { attempt, call, most } => {
                 self.ledger.hold(&self.charged(*attempt), (*attempt, *call), *most)
             }
-            Decision::Settled { attempt, call, charge, metered, hearsay } => {
+            Decision::Settled { attempt, call, charge, metered, hearsay, request } => {
                 let nodes = self.charged(*attempt);
                 self.ledger.settle(&nodes, (*attempt, *call), *charge, *metered);
+                request
+                    .iter()
+                    .filter(|_| charge.tokens.total() > 0)
+                    .for_each(|request| self.ledger.note_request(*request));
                 hearsay.iter().for_each(|hearsay| self.ledger.hear(&nodes, *hearsay));
             }
             Decision::Saved { attempt, checkpoint, current } => {
@@ -84,6 +93,8 @@ impl Run {
             Decision::Gated { node } => self.graph.update(*node, |node| node.is_gated = true),
             Decision::Round { last } => self.start_round(*last),
             Decision::Approved {} => self.is_approved = true,
+            Decision::Piloting { nodes } => self.reserve_all_but(nodes),
+            Decision::Staffed { slots } => self.pilot.slots = *slots,
             Decision::Closed { attempt, ending, feedback, at, retry_at, then } => {
                 let node = self.close(*attempt, ending.clone(), Some(*at));
                 self.attempts[*attempt as usize].counts &= !matches!(then, Then::Repair | Then::Fallback);
@@ -112,6 +123,9 @@ impl Run {
             Decision::Waiting { reason } => self.waiting = reason.clone(),
             Decision::Paused { failure, abandoned } => {
                 (self.state, self.waiting) = (State::Paused(failure.clone()), None);
+                if failure.cause == Cause::Piloted {
+                    self.end_pilot();
+                }
                 for attempt in self.live.clone() {
                     if *abandoned || self.attempts[attempt as usize].worker.is_none() {
                         let node = self.close(attempt, Ending::Suspended {}, None);
@@ -195,7 +209,10 @@ impl Run {
             isolated: false,
         };
         let first_new = self.graph.all().end;
-        self.graph.lay_out(&plan, old.as_deref(), needs).into_iter().for_each(|dropped| self.dismiss(dropped));
+        // Larger files take longer. Nothing else says how long a subtask will take.
+        let weight = |subtask: &Subtask| 1 + (setup.own_bytes(subtask) / BYTES_PER_WEIGHT).min(MOST_WEIGHT) as u32;
+        self.prefixes = Prefixes::new(&plan, &setup);
+        self.graph.lay_out(&plan, old.as_deref(), needs, weight).into_iter().for_each(|dropped| self.dismiss(dropped));
         if self.is_code() {
             self.joining.rank(&plan);
         }

@@ -48,6 +48,8 @@ impl Run {
             helped: node.helpers().iter().filter_map(|&helper| self.helped(helper)).collect(),
             cites: self.sources.are_cited,
             min_confidence: job.min_confidence.filter(|_| self.subtask(id).is_some()),
+            caching: self.caching(id),
+            sharing: self.sharing(id),
             purpose,
             step,
         };

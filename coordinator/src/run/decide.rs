@@ -252,6 +252,7 @@ impl Run {
             self.pause(Failure::new(Cause::Planned, "the plan is ready, and none of it has been run"));
         }
         self.pause_for_approval();
+        self.begin_pilot();
     }
 
     /// Fails `node`, unless the supervisor is to look at it first.

@@ -64,6 +64,8 @@ pub enum Decision {
         metered: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         hearsay: Option<Hearsay>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        request: Option<u64>,
     },
     /// The attempt's patch is kept. If the attempt is its subtask's `current` one, the next goes on from here.
     Saved {
@@ -119,6 +121,14 @@ pub enum Decision {
         last: bool,
     },
     Approved {},
+    /// All other subtasks wait until the run has paused as `piloted`.
+    Piloting {
+        nodes: Vec<NodeId>,
+    },
+    /// How many slots a pilot's pool has, for its forecast.
+    Staffed {
+        slots: usize,
+    },
     /// The attempt ended with no result. Its subtask may go again from `retry_at`.
     Closed {
         attempt: AttemptId,
@@ -207,6 +217,8 @@ pub struct Start {
     pub prepared: Option<Loaded<Plan>>,
     pub pool: Pool,
     pub plan_only: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pilot: Option<u32>,
     pub at: Millis,
 }
 

@@ -24,6 +24,7 @@ impl Run {
             self.advance_merge(now);
         }
         self.pause_for_review();
+        self.pause_after_pilot();
     }
 
     fn advance_merge(&mut self, now: Millis) {

@@ -14,7 +14,7 @@ use muster_shared::{
     ids::{AttemptId, Millis},
     job::Role,
     outcome::{Cause, Failure, Product},
-    plan::{Plan, Step},
+    plan::{Plan, Step, Subtask},
     report::{Counts, Status},
     wire::Checkpoint,
 };
@@ -73,12 +73,14 @@ pub struct Node {
     pub(super) family: Option<Box<Family>>,
     /// Whether it waits for the next round.
     pub(super) is_gated: bool,
+    /// Whether it waits for the pilot to end.
+    pub(super) is_reserved: bool,
     pub(super) tries: Tries,
     /// What it needs, before any failure changes that.
     pub(super) needs: Lane,
     dependents: Vec<NodeId>,
     unmet: usize,
-    /// The length of the longest chain that waits on it.
+    /// The weight of the heaviest chain that starts with it.
     height: u32,
     pub(super) not_before: Millis,
 }
@@ -169,7 +171,13 @@ impl Graph {
 
     /// Gives each of `plan`'s subtasks a node. One that `old` had keeps its node, and starts anew if it has changed.
     /// Returns the nodes of those that `old` had and `plan` lacks.
-    pub fn lay_out(&mut self, plan: &Plan, old: Option<&Plan>, needs: impl Fn(&Step) -> Lane) -> Vec<NodeId> {
+    pub fn lay_out(
+        &mut self,
+        plan: &Plan,
+        old: Option<&Plan>,
+        needs: impl Fn(&Step) -> Lane,
+        weight: impl Fn(&Subtask) -> u32,
+    ) -> Vec<NodeId> {
         let before = std::mem::take(&mut self.own);
         let mut known: HashMap<&str, usize> = old
             .iter()
@@ -223,7 +231,8 @@ impl Graph {
         self.counts = Counts { total: self.own.len(), ..Counts::default() };
         for &index in order.iter().rev() {
             let id = self.own[index];
-            let above = self[id].height + 1;
+            let above = self[id].height + weight(&plan.subtasks[index]);
+            self.nodes[id as usize].height = above;
             for &position in &plan.subtasks[index].depends_on {
                 let dependency = &mut self.nodes[self.own[position as usize] as usize];
                 dependency.dependents.push(id);
@@ -324,6 +333,7 @@ impl Node {
             rework: None,
             family: None,
             is_gated: false,
+            is_reserved: false,
             tries: Tries::default(),
             needs,
             dependents: vec![],
@@ -340,12 +350,12 @@ impl Node {
 
     fn place(&self, node: NodeId) -> Option<Place> {
         let Self { height, not_before, .. } = *self;
-        (self.status == Status::Waiting && self.unmet == 0 && !self.is_gated && self.hold().is_none()).then(|| Place {
-            lane: self.lane(),
-            node,
-            height,
-            not_before,
-        })
+        (self.status == Status::Waiting
+            && self.unmet == 0
+            && !self.is_gated
+            && !self.is_reserved
+            && self.hold().is_none())
+        .then(|| Place { lane: self.lane(), node, height, not_before })
     }
 
     /// Whether any of its dependencies has yet to succeed.

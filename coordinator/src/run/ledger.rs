@@ -1,6 +1,6 @@
 //! What a run has spent, and what it may yet turn out to have spent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use muster_shared::{
     ids::AttemptId,
@@ -24,12 +24,23 @@ pub struct Ledger {
     /// Metered calls at their cost, and all others that had a permit at their worst case.
     committed: Amount,
     committed_by_node: BTreeMap<NodeId, Amount>,
+    by_attempt: Vec<Spent>,
+    /// The hash of each request that was paid for, and how many were paid for again.
+    requests: HashSet<u64>,
+    repeated: u64,
     /// For the nodes whose agents made their own calls.
     heard_by_node: BTreeMap<NodeId, Heard>,
     pub heard: Heard,
     pub metered: Total,
     /// Calls that are over, at their worst case, because nobody said what they cost.
     pub unmetered: Total,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Spent {
+    pub amount: Amount,
+    /// The input tokens of its largest metered call.
+    pub context: u64,
 }
 
 /// How well a cost is known.
@@ -81,6 +92,23 @@ impl Ledger {
         self.committed_by_node.get(&node).copied().unwrap_or_default()
     }
 
+    /// As the run's usage counts it: without the calls that are in flight.
+    pub fn spent_by(&self, attempt: AttemptId) -> Spent {
+        let spent = self.by_attempt.get(attempt as usize).copied().unwrap_or_default();
+        let lost =
+            self.held.range((attempt, 0)..=(attempt, u32::MAX)).filter(|(call, _)| !self.outstanding.contains(call));
+        Spent { amount: lost.fold(spent.amount, |sum, (_, charge)| sum + charge.amount()), ..spent }
+    }
+
+    pub fn note_request(&mut self, request: u64) {
+        self.repeated += u64::from(!self.requests.insert(request));
+    }
+
+    /// A call that died with its worker counts, since the next attempt makes it again.
+    pub fn repeated(&self) -> u64 {
+        self.repeated + (self.held.len() - self.outstanding.len()) as u64
+    }
+
     pub fn is_held(&self, call: CallId) -> bool {
         self.held.contains_key(&call)
     }
@@ -123,6 +151,11 @@ impl Ledger {
 
     pub fn settle(&mut self, nodes: &[NodeId], call: CallId, charge: Charge, metered: bool) {
         self.settled.insert(call);
+        let attempt = call.0 as usize;
+        self.by_attempt.resize(self.by_attempt.len().max(attempt + 1), Spent::default());
+        let spent = &mut self.by_attempt[attempt];
+        spent.amount += charge.amount();
+        spent.context = spent.context.max(if metered { charge.tokens.input } else { 0 });
         let held = self.held.remove(&call).unwrap_or_default();
         if !self.outstanding.remove(&call) {
             self.unmetered.remove(held);

@@ -3,6 +3,7 @@
 //! `decide` turns events into decisions, and `apply` is the only code that changes the state.
 //! Replay calls `apply` alone, so a later release opens an earlier run without deciding it again.
 
+mod analysis;
 mod apply;
 mod assign;
 mod condense;
@@ -17,8 +18,12 @@ mod joining;
 mod lane;
 mod ledger;
 mod levels;
+mod overview;
 mod patches;
 mod people;
+mod pilot;
+mod prefix;
+mod reuse;
 mod rework;
 mod rounds;
 mod sources;
@@ -51,9 +56,13 @@ pub use self::{
     graph::{Kind, Node, NodeId},
     lane::{Lane, Queue, Rank},
     people::Item,
+    pilot::Measured,
     spend::Admission,
 };
-use self::{graph::Graph, joining::Joining, ledger::Ledger, levels::Level, rounds::Rounds, sources::Sources};
+use self::{
+    graph::Graph, joining::Joining, ledger::Ledger, levels::Level, pilot::Pilot, prefix::Prefixes, rounds::Rounds,
+    sources::Sources,
+};
 
 #[derive(Debug, PartialEq)]
 pub struct Run {
@@ -70,6 +79,8 @@ pub struct Run {
     graph: Graph,
     joining: Joining,
     rounds: Rounds,
+    pilot: Pilot,
+    prefixes: Prefixes,
     is_approved: bool,
     supervisors: Vec<NodeId>,
     sources: Sources,
@@ -137,6 +148,8 @@ impl Run {
             is_approved: !start.setup.get().job.approve,
             sources: Sources::new(&start.setup.get().job),
             supervisors: vec![],
+            pilot: Pilot::default(),
+            prefixes: Prefixes::default(),
             tail: vec![],
             start,
             plan: None,

@@ -38,6 +38,7 @@ impl Run {
         if self.needs_approval() && !self.has_ended() {
             edited.into_iter().for_each(|plan| self.decide(Decision::Amended(Amendment::Revised { plan })));
             self.decide(Decision::Approved {});
+            self.begin_pilot();
             self.go_on(now);
         }
     }

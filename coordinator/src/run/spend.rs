@@ -111,7 +111,8 @@ impl Run {
     }
 
     /// Counts a call's cost, once however often it is told.
-    pub fn settle(&mut self, attempt: AttemptId, Settlement { call, tokens, metered, hearsay }: Settlement) {
+    pub fn settle(&mut self, attempt: AttemptId, settlement: Settlement) {
+        let Settlement { call, tokens, metered, hearsay, request } = settlement;
         if self.attempt(attempt).is_some() && !self.ledger.is_settled((attempt, call)) {
             let model = self.model_of(attempt);
             let usd = match hearsay {
@@ -119,7 +120,7 @@ impl Run {
                 _ => model.and_then(|model| model.price.as_ref()).map_or(0.0, |price| price.usd(&tokens)),
             };
             let charge = if metered { Charge { tokens, usd } } else { worst(model, tokens) };
-            self.decide(Decision::Settled { attempt, call, charge, metered, hearsay });
+            self.decide(Decision::Settled { attempt, call, charge, metered, hearsay, request });
         }
     }
 
@@ -127,7 +128,10 @@ impl Run {
     pub(super) fn settle_all(&mut self, attempt: AttemptId, calls: &[Settlement]) {
         calls.iter().for_each(|settlement| self.settle(attempt, *settlement));
         for call in self.ledger.held_by(attempt) {
-            self.settle(attempt, Settlement { call, tokens: Tokens::default(), metered: true, hearsay: None });
+            self.settle(
+                attempt,
+                Settlement { call, tokens: Tokens::default(), metered: true, hearsay: None, request: None },
+            );
         }
     }
 }

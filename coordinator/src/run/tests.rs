@@ -36,7 +36,14 @@ pub fn start(subtasks: &[(&str, &[&str])], more: Value) -> Start {
     let model = json!({"context": 100_000, "usd_per_million": {"input": 1, "output": 1}});
     let submission = serde_json::from_value(json!({"job": job, "models": {"local/m": model, "local/spare": model}}));
     let (setup, plan, _) = crate::intake::resolve(submission.unwrap(), &Settings::default()).unwrap();
-    Start { setup: loaded(setup), prepared: plan.map(loaded), pool: Pool::default(), plan_only: false, at: 0 }
+    Start {
+        setup: loaded(setup),
+        prepared: plan.map(loaded),
+        pool: Pool::default(),
+        plan_only: false,
+        pilot: None,
+        at: 0,
+    }
 }
 
 pub fn success(text: &str) -> Outcome {
@@ -96,6 +103,7 @@ impl Scenario {
             tokens: Tokens { input: 10, ..Tokens::default() },
             metered: true,
             hearsay: None,
+            request: None,
         }];
         self.event(Event::Reported(Report { attempt, outcome, calls, transcript: None, checkpoint: None }, None));
     }

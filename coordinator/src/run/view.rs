@@ -59,13 +59,13 @@ impl Run {
         }
     }
 
-    fn dollars(&self, usd: f64, heard: Heard) -> Option<f64> {
+    pub(super) fn dollars(&self, usd: f64, heard: Heard) -> Option<f64> {
         let is_priced = !heard.lacks_price && self.setup().models.values().all(|model| model.price.is_some());
         // Rounding drops the noise of adding binary fractions, and nothing that was charged.
         is_priced.then(|| (usd * 1e10).round() / 1e10)
     }
 
-    fn cost(&self, node: NodeId) -> Cost {
+    pub(super) fn cost(&self, node: NodeId) -> Cost {
         let (amount, heard) = (self.ledger.committed_by(node), self.ledger.heard_of(node));
         Cost { tokens: amount.tokens, usd: self.dollars(amount.usd, heard), metering: heard.metering }
     }
@@ -198,6 +198,7 @@ impl Run {
             changed_files: self.is_code().then(|| node.patch().map_or(0, |patch| patch.files)),
             commit: None,
             low_confidence: node.product.as_ref().is_some_and(|product| product.doubt.is_some()),
+            cached: self.graph[self.winner(id).unwrap_or(id)].saved().is_some(),
             helpers: self.helper_reports(id),
             cause: node.failure.as_ref().map(|failure| failure.cause),
             reason: node.failure.as_ref().map(|failure| failure.reason.clone()),

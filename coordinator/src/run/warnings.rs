@@ -31,6 +31,7 @@ impl Run {
         let split = firsts.flat_map(|it| &it.files).map(|&file| self.setup().file(file).name.clone());
         warnings.extend(listing("Too big for the model, so answered and checked in parts:", split));
         warnings.extend(self.about("Degraded: the fallback model gave the result of", |_, node| node.is_degraded()));
+        warnings.extend(self.cache_warning());
         let gaps = self.gaps();
         warnings.extend(gaps.iter().take(20).map(|gap| format!("Not available: {}.", text::line(gap, 600))));
         warnings.extend((gaps.len() > 20).then(|| format!("{} more are not available.", gaps.len() - 20)));

@@ -39,6 +39,15 @@ impl Breaker {
         self.state == State::Dead
     }
 
+    pub fn word(&self) -> &'static str {
+        match self.state {
+            State::Closed => "closed",
+            State::Open { .. } => "open",
+            State::Trying(_) => "trying",
+            State::Dead => "dead",
+        }
+    }
+
     /// When an open breaker allows its one more try.
     pub fn cools_at(&self) -> Option<Millis> {
         if let State::Open { until } = self.state { Some(until) } else { None }

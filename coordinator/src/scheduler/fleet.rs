@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_shared::{
     ids::{ModelName, Pool},
+    overview::BusyWorker,
     wire::{VERSION, Worker},
 };
 
@@ -38,6 +39,10 @@ impl Fleet {
 
     pub fn workers(&self) -> Vec<&Worker> {
         self.0.values().map(|member| &member.worker).collect()
+    }
+
+    pub fn busy_workers(&self) -> Vec<BusyWorker> {
+        self.0.values().map(|member| BusyWorker { worker: member.worker.clone(), busy: member.holding }).collect()
     }
 
     fn members<'a>(&'a self, pool: &'a Pool) -> impl Iterator<Item = &'a Member> {

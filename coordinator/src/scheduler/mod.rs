@@ -5,8 +5,13 @@ mod breaker;
 mod demand;
 mod fleet;
 mod limiter;
+mod overview;
+mod warmth;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use muster_shared::{
     breaker::Signature,
@@ -16,7 +21,7 @@ use muster_shared::{
 };
 
 pub use self::fleet::{Fleet, SILENT_TICKS};
-use self::{breaker::Breaker, limiter::Limiter};
+use self::{breaker::Breaker, limiter::Limiter, warmth::Warmth};
 use crate::run::{Lane, NodeId, Queue, Rank, Run};
 
 /// An attempt among those of all runs.
@@ -25,6 +30,10 @@ pub type AttemptKey = (RunId, AttemptId);
 #[derive(Default)]
 pub struct Scheduler {
     pub fleet: Fleet,
+    pub warmth: Warmth,
+    /// The turn on which each run last had a slot.
+    served: BTreeMap<RunId, u64>,
+    turns: u64,
     /// Runs with a call that waits for money, which another attempt would only queue behind.
     pub short_of_money: BTreeSet<RunId>,
     limiters: BTreeMap<ModelName, Limiter>,
@@ -51,7 +60,8 @@ fn loads<'a>(runs: impl Iterator<Item = &'a Run>) -> BTreeMap<&'a Pool, Load> {
 }
 
 impl Scheduler {
-    /// What gets the next free slot: the best that can go of the run with the fewest attempts live.
+    /// What gets the next free slot: the best that can go of the run with the highest priority, then the fewest attempts
+    /// live, then the longest wait for a turn.
     ///
     /// No more is published than a pool has slots, so that the order can still change until the last moment.
     pub fn next<'a>(&self, runs: impl Iterator<Item = &'a Run> + Clone, now: Millis) -> Option<(RunId, NodeId)> {
@@ -64,7 +74,9 @@ impl Scheduler {
             let able = run.lanes().filter(|(lane, _)| has_slot(lane) && self.lack(run, lane).is_none());
             Some((run, able.filter_map(|(lane, queue)| self.offer(run, lane, queue, now)).min()?))
         });
-        offers.min_by_key(|(run, _)| run.live().len()).map(|(run, (_, node))| (run.id().clone(), node))
+        let claim =
+            |run: &Run| (Reverse(run.setup().job.priority), run.live().len(), self.served.get(run.id()).copied());
+        offers.min_by_key(|(run, _)| claim(run)).map(|(run, (_, node))| (run.id().clone(), node))
     }
 
     /// The lane's next node, unless its model or its budget would keep it waiting.
@@ -109,6 +121,8 @@ impl Scheduler {
 
     pub fn dispatched(&mut self, run: &Run, attempt: AttemptId) {
         let key = (run.id().clone(), attempt);
+        self.turns += 1;
+        self.served.insert(run.id().clone(), self.turns);
         if let Some(lane) = run.attempt(attempt).map(|attempt| &attempt.lane) {
             lane.powers.iter().for_each(|power| self.breaker_of(run.pool_of(lane), power).dispatched(&key));
         }
@@ -116,6 +130,18 @@ impl Scheduler {
             breaker.dispatched(&key);
             limiter.expect(key);
         }
+    }
+
+    /// For an attempt that is over. One that the cache answered has made no call.
+    pub fn reported(&mut self, run: &Run, attempt: AttemptId) {
+        if let Some(limiter) = run.model_of(attempt).and_then(|model| self.limiters.get_mut(&model.name)) {
+            limiter.unexpect(&(run.id().clone(), attempt));
+        }
+    }
+
+    /// Forgets the turns of runs that have stopped.
+    pub fn retain_runs(&mut self, is_hosted: impl Fn(&RunId) -> bool) {
+        self.served.retain(|run, _| is_hosted(run));
     }
 
     /// Learns what a call showed of its provider.
@@ -128,6 +154,7 @@ impl Scheduler {
         allowances: &[Allowance],
         now: Millis,
     ) {
+        self.warmth.finish(call, reception == Reception::Answered {});
         let (Some(attempt), Some(model)) = (run.attempt(call.attempt), run.model_of(call.attempt)) else { return };
         let Some((limiter, breaker)) = self.guards(run, call.attempt) else { return };
         limiter.finish(call, settlement.tokens, reception, allowances, &model.limits, now);

@@ -6,12 +6,14 @@
 //! | `MUSTER_OBJECTS` | `muster.object.RUN.WRITER.SHA256.CHUNK` |
 //! | `MUSTER_WORK` | `muster.work.POOL_vWIRE` |
 //! | `MUSTER_LEASE` | `muster.lease` |
+//! | `MUSTER_CACHE` | `muster.cache.KEY.CHUNK` |
 //!
 //! Questions for the leading coordinator go to `muster.ask`, which is not stored.
 
 mod access;
 mod archive;
 mod asking;
+mod cache;
 mod feed;
 mod journal;
 mod lease;
@@ -45,6 +47,7 @@ pub use self::{
 const JOURNAL: &str = "MUSTER_JOURNAL";
 const OBJECTS: &str = "MUSTER_OBJECTS";
 const WORK: &str = "MUSTER_WORK";
+const CACHE: &str = "MUSTER_CACHE";
 const LEASE: &str = "MUSTER_LEASE";
 
 /// Older servers can let two writers win one compare-and-set, or lose a stream when killed.
@@ -102,16 +105,20 @@ impl Bus {
         Ok(bytes)
     }
 
-    /// Streams that exist are left as they are, so an operator can size and replicate them.
-    async fn create_streams(&self, clustered: bool) -> Result<()> {
-        // A full stream must refuse new writes. The default drops the oldest.
-        let stream = |name: &str, subject: &str| Config {
+    fn stream(&self, name: &str, subject: &str) -> Config {
+        Config {
             name: name.into(),
             subjects: vec![subject.into()],
+            // A full stream must refuse new writes. The default drops the oldest.
             discard: DiscardPolicy::New,
-            num_replicas: if clustered { 3 } else { 1 },
+            num_replicas: if self.client.server_info().cluster.is_some() { 3 } else { 1 },
             ..Config::default()
-        };
+        }
+    }
+
+    /// Streams that exist are left as they are, so an operator can size and replicate them.
+    async fn create_streams(&self, clustered: bool) -> Result<()> {
+        let stream = |name: &str, subject: &str| self.stream(name, subject);
         let streams = [
             stream(JOURNAL, "muster.run.>"),
             stream(OBJECTS, "muster.object.>"),

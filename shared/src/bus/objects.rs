@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Half of the default `max_payload`, since a read returns the chunk in Base64.
-const CHUNK: usize = 512 << 10;
+pub(super) const CHUNK: usize = 512 << 10;
 const IN_FLIGHT: usize = 4;
 
 fn subject(run: &RunId, object: &Object, chunk: usize) -> String {

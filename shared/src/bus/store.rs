@@ -44,7 +44,7 @@ impl Bus {
         persist(|| self.last_once(stream, subject)).await
     }
 
-    async fn last_once(&self, stream: &str, subject: &str) -> Result<Option<StreamMessage>> {
+    pub(super) async fn last_once(&self, stream: &str, subject: &str) -> Result<Option<StreamMessage>> {
         match self.jetstream.get_stream_no_info(stream).await?.get_last_raw_message_by_subject(subject).await {
             Ok(message) => Ok(Some(message)),
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),

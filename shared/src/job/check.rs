@@ -29,6 +29,7 @@ impl Job {
             }
         }
         within(&mut faults, "tolerate", self.tolerate, 0.0..=1.0);
+        within(&mut faults, "priority", Some(self.priority), -100..=100);
         within(&mut faults, "attempts", self.attempts, 1..=100);
         check_bounds(&mut faults, self.max_output_tokens, self.timeout);
         check_budget(&mut faults, "budget", &self.budget);

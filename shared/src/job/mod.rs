@@ -153,6 +153,12 @@ pub struct Job {
     pub max_output_tokens: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Budget,
+    /// Reuse the results of earlier runs where nothing that they saw has changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cache: bool,
+    /// On a fleet, free slots go to the runs with the highest, from -100 to 100. Default: 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: i32,
     /// The fleet's pool of workers that does the job. Default: default. Local mode ignores it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<Pool>,

@@ -5,6 +5,7 @@ mod owners;
 pub mod revision;
 mod spec;
 
+use schemars::JsonSchema;
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
 use serde::{Deserialize, Serialize};
@@ -50,7 +51,7 @@ pub struct Brief {
 }
 
 /// Who split the job.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     Planner,
@@ -208,12 +209,22 @@ impl Plan {
 
     /// The length of the longest chain of dependencies.
     pub fn waves(&self) -> u32 {
-        let mut waves = vec![0; self.subtasks.len()];
-        for index in self.order() {
-            let before = self.subtasks[index].depends_on.iter().map(|&other| waves[other as usize]).max();
-            waves[index] = before.unwrap_or(0) + 1;
+        self.longest_chain(|_| 1.0).0.len() as u32
+    }
+
+    /// The positions on the chain of dependencies that has the most `weight`, last first, and that weight.
+    pub fn longest_chain(&self, weight: impl Fn(usize) -> f64) -> (Vec<usize>, f64) {
+        let mut totals = vec![0.0; self.subtasks.len()];
+        let heaviest = |among: &[u32], totals: &[f64]| {
+            among.iter().map(|&at| at as usize).max_by(|&a, &b| totals[a].total_cmp(&totals[b]))
+        };
+        for at in self.order() {
+            totals[at] =
+                weight(at) + heaviest(&self.subtasks[at].depends_on, &totals).map_or(0.0, |before| totals[before]);
         }
-        waves.into_iter().max().unwrap_or(0)
+        let last = heaviest(&Vec::from_iter(0..totals.len() as u32), &totals);
+        let chain = std::iter::successors(last, |&at| heaviest(&self.subtasks[at].depends_on, &totals));
+        (chain.collect(), last.map_or(0.0, |last| totals[last]))
     }
 
     pub fn step(&self, subtask: &Subtask) -> &Step {

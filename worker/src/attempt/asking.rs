@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 use muster_shared::{
     job::conform,
     outcome::{Cause, Doubt, Failure, Form},
+    reuse::Sharing,
     template, text,
     wire::{Assignment, Purpose},
 };
@@ -59,9 +60,11 @@ impl Attempt<'_> {
         let model = self.model()?;
         // All that is needed from NATS is fetched first, so that no outage can waste an answer.
         let folder = if assignment.step.check.is_some() { Some(self.folder().await?) } else { None };
+        let draft = self.material(instruction, true).await?;
         let prompt = Prompt {
             system: system(assignment),
-            user: self.material(instruction, true).await?.finish(self.feedback().await?, model),
+            shared: assignment.sharing.map(|_| draft.shared),
+            user: draft.finish(self.feedback().await?, model),
             schema: Some(schema(assignment)),
             ..Prompt::default()
         };
@@ -85,22 +88,25 @@ impl Attempt<'_> {
         Ok(Made { summary, notes, conflicts, doubt, ..made })
     }
 
-    /// The material comes first and the instruction last, which suits both long inputs and prompt caches.
+    /// What other subtasks send too comes first, for the provider's cache. The instruction comes last, unless it is that.
     /// Without `with_files`, the files are left for a tool to read.
     pub(super) async fn material(&self, instruction: &str, with_files: bool) -> Result<Draft> {
-        let Assignment { purpose, step, reads, .. } = self.assignment;
+        let Assignment { purpose, step, reads, sharing, .. } = self.assignment;
         let (mut draft, reads) = (Draft::default(), if with_files { &reads[..] } else { &[] });
         for (file, text) in reads.iter().zip(self.read(reads).await?) {
             draft.tagged("reference", &[("name", &file.name)], &text);
         }
+        draft.end_of(Sharing::References, *sharing);
+        let (template, mut inputs) = (instruction, Draft::default());
         let instruction = match purpose {
-            Purpose::Work {} if with_files => self.add_inputs(&mut draft, instruction).await?,
+            Purpose::Work {} if with_files => self.add_inputs(&mut inputs, instruction).await?,
             _ => instruction.to_owned(),
         };
         if let Purpose::Synthesize { plan, .. } = purpose {
             draft.tagged("plan", &[], plan);
         }
         self.add_results(&mut draft, usize::MAX).await?;
+        draft.end_of(Sharing::Results, *sharing);
         match purpose {
             Purpose::Synthesize { missing, .. } => {
                 if !missing.is_empty() {
@@ -111,7 +117,18 @@ impl Attempt<'_> {
             }
             Purpose::Condense {} => draft
                 .paragraph(&format!("Shorten the results above. Do not carry out the aim, which is: {instruction}")),
-            _ => draft.paragraph(&format!("Instruction: {instruction}")),
+            _ if *sharing == Some(Sharing::Instruction) => {
+                draft.text += "Instruction: ";
+                let common = template.chars().zip(instruction.chars()).take_while(|(one, other)| one == other);
+                draft.shared = draft.text.len() + common.map(|(one, _)| one.len_utf8()).sum::<usize>();
+                draft.paragraph(&instruction);
+                draft = draft.then(&inputs);
+                draft.paragraph("Follow the instruction above.");
+            }
+            _ => {
+                draft = draft.then(&inputs);
+                draft.paragraph(&format!("Instruction: {instruction}"));
+            }
         }
         if let Some(done_when) = &step.done_when {
             draft.paragraph(&format!("Done when: {done_when}"));
@@ -215,7 +232,7 @@ fn system(assignment: &Assignment) -> String {
         ));
     }
     step.most_bytes.iter().for_each(|most| draft.paragraph(&format!("`output` may take at most {most} characters.")));
-    draft.0.trim_end().to_owned()
+    draft.text.trim_end().to_owned()
 }
 
 /// `ok` comes last, so that the model judges work that it has already written.

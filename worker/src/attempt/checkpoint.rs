@@ -29,6 +29,10 @@ impl Kept {
         self.checkpoint.clone().map(|checkpoint| Checkpoint { readings: self.readings.clone(), ..checkpoint })
     }
 
+    pub fn readings(&self) -> &[Reading] {
+        &self.readings
+    }
+
     pub async fn store(&self, bus: &Bus, run: &RunId) -> Result<()> {
         for (blob, bytes) in &self.unstored {
             bus.store(run, blob, bytes.clone()).await?;

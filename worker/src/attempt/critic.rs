@@ -38,18 +38,18 @@ impl Attempt<'_> {
             judged.tagged(
                 "diff",
                 &[],
-                &text::clip(&String::from_utf8_lossy(&diff), room.saturating_sub(judged.0.len())),
+                &text::clip(&String::from_utf8_lossy(&diff), room.saturating_sub(judged.text.len())),
             );
         }
         // It sees what the result was made from, as far as there is room.
-        let mut left = room.saturating_sub(judged.0.len() + step.prompt_bytes() as usize) as u64;
+        let mut left = room.saturating_sub(judged.text.len() + step.prompt_bytes() as usize) as u64;
         for file in files.iter().chain(reads).filter(|file| file.text_bytes.is_some() && part.is_none()) {
             if let Some(rest) = left.checked_sub(file.prompt_bytes()) {
                 draft.tagged("file", &[("name", &file.name)], &self.read(std::slice::from_ref(file)).await?.concat());
                 left = rest;
             }
         }
-        draft.0 += &judged.0;
+        draft.text += &judged.text;
         draft.paragraph(&format!("The instruction was: {}", step.action.text()));
         step.done_when.iter().for_each(|done_when| draft.paragraph(&format!("Done when: {done_when}")));
         let schema = object([
@@ -58,7 +58,7 @@ impl Attempt<'_> {
         ]);
         let user = draft.finish(self.feedback().await?, model);
         let Verdict { reasons, passes } =
-            self.ask_for(Prompt { system: system.0, user, schema: Some(schema), ..Prompt::default() }).await?.0;
+            self.ask_for(Prompt { system: system.text, user, schema: Some(schema), ..Prompt::default() }).await?.0;
         if passes {
             return Ok(Made::plain(Default::default(), Form::Text));
         }

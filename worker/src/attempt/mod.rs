@@ -11,6 +11,7 @@ mod merging;
 mod planning;
 mod prompt;
 mod research;
+mod reuse;
 mod revising;
 mod shell;
 
@@ -30,6 +31,7 @@ use muster_shared::{
     outcome::{Cause, Doubt, Failure, Form, Outcome, Output, Product, Ruling},
     plan::Action,
     research::{Delegation, Task},
+    reuse::Cached,
     setup::{File, Model},
     text,
     wire::{Ask, Assignment, Passage, Purpose, Report, Settlement, Ticket},
@@ -37,7 +39,7 @@ use muster_shared::{
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use self::checkpoint::Kept;
+use self::{checkpoint::Kept, reuse::Seen};
 use crate::Worker;
 
 pub struct Attempt<'a> {
@@ -48,6 +50,9 @@ pub struct Attempt<'a> {
     pub calls: Vec<Settlement>,
     transcript: Vec<Passage>,
     kept: Kept,
+    /// What its agent's tools looked at, and its edit as a diff. Both are for the cache.
+    seen: Seen,
+    edit: Option<Bytes>,
     /// What remains of the timeout. Only model calls and commands use it up.
     pub time_left: Duration,
 }
@@ -95,12 +100,13 @@ pub struct Made {
     doubt: Option<Box<Doubt>>,
     ruling: Option<Box<Ruling>>,
     exhibit: Option<Box<Blob>>,
+    cached: Option<Box<Cached>>,
 }
 
 impl Made {
     fn plain(output: Bytes, form: Form) -> Self {
-        let (summary, notes, conflicts, signalled, doubt, ruling, exhibit) = Default::default();
-        Self { output, form, summary, notes, conflicts, signalled, doubt, ruling, exhibit }
+        let (summary, notes, conflicts, signalled, doubt, ruling, exhibit, cached) = Default::default();
+        Self { output, form, summary, notes, conflicts, signalled, doubt, ruling, exhibit, cached }
     }
 }
 
@@ -127,6 +133,8 @@ pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -
         calls: vec![],
         transcript: vec![],
         kept: Kept::default(),
+        seen: Seen::default(),
+        edit: None,
         time_left: assignment.timeout,
     };
     let (run, subtask) = (&ticket.run, assignment.subtask.as_str());
@@ -168,14 +176,21 @@ impl<'a> Attempt<'a> {
     }
 
     async fn work(&mut self) -> Result<Made, Halt> {
-        let Assignment { step, purpose, code, .. } = self.assignment;
-        if step.check.is_some() {
+        if self.assignment.step.check.is_some() {
             self.require_commands()?;
         }
         if self.assignment.model.is_none() {
             let (Ticket { run, attempt, .. }, worker) = (self.ticket, self.worker.name.clone());
             self.get_leave(&Ask::Begin { run: run.clone(), attempt: *attempt, worker }).await?;
         }
+        match &self.assignment.caching {
+            Some(caching) => Box::pin(self.reuse_or_make(caching)).await,
+            None => self.make().await,
+        }
+    }
+
+    async fn make(&mut self) -> Result<Made, Halt> {
+        let Assignment { step, purpose, code, .. } = self.assignment;
         match (code, purpose, &step.action) {
             // Its state is large, and would otherwise be part of every attempt's.
             (Some(code), ..) => Box::pin(self.work_on(code)).await,
@@ -274,6 +289,7 @@ impl Done {
                 doubt: made.doubt.clone(),
                 ruling: made.ruling.clone(),
                 exhibit: made.exhibit.clone(),
+                cached: made.cached.clone(),
             }),
             Err(Halt::Failed { failure, feedback: Some(feedback) }) => Outcome::Failed {
                 failure: failure.clone(),

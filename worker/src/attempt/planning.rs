@@ -88,7 +88,7 @@ impl Attempt<'_> {
             for (file, content) in group.iter().zip(texts) {
                 let tokens = file.prompt_bytes().div_ceil(BYTES_PER_TOKEN).to_string();
                 if share == 0 {
-                    draft.0 += &format!("- {} ({tokens} tokens)\n", Value::from(file.name.as_str()));
+                    draft.text += &format!("- {} ({tokens} tokens)\n", Value::from(file.name.as_str()));
                 } else {
                     draft.tagged(
                         "file",

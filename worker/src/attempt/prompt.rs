@@ -1,19 +1,34 @@
 //! Writing prompts. Material goes between tags that it cannot close.
 
 use indexmap::IndexMap;
-use muster_shared::{setup::Model, text};
+use muster_shared::{reuse::Sharing, setup::Model, text};
 use serde_json::Value;
 
 /// The most of an earlier answer, or of what was wrong with it, that a retry is shown.
 const FEEDBACK_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
-pub struct Draft(pub String);
+pub struct Draft {
+    pub text: String,
+    /// How many bytes of its start other subtasks send too.
+    pub shared: usize,
+}
 
 impl Draft {
     pub fn paragraph(&mut self, text: &str) {
-        self.0 += text.trim_end();
-        self.0 += "\n\n";
+        self.text += text.trim_end();
+        self.text += "\n\n";
+    }
+
+    /// Takes all so far for shared, if `part` is the last that is.
+    pub fn end_of(&mut self, part: Sharing, sharing: Option<Sharing>) {
+        if sharing == Some(part) {
+            self.shared = self.text.len();
+        }
+    }
+
+    pub fn then(self, rest: &Self) -> Self {
+        Self { text: self.text + &rest.text, ..self }
     }
 
     pub fn conventions(&mut self, conventions: &[String]) {
@@ -31,20 +46,20 @@ impl Draft {
         };
         let attributes: String =
             attributes.iter().map(|(name, value)| format!(" {name}={}", Value::from(*value))).collect();
-        self.0 += &format!("<{tag}{attributes}>\n");
-        self.0 += body;
-        self.0 += &format!("{}</{tag}>\n\n", if body.ends_with('\n') { "" } else { "\n" });
+        self.text += &format!("<{tag}{attributes}>\n");
+        self.text += body;
+        self.text += &format!("{}</{tag}>\n\n", if body.ends_with('\n') { "" } else { "\n" });
     }
 
     /// Ends the prompt with what went wrong before, cut to the room that is left.
     pub fn finish(mut self, feedback: Option<String>, model: &Model) -> String {
         if let Some(feedback) = feedback {
-            let room = (model.room() as usize).saturating_sub(self.0.len()).max(600);
+            let room = (model.room() as usize).saturating_sub(self.text.len()).max(600);
             self.paragraph("An earlier attempt failed. Put right what went wrong, and answer in full again.");
             self.paragraph(&text::clip(&feedback, room));
         }
-        self.0.truncate(self.0.trim_end().len());
-        self.0
+        self.text.truncate(self.text.trim_end().len());
+        self.text
     }
 }
 
@@ -52,14 +67,14 @@ impl Draft {
 pub fn failure_alone(wrong: &str) -> Option<String> {
     let mut draft = Draft::default();
     draft.tagged("failure", &[], &text::clip(wrong, FEEDBACK_BYTES));
-    Some(draft.0)
+    Some(draft.text)
 }
 
 /// What a retry is told: the earlier answer, and the raw text of what was wrong with it.
 pub fn feedback(answer: &str, wrong: &str) -> Option<String> {
     let mut draft = Draft::default();
     draft.tagged("earlier_answer", &[], &text::clip(answer, FEEDBACK_BYTES));
-    Some(draft.0 + &failure_alone(wrong)?)
+    Some(draft.text + &failure_alone(wrong)?)
 }
 
 /// The cap on each size that brings their sum within `room`, cutting only the largest.

@@ -74,7 +74,7 @@ impl Attempt<'_> {
         draft.tagged(
             "plan",
             &[],
-            &look.describe((model.room() as usize / 3 * 2).saturating_sub(draft.0.len() + system.len()), trouble),
+            &look.describe((model.room() as usize / 3 * 2).saturating_sub(draft.text.len() + system.len()), trouble),
         );
         let inputs: Vec<File> = look.setup.inputs().map(|(_, file)| file.clone()).collect();
         let subtasks = json!({"type": "array", "items": subtask_schema(&look.setup, &inputs)});
@@ -119,7 +119,7 @@ impl Attempt<'_> {
             ("subtasks", subtasks),
         ]);
         let (remedy, reply): (Remedy, _) =
-            self.ask_for(Prompt { system, user: draft.0, schema: Some(schema), ..Prompt::default() }).await?;
+            self.ask_for(Prompt { system, user: draft.text, schema: Some(schema), ..Prompt::default() }).await?;
         let Remedy { action, reason, mut instruction, model, pool, subtasks } = remedy;
         instruction.take_if(|text| text.trim().is_empty());
         let is_offered =

@@ -18,6 +18,13 @@ pub fn body(model: &Model, prompt: &Prompt) -> Value {
         "max_tokens": model.max_output_tokens,
         "stream": true,
     });
+    let marked = |text: &str| json!({"type": "text", "text": text, "cache_control": {"type": "ephemeral"}});
+    if prompt.shared.is_some() {
+        body["system"] = json!([marked(&prompt.system)]);
+    }
+    if let Some((start, rest)) = prompt.divided() {
+        body["messages"][0]["content"] = json!([marked(start), {"type": "text", "text": rest}]);
+    }
     if let Some(schema) = prompt.schema.as_ref().and_then(schema::for_anthropic) {
         body["output_config"] = json!({"format": {"type": "json_schema", "schema": schema}});
     }

@@ -24,7 +24,7 @@ use muster_shared::{
 };
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
 
 pub use self::{
     prompt::{Prompt, Said, Tool, ToolCall, ToolResult, Turn},
@@ -60,6 +60,8 @@ pub struct Exchange {
     pub raw: Option<Raw>,
     /// Each with the moment that it was heard.
     pub allowances: Vec<(Allowance, Instant)>,
+    /// Told when the model begins its answer.
+    pub begun: Option<oneshot::Sender<()>>,
     /// The input as the provider counted it, ahead of the final figures.
     early_tokens: Tokens,
     /// The answer's blocks, items or tool calls, by their index in the stream.
@@ -87,6 +89,9 @@ impl Exchange {
             Api::Messages => messages::read(event, self),
             Api::Responses => responses::read(event, self),
             Api::Chat => chat::read(event, self),
+        }
+        if !self.text.is_empty() || !self.items.is_empty() || !self.reasoning.is_empty() {
+            self.begun.take().map(|begun| begun.send(()));
         }
     }
 

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 pub struct Prompt {
     pub system: String,
     pub user: String,
+    /// Set if other subtasks have the same system prompt: how many bytes of `user` they have too.
+    pub shared: Option<usize>,
     /// The JSON Schema of the answer, where that must be JSON.
     pub schema: Option<Value>,
     pub tools: Vec<Tool>,
@@ -96,6 +98,13 @@ impl Prompt {
             Turn::Note(note) => note.len(),
         };
         self.fixed_bytes() + self.user.len() + self.turns.iter().map(turn).sum::<usize>()
+    }
+
+    /// The shared start of `user` and the rest, if it has both.
+    pub(super) fn divided(&self) -> Option<(&str, &str)> {
+        self.user
+            .split_at_checked(self.shared?)
+            .filter(|(start, rest)| !start.trim().is_empty() && !rest.trim().is_empty())
     }
 
     /// Those that a new conversation would take too.

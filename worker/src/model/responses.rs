@@ -1,6 +1,6 @@
 //! OpenAI Responses.
 
-use muster_shared::{money::Tokens, setup::Model};
+use muster_shared::{blob::sha256, money::Tokens, setup::Model};
 use serde_json::{Value, json};
 
 use super::{Exchange, Prompt, Said, Stop, Tool, ToolCall, ToolResult, count, schema};
@@ -15,6 +15,11 @@ pub fn body(model: &Model, prompt: &Prompt) -> Value {
         "store": false,
         "stream": true,
     });
+    if prompt.shared.is_some() {
+        // OpenAI finds the prefix by itself. The key sends the calls that share it to the same cache.
+        let start = format!("{}{}", prompt.system, prompt.divided().unwrap_or_default().0);
+        body["prompt_cache_key"] = sha256(start.as_bytes())[..32].into();
+    }
     if let Some(schema) = &prompt.schema {
         body["text"]["format"] = schema::for_openai(schema);
         body["text"]["format"]["type"] = "json_schema".into();

@@ -146,7 +146,7 @@ impl Attempt<'_> {
         self.log(&format!("output of {}", brief.name), &finished.printed());
         let account = file.map_or_else(|| finished.stdout.clone(), |path| fs::read(path).unwrap_or_default());
         let (tokens, hearsay) = output::usage(&usage, &String::from_utf8_lossy(&account));
-        let settlement = Settlement { call: call.number, tokens, metered: true, hearsay: Some(hearsay) };
+        let settlement = Settlement { call: call.number, tokens, metered: true, hearsay: Some(hearsay), request: None };
         self.tell_cost(call, settlement, Reception::Unknown {}, vec![]).await;
         ended.map(|()| finished)
     }

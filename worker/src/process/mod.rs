@@ -8,8 +8,9 @@ mod running;
 pub use self::{
     confine::can_confine,
     group::{GRACE, Group},
+    running::inherit,
 };
 pub(crate) use self::{
     folder::Folder,
-    running::{Finished, Running, inherit},
+    running::{Finished, Running},
 };

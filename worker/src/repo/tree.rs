@@ -73,6 +73,11 @@ impl Tree {
         self.base.iter().filter(|(_, entry)| entry.is_submodule()).map(|(path, _)| path.clone()).collect()
     }
 
+    /// Every file, in the order of their paths.
+    pub fn entries(&self) -> BTreeMap<&[u8], &Entry> {
+        self.base.keys().chain(self.changed.keys()).filter_map(|path| Some((&path[..], self.get(path)?))).collect()
+    }
+
     pub fn get(&self, path: &[u8]) -> Option<&Entry> {
         self.changed.get(path).map_or_else(|| self.base.get(path), Option::as_ref)
     }

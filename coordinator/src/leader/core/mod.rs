@@ -21,7 +21,7 @@ use self::permits::Waiter;
 use super::hosted::Hosted;
 use crate::{
     observe::Over,
-    run::{Event, Moment, Record, Run},
+    run::{Event, Lane, Moment, Record, Run},
     scheduler::Scheduler,
 };
 
@@ -116,6 +116,9 @@ impl Core {
         if matches!(event, Some(Event::Requested(Request::Resume(_) | Request::Retry(_)))) {
             self.scheduler.revive(hosted.run());
         }
+        if let Some(Event::Reported(report, _)) = &event {
+            self.scheduler.reported(hosted.run(), report.attempt);
+        }
         hosted.consume(sequence, event, moment);
     }
 
@@ -143,6 +146,8 @@ impl Core {
                     self.scheduler.served(hosted.run(), attempt, &power, fault, now);
                 }
             }
+            Ask::Answering { call } => self.scheduler.warmth.finish(&call, true),
+            Ask::Fleet {} => self.answer(reply, &self.scheduler.overview(self.demand(now), now)),
             Ask::Workers {} => {
                 let workers = codec::encode(&self.scheduler.fleet.workers());
                 self.actions.push(Action::Answer(reply, workers));
@@ -172,7 +177,11 @@ impl Core {
         while let Some((run, node)) = self.scheduler.next(self.runs.values().map(Hosted::run), now)
             && let Some(hosted) = self.runs.get_mut(&run)
         {
-            if let Some(attempt) = hosted.step(|run| run.dispatch(node, now)) {
+            let dispatch = |run: &mut Run| {
+                run.staff(|run| self.scheduler.fleet.slots(run.pool_of(&Lane::default())));
+                run.dispatch(node, now)
+            };
+            if let Some(attempt) = hosted.step(dispatch) {
                 self.scheduler.dispatched(hosted.run(), attempt);
             }
         }

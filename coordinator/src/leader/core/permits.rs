@@ -82,13 +82,18 @@ impl Core {
             return Some(hosted.step(|run| run.admit(call.attempt, call.number, bounds, moment)));
         }
         let (run, limits) = (hosted.run(), hosted.run().model_of(call.attempt)?.limits);
+        let family = (call.number == 0)
+            .then(|| run.family_to_warm(call.attempt))
+            .flatten()
+            .map(|family| (call.run.clone(), family));
+        let warm_at = family.as_ref().and_then(|family| self.scheduler.warmth.held_until(family, moment.now));
         let (limiter, breaker) = self.scheduler.guards(run, call.attempt)?;
         let is_new = !limiter.is_flying(call);
         if is_new && run.is_running() && run.live().contains(&call.attempt) {
             if !breaker.lets_call(&(call.run.clone(), call.attempt)) && !run.has_permit(call.attempt, call.number) {
                 return Some(Admission::Stop);
             }
-            let opens_at = limiter.opens_at(bounds, &limits, moment.now);
+            let opens_at = warm_at.or_else(|| limiter.opens_at(bounds, &limits, moment.now));
             if opens_at.is_none_or(|at| at > moment.now) {
                 *soonest = soonest.iter().copied().chain(opens_at).min();
                 return Some(Admission::Wait);
@@ -97,7 +102,8 @@ impl Core {
         let admission = hosted.step(|run| run.admit(call.attempt, call.number, bounds, moment));
         match admission {
             Admission::Free | Admission::Permitted if is_new => {
-                limiter.start(call.clone(), bounds, &limits, moment.now)
+                limiter.start(call.clone(), bounds, &limits, moment.now);
+                family.into_iter().for_each(|family| self.scheduler.warmth.start(family, call, moment.now));
             }
             Admission::Wait => drop(self.scheduler.short_of_money.insert(call.run.clone())),
             _ => {}

@@ -57,6 +57,8 @@ impl Core {
         }
         self.runs.retain(|_, hosted| !hosted.is_at_rest());
         self.hostings.retain(|run, _| self.runs.contains_key(run));
+        self.scheduler.retain_runs(|run| self.runs.contains_key(run));
+        self.scheduler.warmth.forget_cold(moment.now);
         self.ticks.is_multiple_of(ROLL_CALL)
     }
 

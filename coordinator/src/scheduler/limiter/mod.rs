@@ -9,8 +9,9 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use muster_shared::{
-    ids::Millis,
+    ids::{Millis, ModelName},
     money::Tokens,
+    overview::ModelLimits,
     settings::RateLimits,
     setup::BYTES_PER_TOKEN,
     wire::{Allowance, Call, Reception},
@@ -38,6 +39,8 @@ pub struct Limiter {
     tokens_clear_at: f64,
     /// The mean time between calls that `tokens_per_minute` has imposed lately.
     token_spacing: f64,
+    /// The limits that the latest call came with.
+    set: RateLimits,
     announced: Announced,
     learned: Learned,
 }
@@ -62,6 +65,25 @@ impl Limiter {
 
     pub fn expect(&mut self, attempt: AttemptKey) {
         self.expected.insert(attempt);
+    }
+
+    pub fn unexpect(&mut self, attempt: &AttemptKey) {
+        self.expected.remove(attempt);
+    }
+
+    pub fn describe(&self, model: &ModelName, now: Millis) -> ModelLimits {
+        let learned = RateLimits {
+            requests_per_minute: self.learned.spacing(now).map(|spacing| (MINUTE / spacing) as u64),
+            tokens_per_minute: None,
+            concurrency: self.learned.concurrency().map(|most| most as u64),
+        };
+        ModelLimits {
+            model: model.clone(),
+            in_flight: self.flying.len(),
+            set: self.set,
+            learned,
+            held: self.is_held(now),
+        }
     }
 
     pub fn expected(&self) -> &BTreeSet<AttemptKey> {
@@ -102,7 +124,7 @@ impl Limiter {
 
     /// Calls are spaced evenly, because providers enforce a minute's limit over seconds.
     pub fn start(&mut self, call: Call, bounds: &Tokens, limits: &RateLimits, now: Millis) {
-        self.started += 1;
+        (self.started, self.set) = (self.started + 1, *limits);
         let started = Started { serial: self.started, at: now, tokens: assumed(bounds) };
         self.expected.remove(&(call.run.clone(), call.attempt));
         self.flying.insert(call, started);

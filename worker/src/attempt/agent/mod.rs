@@ -76,6 +76,7 @@ impl Attempt<'_> {
         let result = self.iterate(errand, &mut talk).await;
         let mut checkpoint = self.checkpoint(errand, &mut talk).await?;
         checkpoint.conversation.take_if(|_| result.is_ok());
+        self.seen = talk.state.memory.seen;
         self.kept.checkpoint = Some(checkpoint);
         result
     }
@@ -117,7 +118,7 @@ impl Attempt<'_> {
         }
         if outside.is_some() || talk.is_spent(room) {
             let free = room.saturating_sub(talk.prompt.fixed_bytes());
-            talk.start_again(errand.opening(self, free / 2).await?, free);
+            talk.start_again(errand.opening(self, free / 2).await?, free, self.assignment.sharing.is_some());
         }
         let said = match outside {
             Some(agent) => errand.hand_over(self, agent, &talk.prompt).await,
@@ -165,6 +166,9 @@ impl Attempt<'_> {
             } else {
                 Err(Halt::Suspended)
             };
+            if self.assignment.caching.is_some() {
+                talk.state.memory.seen.note(call, self.kept.readings());
+            }
             let answer = match used {
                 Ok(Used::Answered(answer)) => answer,
                 Ok(Used::Finished(made)) => {

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::waiting::Pending;
 use crate::{
-    attempt::{Attempt, prompt::Draft},
+    attempt::{Attempt, prompt::Draft, reuse::Seen},
     model::{Prompt, Said, Turn},
 };
 
@@ -41,6 +41,8 @@ pub struct State {
     fingerprint: String,
     /// The opening, then each turn that is stored.
     pieces: Vec<Blob>,
+    /// As the prompt has it.
+    shared: Option<usize>,
     /// In this iteration.
     pub calls: u32,
     /// What was last found wanting.
@@ -73,6 +75,7 @@ pub struct Memory {
     pub in_turn: Vec<String>,
     /// The bytes of tool results that it has taken in.
     pub taken: usize,
+    pub seen: Seen,
 }
 
 impl State {
@@ -101,9 +104,14 @@ impl Talk {
             None => None,
         };
         let state = stored.filter(|state| state.fingerprint == fingerprint);
-        let state = state.unwrap_or(State { fingerprint, failure, ..State::default() });
+        let is_new = state.is_none();
+        let mut state = state.unwrap_or(State { fingerprint, failure, ..State::default() });
+        if is_new && checkpoint.patch.is_some() {
+            // Nothing says what the conversation that made the patch had read.
+            state.memory.seen.everything = true;
+        }
         if let [opening, turns @ ..] = &attempt.fetch(state.pieces.iter().collect::<Vec<_>>()).await?[..] {
-            prompt.user = codec::decode(opening)?;
+            (prompt.user, prompt.shared) = (codec::decode(opening)?, state.shared);
             prompt.turns = turns.iter().map(|turn| codec::decode(turn)).collect::<Result<_>>()?;
             attempt.log("checkpoint", &format!("The conversation goes on after {}.", text::count(turns.len(), "turn")));
         }
@@ -164,7 +172,9 @@ impl Talk {
     }
 
     /// Starts a new conversation. With `opening` in half of `free`, it leaves room for more turns.
-    pub fn start_again(&mut self, mut opening: Draft, free: usize) {
+    pub fn start_again(&mut self, mut opening: Draft, free: usize, is_shared: bool) {
+        self.state.shared = is_shared.then_some(opening.shared);
+        self.prompt.shared = self.state.shared;
         let turns = std::mem::take(&mut self.prompt.turns);
         let latest = if let Some(Turn::Results(results)) = turns.last() { &results[..] } else { &[] };
         if let Some(failure) = &self.state.failure {
@@ -172,7 +182,7 @@ impl Talk {
             opening.paragraph(&text::clip(failure, (free / if latest.is_empty() { 4 } else { 16 }).max(600)));
         }
         if !self.state.memory.notes.is_empty() {
-            let room = (free / 4 * 3).saturating_sub(opening.0.len()).max(free / 8);
+            let room = (free / 4 * 3).saturating_sub(opening.text.len()).max(free / 8);
             opening.tagged("notes", &[], &text::clip(&self.state.memory.notes.join("\n"), room));
         }
         let said = turns.iter().filter_map(|turn| if let Turn::Said(said) = turn { Some(said) } else { None });
@@ -190,7 +200,7 @@ impl Talk {
                 opening.tagged("tool_result", &[], &text::clip(&result.text, free / 4 / latest.len()))
             });
         }
-        self.prompt.user = opening.0.trim_end().to_owned();
+        self.prompt.user = opening.text.trim_end().to_owned();
         (self.state.pieces, self.state.is_overflowing) = (vec![], false);
     }
 }

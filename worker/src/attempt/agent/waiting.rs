@@ -47,10 +47,10 @@ impl<'a> Attempt<'a> {
                     None => {}
                 }
             }
-            self.log("subagents' answers", &answers.0);
+            self.log("subagents' answers", &answers.text);
             results.push((
-                ToolResult { text: format!("{}{}", result.text, answers.0.trim_end()), ..result.clone() },
-                answers.0,
+                ToolResult { text: format!("{}{}", result.text, answers.text.trim_end()), ..result.clone() },
+                answers.text,
             ));
         }
         let (pending, memory) = (std::mem::take(&mut talk.state.pending), &mut talk.state.memory);

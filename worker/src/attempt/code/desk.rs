@@ -156,6 +156,13 @@ impl<'a> Desk<'a> {
         Ok(clash)
     }
 
+    /// Makes an edit that `exhibit` kept.
+    pub async fn redo(&mut self, edit: &[u8]) -> Result<()> {
+        let git = self.worktree().git().within(&self.worktree().expose().top);
+        self.is_changed = true;
+        git.feed(&["apply", "--index", "--whitespace=nowarn"], edit).await.map(drop)
+    }
+
     /// `None` for a file outside the job's folder.
     fn name(&self, change: &Change) -> Option<String> {
         change.path.strip_prefix(self.cache.base.prefix.as_bytes()).map(name_of)
@@ -181,10 +188,15 @@ impl<'a> Desk<'a> {
         self.worktree().git().text(&["diff", "--cached", "--relative", "--find-renames", &self.start.commit]).await
     }
 
-    /// Logs the diff, and gives it for the critic, if the subtask has one.
+    /// Logs the diff, keeps it for the cache, and gives it for the critic, if the subtask has one.
     pub async fn exhibit(&self, attempt: &mut Attempt<'_>) -> Result<Option<Box<Blob>>> {
-        let diff = self.diff().await?;
+        let diff = if self.changes.is_empty() { String::new() } else { self.diff().await? };
         attempt.log("diff", &diff);
+        if attempt.assignment.caching.is_some() && !self.changes.is_empty() {
+            let exact = ["diff", "--cached", "--binary", "--full-index", "--no-renames", &self.start.commit];
+            attempt.edit = Some(self.worktree().git().run(&exact).await?.into());
+            attempt.seen.changed.extend(self.changes.iter().filter_map(|change| self.name(change)));
+        }
         Ok(attempt.assignment.step.critic.then(|| Box::new(attempt.keep(diff.into(), 0))))
     }
 

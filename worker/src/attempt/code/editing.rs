@@ -5,6 +5,7 @@ use std::sync::Arc;
 use muster_shared::{
     code::{Code, Patch},
     outcome::{Cause, Failure, Product},
+    reuse::Sharing,
     setup::LABEL_BYTES,
     template, text,
     wire::{Assignment, Purpose},
@@ -74,7 +75,12 @@ impl<'a> Attempt<'a> {
             }
         }
         let toolbox = Toolbox::open(self).await?;
-        self.converse(&mut Editing { desk, toolbox, instruction, clash }, failure).await
+        let mut editing = Editing { desk, toolbox, instruction, clash };
+        let result = self.converse(&mut editing, failure).await;
+        if let Err(Halt::Failed { .. }) = result {
+            self.log("diff", &editing.desk.diff().await.unwrap_or_default());
+        }
+        result
     }
 
     /// An earlier result stands, with no call, if its patch still passes on top of what has changed beneath it.
@@ -102,7 +108,7 @@ impl Errand for Editing<'_> {
             step.schema
                 .iter()
                 .for_each(|it| system.paragraph(&format!("Your last words are JSON that fits this schema: {it}")));
-            return Prompt { system: system.0, ..Prompt::default() };
+            return Prompt { system: system.text, ..Prompt::default() };
         }
         system.paragraph(&match &step.schema {
             Some(schema) => format!("{ENDING} That answer is JSON that fits this schema: {schema}"),
@@ -119,14 +125,23 @@ impl Errand for Editing<'_> {
             tools.push(Tool::new("check", format!("Run a check. {}", checks.join(" ")), &[("name?", "string")]));
         }
         tools.extend(self.toolbox.tools(attempt).into_iter().chain([give_up_tool()]));
-        Prompt { system: system.0.trim_end().into(), tools, ..Prompt::default() }
+        Prompt { system: system.text.trim_end().into(), tools, ..Prompt::default() }
     }
 
     async fn opening(&mut self, attempt: &Attempt<'_>, room: usize) -> Result<Draft, Halt> {
         let order = self.order(attempt)?;
-        let (mut draft, room) = (Draft::default(), room.saturating_sub(order.0.len()));
-        attempt.add_results(&mut draft, room / 2).await?;
-        if attempt.assignment.purpose == (Purpose::Repair {}) {
+        let (mut draft, room) = (Draft::default(), room.saturating_sub(order.text.len()));
+        let Assignment { reads, purpose, step, sharing, .. } = attempt.assignment;
+        // What other subtasks are shown too comes first, for the provider's cache.
+        if step.agent.is_none() {
+            self.show(attempt, &mut draft, "reference", reads.iter().map(|file| file.name.clone()).collect(), room / 3)
+                .await;
+        }
+        draft.end_of(Sharing::References, *sharing);
+        let left = room - draft.text.len();
+        attempt.add_results(&mut draft, left / 2).await?;
+        draft.end_of(Sharing::Results, *sharing);
+        if *purpose == (Purpose::Repair {}) {
             let done: String = self
                 .desk
                 .code
@@ -140,29 +155,15 @@ impl Errand for Editing<'_> {
         if !diff.is_empty() {
             draft.tagged("changes_so_far", &[], &text::clip(&diff, room / 4));
         }
-        if attempt.assignment.step.agent.is_some() {
-            let reads = attempt.assignment.reads.iter().map(|file| file.name.as_str());
-            if reads.len() > 0 {
-                draft.paragraph(&format!("Files to consult: {}.", text::some_of(reads, 100)));
-            }
-            return Ok(Draft(draft.0 + &order.0));
+        if step.agent.is_none() {
+            let own = self.desk.worktree().files().await?.into_iter().map(|(name, _)| name);
+            let own = own.filter(|name| *purpose == Purpose::Work {} && self.desk.scope.owns(name));
+            self.show(attempt, &mut draft, "file", own.collect(), room).await;
+        } else if !reads.is_empty() {
+            let reads = reads.iter().map(|file| file.name.as_str());
+            draft.paragraph(&format!("Files to consult: {}.", text::some_of(reads, 100)));
         }
-        // Files that fit save the model a call each.
-        let (files, Assignment { reads, purpose, .. }) = (self.desk.files(attempt, room), attempt.assignment);
-        let own = self.desk.worktree().files().await?.into_iter().map(|(name, _)| name);
-        let own =
-            own.filter(|name| *purpose == Purpose::Work {} && self.desk.scope.owns(name)).map(|name| ("file", name));
-        for (tag, name) in
-            own.chain(reads.iter().map(|file| ("reference", file.name.clone()))).take(50).collect::<Vec<_>>()
-        {
-            match files.text(&name).await {
-                Ok(text) if draft.0.len() + text.len() + name.len() + LABEL_BYTES as usize <= room => {
-                    draft.tagged(tag, &[("name", &name)], &text)
-                }
-                _ => {}
-            }
-        }
-        Ok(Draft(draft.0 + &order.0))
+        Ok(draft.then(&order))
     }
 
     async fn use_tool(
@@ -225,6 +226,19 @@ impl Errand for Editing<'_> {
 }
 
 impl Editing<'_> {
+    /// Adds those of the files that keep `draft` within `room`. Each saves the model a call.
+    async fn show(&self, attempt: &Attempt<'_>, draft: &mut Draft, tag: &str, names: Vec<String>, room: usize) {
+        let files = self.desk.files(attempt, room);
+        for name in names.into_iter().take(50) {
+            match files.text(&name).await {
+                Ok(text) if draft.text.len() + text.len() + name.len() + LABEL_BYTES as usize <= room => {
+                    draft.tagged(tag, &[("name", &name)], &text)
+                }
+                _ => {}
+            }
+        }
+    }
+
     /// The part of the opening that says what to do.
     fn order(&self, attempt: &Attempt<'_>) -> anyhow::Result<Draft> {
         let Assignment { step, purpose, files, .. } = attempt.assignment;

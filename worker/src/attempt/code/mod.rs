@@ -20,7 +20,7 @@ use muster_shared::{
 
 use self::desk::Desk;
 use super::{Attempt, Halt, Made};
-use crate::repo::{Bundled, Cache, Line};
+use crate::repo::{Bundled, Cache, Line, Tree};
 
 /// Keeps a report within one message. The next join finds any more.
 const MOST_BLAMES: usize = 200;
@@ -38,6 +38,32 @@ impl<'a> Attempt<'a> {
             (_, Action::Run(command)) => self.run_codemod(cache, code, &line, command).await,
             (_, Action::Instruction(instruction)) => self.edit(cache, code, &line, instruction).await,
         }
+    }
+
+    /// The tree that the attempt starts from, unless its patches conflict.
+    pub(super) async fn starting_tree(&self, code: &Code) -> Result<Option<(Arc<Cache>, Tree)>, Halt> {
+        let cache = self.worker.repos.open(&self.worker.bus, &self.ticket.run, &code.repository).await?;
+        let line = cache.compose(&code.patches).await?;
+        Ok(line.clashes.is_empty().then_some((cache, line.tree)))
+    }
+
+    /// Makes an earlier run's edit again. It stands only if its checks pass here too.
+    pub(super) async fn redo(&mut self, code: &'a Code, edit: Option<&[u8]>, made: Made) -> Result<Option<Made>, Halt> {
+        let Some((cache, tree)) = self.starting_tree(code).await? else { return Ok(None) };
+        let start = cache.start_at(&tree).await?;
+        let mut desk = Desk::open(self, cache, code, start, true).await?;
+        desk.set_up(self).await?;
+        if let Some(edit) = edit
+            && desk.redo(edit).await.is_err()
+        {
+            return Ok(None);
+        }
+        match desk.verify(self, &String::from_utf8_lossy(&made.output)).await {
+            Err(Halt::Failed { failure, .. }) if failure.cause != Cause::Timeout => return Ok(None),
+            verdict => verdict?,
+        }
+        self.kept.checkpoint = Some(Checkpoint { patch: desk.patch(self).await?, ..Checkpoint::default() });
+        Ok(Some(Made { exhibit: desk.exhibit(self).await?, ..made }))
     }
 
     fn blame_conflicts(&mut self, links: &[Link], line: &Line) -> Halt {
@@ -96,7 +122,7 @@ impl<'a> Attempt<'a> {
             desk.worktree().purge().await?;
         }
         desk.verify(self, &output).await?;
-        let exhibit = if self.assignment.step.critic { desk.exhibit(self).await? } else { None };
+        let exhibit = desk.exhibit(self).await?;
         Ok(Made { exhibit, ..Made::plain(output.into(), Form::Text) })
     }
 

@@ -112,7 +112,7 @@ impl Attempt<'_> {
             draft.tagged(
                 "dispute",
                 &[("number", &u32::to_string(&number)), ("about", &dispute.about)],
-                cases.0.trim_end(),
+                cases.text.trim_end(),
             );
         }
         draft.paragraph(&format!("The task was: {}", self.assignment.step.action.text()));
@@ -157,7 +157,7 @@ impl Attempt<'_> {
         for position in 1..=advocates {
             let order = format!(
                 "Argue for position {position} in each dispute that has one, from the evidence alone. Answer the arguments so far, and concede what you cannot support.\n\n{}",
-                draft.0
+                draft.text
             );
             let task = Task {
                 step: Step { most_bytes: Some(most), ..Step::new(Action::Instruction(order)) },

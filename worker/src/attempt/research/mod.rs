@@ -54,7 +54,7 @@ impl Errand for Researching<'_> {
             system.paragraph(CITE);
         }
         let tools = self.toolbox.tools(attempt).into_iter().chain([give_up_tool()]).collect();
-        Prompt { system: system.0.trim_end().into(), tools, ..Prompt::default() }
+        Prompt { system: system.text.trim_end().into(), tools, ..Prompt::default() }
     }
 
     async fn opening(&mut self, attempt: &Attempt<'_>, _: usize) -> Result<Draft, Halt> {

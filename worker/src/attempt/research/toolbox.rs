@@ -96,6 +96,11 @@ impl Toolbox {
         Ok(toolbox)
     }
 
+    /// Puts the job's files of these names on the run's record again.
+    pub async fn read_again(&mut self, attempt: &mut Attempt<'_>, names: &[String]) -> Result<(), Halt> {
+        self.library.get(attempt, names).await.map(drop)
+    }
+
     pub fn tools(&self, attempt: &Attempt<'_>) -> Vec<Tool> {
         let (step, is_code) = (&attempt.assignment.step, attempt.assignment.code.is_some());
         let aim = attempt.can_delegate().then_some(("looking_for?", "string"));
@@ -233,7 +238,7 @@ impl Toolbox {
 pub(super) fn material(source: &str, text: &str) -> String {
     let mut draft = Draft::default();
     draft.tagged("source", &[("name", source)], text);
-    draft.0
+    draft.text
 }
 
 /// Providers take names of up to 64 letters, digits, `-` and `_`.

@@ -159,6 +159,7 @@ impl World {
             tokens: if metered { tokens } else { BOUNDS },
             metered,
             hearsay: None,
+            request: None,
         };
         held.calls.push(settlement);
         let reception = match cause {
@@ -184,7 +185,8 @@ impl World {
 
     fn report(&mut self, worker: usize, attempt: AttemptId, outcome: Outcome) {
         let Some(Held { mut calls, calling }) = self.workers[worker].holding.remove(&attempt) else { return };
-        let called_off = Settlement { call: calls.len() as u32, tokens: BOUNDS, metered: false, hearsay: None };
+        let called_off =
+            Settlement { call: calls.len() as u32, tokens: BOUNDS, metered: false, hearsay: None, request: None };
         calls.extend(calling.map(|_| called_off));
         self.send(Happening::Input(Event::Reported(
             Report { attempt, outcome, calls, transcript: None, checkpoint: None },

@@ -1,0 +1,83 @@
+//! Checking, before anything starts, that this command's own worker can do a job.
+
+use std::collections::BTreeSet;
+
+use muster_coordinator::DEFAULT_MODEL;
+use muster_shared::{
+    api::Submission,
+    fault::{Faults, suggest},
+    job::{Job, Role, powers, unmetered},
+    settings::Settings,
+};
+use muster_worker::Providers;
+
+use crate::output;
+
+/// For a job that names no model, where OpenAI's key is set and Anthropic's is not.
+const OPENAI_MODEL: &str = "openai/gpt-6.1-sol";
+
+/// Gives a local job a model if it names none, and checks that this command can call each that it needs.
+pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(), Faults> {
+    let (job, providers) = (&mut submission.job, Providers::new(settings));
+    (submission.models, submission.breaker) = (settings.models.clone(), Some(settings.breaker));
+    let known = providers.describe().map(|(name, _)| name.to_string()).collect::<BTreeSet<String>>();
+    for model in settings.models.keys().filter(|model| !known.contains(model.provider())) {
+        output::note(&format!("Warning: the settings of {model} apply to nothing, since there is no such provider."));
+    }
+    if job.roles().into_iter().any(|role| job.model_for(role).0.is_none()) {
+        let callable = [DEFAULT_MODEL, OPENAI_MODEL]
+            .into_iter()
+            .filter_map(|name| name.parse().ok())
+            .find(|model| providers.get(model).is_ok());
+        let remedy = "no model is named, and no API key is set; set ANTHROPIC_API_KEY or OPENAI_API_KEY, or pass --model for a provider in your settings";
+        job.model = Some(
+            settings
+                .model
+                .clone()
+                .or(callable)
+                .or_else(|| DEFAULT_MODEL.parse().ok().filter(|_| submission.plan_only && !job.needs_planner()))
+                .ok_or_else(|| Faults::one("", remedy))?,
+        );
+    }
+    let (mut faults, mut seen) = (Faults::default(), BTreeSet::new());
+    if !submission.plan_only {
+        check_powers(job, settings, &mut faults);
+    }
+    let called = job.roles().into_iter().filter(|role| !submission.plan_only || *role == Role::Planner);
+    for (model, key) in called.map(|role| job.model_for(role)) {
+        if let Some(Err(why)) = model.filter(|model| seen.insert(model.provider())).map(|model| providers.get(model)) {
+            faults.add(key, why.to_string());
+        }
+    }
+    faults.into_result()
+}
+
+/// Checks that this command's worker has the MCP servers and the agents that `job` names.
+fn check_powers(job: &Job, settings: &Settings, faults: &mut Faults) {
+    for power in powers(&job.all_tools()).iter().filter(|power| !settings.powers().contains(power)) {
+        faults.add("tools", format!("`{power}` is not in the settings; add it under `mcp` there"));
+    }
+    let (agents, entrants) = (settings.all_agents(), job.entrants());
+    let key = [("agent", job.agent.is_some()), ("agents", !job.agents.is_empty()), ("plan", true)];
+    let key = key.into_iter().find_map(|(key, is_set)| is_set.then_some(key)).unwrap_or_default();
+    for name in entrants.iter().filter_map(|it| it.agent.clone()).collect::<BTreeSet<_>>() {
+        let fault = match agents.get(&name) {
+            None => {
+                let remedy = suggest(&name, agents.keys().map(String::as_str), "add it under `agents` in the settings");
+                format!("`{name}` is not a known agent; {remedy}")
+            }
+            Some(agent) if agent.program().is_none() => {
+                format!("the agent `{name}` is not installed: there is no program `{}`", agent.command[0])
+            }
+            Some(agent) if agent.route().is_none() && job.must_meter() => unmetered(&name, "has no proxy"),
+            Some(agent)
+                if agent.route().is_none()
+                    && entrants.iter().any(|it| it.agent.as_ref() == Some(&name) && it.model.is_some()) =>
+            {
+                format!("the agent `{name}` has no proxy, so it chooses its own model; name none for it")
+            }
+            Some(_) => continue,
+        };
+        faults.add(key, fault);
+    }
+}

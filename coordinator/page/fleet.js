@@ -1,0 +1,53 @@
+// The fleet: pools, workers, limits and breakers.
+
+import { get } from "./api.js";
+import { badge, bar, h, live } from "./dom.js";
+import { number, words } from "./format.js";
+import { pagedTable, table } from "./table.js";
+
+const listed = (amounts) =>
+  Object.entries(amounts).filter(([, count]) => count).map(([name, count]) => `${words(name)}: ${number(count)}`).join(", ") || "none";
+
+const pool = (name) => (/^local-[0-9a-f]{32}$/.test(name) ? `${name.slice(0, 12)}…` : name);
+
+const part = (title, none, columns) =>
+  live(h("section"), (rows) => [h("h2", {}, title), rows.length ? table(columns, rows) : h("p", { class: "meta" }, none)]);
+
+export function fleetView() {
+  const pools = part("Pools", "No worker has joined. A local run has one only while it runs.", {
+    Pool: (it) => pool(it.name),
+    Workers: (it) => number(it.workers),
+    Slots: (it) => [`${number(it.running)} of ${number(it.slots)} in use`, bar([["running", it.running / (it.slots || 1)]])],
+    Ready: (it) => number(it.ready),
+    "Held back": (it) => listed(it.held),
+  });
+  const workers = pagedTable("Workers", {
+    Worker: (it) => [it.name, it.draining && [" ", badge("paused", "draining")], it.trouble && h("p", { class: "notice failed" }, it.trouble)],
+    Pool: (it) => pool(it.pool),
+    Slots: (it) => [`${it.busy} of ${it.slots} in use`, bar([["running", it.busy / it.slots]])],
+    Providers: (it) => it.providers.join(", ") || "none",
+    Powers: (it) => [...(it.commands ? ["commands"] : []), ...it.powers].join(", ") || "none",
+  }, (it) => `${it.name} ${it.pool}`);
+  const limits = part("Limits", "No model has been called yet.", {
+    Model: (it) => [it.model, it.held && [" ", badge("paused", "waiting out its limit")]],
+    "Calls in flight": (it) => number(it.in_flight),
+    "From the settings": (it) => listed(it.set),
+    "Learned from refusals": (it) => listed(it.learned),
+  });
+  const breakers = part("Breakers", "No model or server has been called yet.", {
+    Service: (it) => it.service,
+    Pool: (it) => pool(it.pool),
+    State: (it) => badge(it.state),
+  });
+  document.title = "Fleet · muster";
+  return {
+    element: [h("h1", {}, "Fleet"), pools, workers, limits, breakers],
+    async refresh() {
+      const fleet = await get("fleet");
+      pools.update(Object.entries(fleet.pools).map(([name, demand]) => ({ name, ...demand })));
+      workers.update(fleet.workers);
+      limits.update(fleet.limits);
+      breakers.update(fleet.breakers);
+    },
+  };
+}

@@ -1,0 +1,25 @@
+// Figures in words.
+
+export const number = (count) => Math.round(count).toLocaleString("en");
+
+export const dollars = (usd) => (usd == null ? "price unknown" : `$${usd.toFixed(usd >= 1 || usd === 0 ? 2 : 4)}`);
+
+export const cost = ({ tokens, usd }) => (tokens ? `${number(tokens)} tokens, ${dollars(usd)}` : "no tokens");
+
+export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
+
+export function time(seconds) {
+  if (seconds < 60) return `${Number(seconds.toFixed(seconds < 1 ? 2 : 1))}s`;
+  const [whole, minutes] = [Math.round(seconds), Math.floor(Math.round(seconds) / 60)];
+  return minutes < 60 ? `${minutes}m ${whole % 60}s` : `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
+}
+
+export const moment = (text) => new Date(text).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+export const words = (word) => word?.replaceAll("_", " ");
+
+/** Text as itself, and anything else as JSON. */
+export const output = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+/** Keeps the end, where file names differ. */
+export const short = (text, most) => (text.length > most ? `…${text.slice(1 - most)}` : text);

@@ -1,0 +1,101 @@
+//! The key of a result: a hash of all that its attempt was given.
+
+use anyhow::Result;
+use muster_shared::{
+    blob::{Blob, sha256},
+    job::Job,
+    money::Budget,
+    plan::{Action, Step},
+    reuse::Caching,
+    setup::{File, Setup},
+    wire::{Assignment, Purpose},
+};
+use serde_json::{Value, json};
+
+use crate::attempt::Attempt;
+
+/// The same for the same bytes, in any run.
+pub fn contents(blob: &Blob) -> String {
+    match blob {
+        Blob::Inline(bytes) => sha256(bytes),
+        Blob::Object(object) => object.sha256.clone(),
+    }
+}
+
+fn files(files: &[File]) -> Value {
+    files.iter().map(|file| json!([file.name, contents(&file.content), file.executable, file.input])).collect()
+}
+
+impl Attempt<'_> {
+    /// `None` for work that is not cached.
+    pub(super) async fn cache_key(&self, caching: &Caching) -> Result<Option<String>> {
+        let Assignment { subtask, step, conventions, part, reads, assets, results, encoding, model, code, .. } =
+            self.assignment;
+        // Work that follows a conflict or a failed join starts from more than a tree.
+        let is_rework = code
+            .as_ref()
+            .is_some_and(|it| it.is_at_fault || it.is_replay || !it.rivals.is_empty() || it.carried.is_some());
+        let Some(purpose) = self.purpose_key().await?.filter(|_| !is_rework) else { return Ok(None) };
+        // The id keeps subtasks that are meant to answer apart, such as samples, from sharing an answer. A row's is only
+        // its place in the table.
+        let (id, own) = match &self.assignment.files[..] {
+            [row] if row.row && !step.per_input && matches!(step.action, Action::Instruction(_)) => {
+                (subtask.strip_prefix(&row.name).unwrap_or(subtask), contents(&row.content).into())
+            }
+            own => (subtask.as_str(), files(own)),
+        };
+        let results = results.iter().map(|it| {
+            json!([(id == subtask).then_some(&it.subtask), it.output.form, contents(&it.output.blob), it.range])
+        });
+        let agent = step.agent.as_ref().and_then(|name| self.worker.options.settings.all_agents().remove(name));
+        let key = json!({
+            "release": env!("CARGO_PKG_VERSION"),
+            "task": caching.task,
+            "id": id,
+            "purpose": purpose,
+            "step": Step { required: false, timeout: None, budget: Budget::default(), pool: None, ..step.clone() },
+            "conventions": conventions,
+            "model": model.as_ref().map(|model| &model.name),
+            "agent": agent.map(|agent| agent.command),
+            "files": [own, files(reads), files(assets)],
+            "part": part.as_ref().map(|part| (part.number, part.of, contents(&part.text))),
+            "results": results.collect::<Value>(),
+            "encoding": encoding,
+            "cites": self.assignment.cites,
+            "subagents": self.assignment.research.as_ref().map(|research| research.subagents),
+            "code": code.as_ref().map(|it| json!([it.repository.base.prefix, it.setup, it.checks, it.job_check])),
+        });
+        Ok(Some(sha256(key.to_string().as_bytes())))
+    }
+
+    async fn purpose_key(&self) -> Result<Option<Value>> {
+        let purpose = &self.assignment.purpose;
+        Ok(Some(match purpose {
+            Purpose::Work {} | Purpose::Condense {} | Purpose::Synthesize { .. } => json!(purpose),
+            Purpose::Merge { .. } if self.assignment.model.is_some() => json!(purpose),
+            Purpose::Criticize { exhibit } => json!({"criticize": exhibit.as_ref().map(contents)}),
+            Purpose::Choose { exhibits } => json!({"choose": exhibits.iter().map(contents).collect::<Value>()}),
+            Purpose::Plan { setup, brief } => json!({"plan": [self.setup_key(setup).await?, json!(brief)]}),
+            Purpose::Revise { setup, plan, standings, trouble: None } => {
+                json!({"revise": [self.setup_key(setup).await?, json!(plan), json!(standings)]})
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// All that a planner is told of the job, and that its plan is checked against.
+    async fn setup_key(&self, setup: &Blob) -> Result<Value> {
+        let setup: Setup = self.worker.bus.get_record(&self.ticket.run, setup).await?;
+        let job = Job {
+            repo: None,
+            source: None,
+            pool: None,
+            priority: 0,
+            budget: Budget::default(),
+            timeout: None,
+            ..setup.job
+        };
+        let models: Value = setup.models.iter().map(|(role, model)| json!([role, model.name, model.room()])).collect();
+        Ok(json!([job, files(&setup.files), models]))
+    }
+}
