@@ -1,6 +1,7 @@
 //! The end-to-end tests' surroundings: a scripted model, and real muster and nats-server processes
 //! on loopback, each with a cleared environment and a scratch home.
 
+mod browser;
 mod collector;
 mod fleet;
 mod github;
@@ -18,6 +19,7 @@ use std::{
 };
 
 pub use self::{
+    browser::Browser,
     collector::{Collector, Span},
     fleet::Fleet,
     github::GitHub,

@@ -96,6 +96,10 @@ impl Process {
         String::from_utf8_lossy(&fs::read(self.output.path().join(name)).unwrap()).into_owned()
     }
 
+    pub fn stdout(&self) -> String {
+        self.read("stdout")
+    }
+
     pub fn stderr(&self) -> String {
         self.read("stderr")
     }

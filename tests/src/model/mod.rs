@@ -35,6 +35,8 @@ pub struct Call {
     pub model: String,
     pub system: String,
     pub user: String,
+    /// The start of the prompt that is marked for Anthropic's cache.
+    pub marked: String,
     /// The native structured output that was asked for, or null.
     pub schema: Value,
     pub max_output_tokens: u64,

@@ -45,7 +45,12 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
     if api == Api::Messages && !format.is_null() || format["strict"] == true {
         check_schema(&format["schema"], api)?;
     }
-    let text = |value: &Value| value.as_str().map(str::to_owned).ok_or("the request lacks a model or a prompt");
+    let text = |value: &Value| match value.as_array().filter(|_| api == Api::Messages) {
+        Some(blocks) => Ok(blocks.iter().map(|block| block["text"].as_str().unwrap()).collect::<String>()),
+        None => value.as_str().map(str::to_owned).ok_or("the request lacks a model or a prompt"),
+    };
+    let blocks = [system, user].into_iter().filter_map(Value::as_array).flatten();
+    let marked = blocks.take_while(|block| block["cache_control"]["type"] == "ephemeral");
     let max_output_tokens = cap.as_u64().ok_or("the request must cap its output")?;
     let messages = body.get("input").unwrap_or(&body["messages"]).as_array().ok_or("the request lacks messages")?;
     let name = |tool: &Value| {
@@ -64,6 +69,7 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
         model: text(&body["model"])?,
         system: text(system)?,
         user: text(user)?,
+        marked: marked.map(|block| block["text"].as_str().unwrap()).collect(),
         schema: format["schema"].clone(),
         max_output_tokens,
         earlier: 0,
@@ -83,6 +89,7 @@ pub fn read_any(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, S
             .ok_or("no cap, or no key")?,
         model: body["model"].as_str().unwrap_or_default().into(),
         system: String::new(),
+        marked: String::new(),
         user: body.to_string().replace("Instruction: ", "Instruction "),
         schema: Value::Null,
         tools: vec![],

@@ -42,7 +42,9 @@ impl Attempt<'_> {
             [row] if row.row && !step.per_input && matches!(step.action, Action::Instruction(_)) => {
                 (subtask.strip_prefix(&row.name).unwrap_or(subtask), contents(&row.content).into())
             }
-            own => (subtask.as_str(), files(own)),
+            // A critic's id says only how many came before it.
+own if matches!(self.assignment.purpose, Purpose::Criticize { .. }) => ("", files(own)),
+own => (subtask.as_str(), files(own)),
         };
         let results = results.iter().map(|it| {
             json!([(id == subtask).then_some(&it.subtask), it.output.form, contents(&it.output.blob), it.range])
