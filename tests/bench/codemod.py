@@ -1,6 +1,6 @@
 """Runs a real codemod over a real package with a subtask per file, and compares that with one serial run.
 
-    python3 codemod.py --package FOLDER [--muster PATH]
+    python3 codemod.py --package FOLDER --muster PATH
 
 ruff, git and nats-server are taken from PATH. It exits with 1 if any tree differs from the serial one.
 """
@@ -15,7 +15,7 @@ import sys
 import time
 from typing import Any
 
-from fleet import Fleet
+from rig import Rig
 
 CODEMOD = "ruff check -q --no-cache --isolated --select UP,I --fix-only --unsafe-fixes --target-version py311"
 # It prints when it started and ended, so the gap to the next subtask on the same slot is muster's.
@@ -23,15 +23,15 @@ TIMED = f"date +%s.%N; {CODEMOD} {{files}}; date +%s.%N"
 
 
 class Bench:
-    def __init__(self, fleet: Fleet, package: str) -> None:
-        self.fleet, self.repo = fleet, fleet.folder / "repo"
+    def __init__(self, rig: Rig, package: str) -> None:
+        self.rig, self.repo = rig, rig.folder / "repo"
         shutil.copytree(package, self.repo / os.path.basename(package))
         self.shell("git init -q && git add -A && git -c user.name=bench -c user.email=bench@localhost commit -qm Start")
         self.files = self.shell("git ls-files '*.py'").splitlines()
-        self.port = fleet.add("coordinator")[1]
+        rig.fleet(workers=0, slots=1)
 
     def shell(self, command: str) -> str:
-        return subprocess.check_output(command, shell=True, cwd=self.repo, env=self.fleet.env, text=True).strip()
+        return subprocess.check_output(command, shell=True, cwd=self.repo, env=self.rig.env, text=True).strip()
 
     def serial(self) -> tuple[str, float]:
         """The tree that one loop over the files leaves, and its time."""
@@ -42,11 +42,9 @@ class Bench:
         return tree, seconds
 
     def run(self, split: dict[str, Any]) -> tuple[dict[str, Any], float]:
-        (self.fleet.folder / "job.json").write_text(json.dumps({"task": "Modernise", "repo": "repo"} | split))
+        (self.rig.folder / "job.json").write_text(json.dumps({"task": "Modernise", "repo": "repo"} | split))
         start = time.monotonic()
-        report = self.shell(
-            f"{self.fleet.muster} run ../job.json --json --server http://127.0.0.1:{self.port} 2>../log"
-        )
+        report = self.shell(f"{self.rig.muster} run ../job.json --json 2>../log")
         return json.loads(report), time.monotonic() - start
 
 
@@ -71,11 +69,11 @@ def gaps(report: dict[str, Any]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--muster", default="muster")
+    parser.add_argument("--muster", required=True)
     parser.add_argument("--package", required=True)
     args = parser.parse_args()
-    with Fleet(os.path.abspath(shutil.which(args.muster) or args.muster)) as fleet:
-        bench = Bench(fleet, args.package)
+    with Rig(args.muster) as rig:
+        bench = Bench(rig, args.package)
         files, (tree, serial) = bench.files, bench.serial()
         print(
             f"{len(files)} of {len(bench.shell('git ls-files').splitlines())} files; one serial run: {serial:.1f} s",
@@ -88,7 +86,7 @@ def main() -> None:
         chain = {"merge": "collect", "plan": {"subtasks": links}}
         for name, added, split in [("independent", 1, each), ("chain", 0, chain), ("three workers", 2, each)]:
             for _ in range(added):
-                fleet.add("worker", "--slots", "1", "--allow-commands")
+                rig.add("worker", "--slots", "1", "--allow-commands")
             report, seconds = bench.run(split)
             if bench.shell(f"git rev-parse {report['branch']}^{{tree}}") != tree:
                 sys.exit(f"{name}: the tree differs from the serial run's")
