@@ -70,7 +70,11 @@ impl Client {
 
     /// The report without its inputs and subtasks.
     pub async fn head(&self, run: &RunId) -> Result<Report> {
-        let body = self.send(self.request(Method::GET, &format!("runs/{run}"))).await?;
+        self.head_at(&format!("runs/{run}")).await
+    }
+
+    async fn head_at(&self, path: &str) -> Result<Report> {
+        let body = self.send(self.request(Method::GET, path)).await?;
         // serde cannot keep raw JSON within flattened fields, so each half is read on its own.
         Ok(Report {
             progress: parse(&body)?,
@@ -88,6 +92,12 @@ impl Client {
             subtasks: Some(self.all(&format!("runs/{run}/subtasks")).await?),
             ..head
         })
+    }
+
+    /// The report without its inputs, its result or any output.
+    pub async fn brief(&self, run: &RunId) -> Result<Report> {
+        let head = self.head_at(&format!("runs/{run}?brief=true")).await?;
+        Ok(Report { subtasks: Some(self.all(&format!("runs/{run}/subtasks?brief=true")).await?), ..head })
     }
 
     /// The coordinator's own answer, whatever its status.

@@ -2,7 +2,7 @@
 
 export const number = (count) => Math.round(count).toLocaleString("en");
 
-export const dollars = (usd) => (usd == null ? "price unknown" : `$${usd.toFixed(usd >= 1 || usd === 0 ? 2 : 4)}`);
+export const dollars = (usd) => (usd == null ? "price unknown" : `$${usd.toFixed(usd >= 1 ? 2 : 4).replace(/(\.\d\d)00$/, "$1")}`);
 
 export const cost = ({ tokens, usd }) => (tokens ? `${number(tokens)} tokens, ${dollars(usd)}` : "no tokens");
 

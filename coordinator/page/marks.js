@@ -47,8 +47,8 @@ export function markedArea(label) {
     marks = drawing.marks;
     area.setAttribute("viewBox", `0 0 ${drawing.width} ${drawing.height}`);
     const path = (name, some) => svg("path", { class: name, d: some.map(outline).join("") });
-    const filled = [...Map.groupBy(marks, (mark) => mark.status)].map(([status, some]) => path(`mark ${status}`, some));
-    show(area, drawing.behind, filled, path("outline", marks.filter((mark) => mark.critical)), drawing.above, links, cursor);
+    const filled = [...Map.groupBy(marks, (mark) => (mark.critical && mark.status === "succeeded" ? "critical" : mark.status))].map(([status, some]) => path(`mark ${status}`, some));
+    show(area, drawing.behind, filled, path("outline", marks.filter((mark) => mark.critical && mark.status !== "succeeded")), drawing.above, links, cursor);
     pick(picked);
   };
   return element;

@@ -29,7 +29,7 @@ function tiles({ counts, usage, analysis, cache, forecast, budget }) {
     tile("Subtasks", `${number(counts.succeeded)} of ${number(counts.total)}`, progressBar(counts), small(others.join(", "))),
     tile("Cost", dollars(usage.usd), against(usage.usd, budget.usd, dollars) || small(`${number(usage.calls)} calls, ${number(analysis.repeated_requests)} repeated`)),
     tile("Tokens", number(tokens(usage)), against(tokens(usage), budget.tokens, number) || small(roles.join(", "))),
-    tile("Coordination", `${Math.round(analysis.coordination_share * 100)}%`, small(`context grows by ${number(analysis.context_growth_per_subtask)} tokens a subtask`)),
+    tile("Coordination", `${Math.round(analysis.coordination_share * 100)}%`, small("of the tokens plan, judge or merge")),
     tile("Time", time(analysis.seconds), small(`critical path ${time(analysis.critical_path_seconds)}`)),
     cache && tile("From the cache", number(cache.hits), small(`saved ${cost({ tokens: cache.saved_tokens, usd: cache.saved_usd })}`)),
     forecast && tile("Forecast for the whole run", dollars(forecast.usd), small(`${number(forecast.tokens)} tokens, ${time(forecast.seconds)}`)),

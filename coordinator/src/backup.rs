@@ -65,7 +65,7 @@ pub async fn backup(bus: &Bus, mut file: impl Write) -> Result<usize> {
 
 /// An object is stored before anything refers to it, so those listed after the journal's end was noted are enough.
 async fn save(bus: &Bus, run: &RunId, file: &mut impl Write) -> Result<()> {
-    let records = bus.decided_since(run, 0).await?;
+    let records: Vec<_> = bus.decided_since(run, 0).await?.try_collect().await?;
     let end = records.last().context("it has not started")?.sequence;
     put(file, &Item::Run(run.clone()))?;
     let read = |name: String| async { anyhow::Ok(Item::Chunk { bytes: bus.read_chunk(run, &name).await?, name }) };

@@ -65,7 +65,8 @@ async fn main() -> ExitCode {
             Some(Chore::Restore { file }) => restore(&bus, file).await,
             None => {
                 let stop = service::on_signal()?;
-                Coordinator::new(bus, options).serve(service::listen(args.listen).await?, stop).await
+                // As a task it shares a thread with the connection that wakes it.
+                tokio::spawn(Coordinator::new(bus, options).serve(service::listen(args.listen).await?, stop)).await?
             }
         }
     };

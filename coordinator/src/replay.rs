@@ -1,8 +1,14 @@
 //! Rebuilding a run from its journal.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError, Weak},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
+use futures::TryStreamExt;
 use muster_shared::{
     blob::Blob,
     bus::Bus,
@@ -28,7 +34,8 @@ pub struct Replay {
 
 impl Replay {
     pub async fn catch_up(&mut self, bus: &Bus, id: &RunId) -> Result<()> {
-        for entry in bus.decided_since(id, self.written).await? {
+        let mut entries = bus.decided_since(id, self.written).await?;
+        while let Some(entry) = entries.try_next().await? {
             let mut record: Record =
                 codec::decode(&entry.payload).with_context(|| format!("cannot read the journal of run {id}"))?;
             // Fetching comes first, so that a failure leaves no record half applied.
@@ -61,8 +68,20 @@ impl Replay {
     }
 }
 
-pub async fn load<T: DeserializeOwned>(bus: &Bus, run: &RunId, blob: &Blob) -> Result<Loaded<T>> {
-    Ok(Loaded { blob: blob.clone(), value: Some(Arc::new(bus.get_record(run, blob).await?)) })
+/// The setups and plans in memory, by hash, so that the leader and the API hold one copy between them.
+static LOADED: Mutex<BTreeMap<String, Weak<dyn Any + Send + Sync>>> = Mutex::new(BTreeMap::new());
+
+pub async fn load<T: DeserializeOwned + Any + Send + Sync>(bus: &Bus, run: &RunId, blob: &Blob) -> Result<Loaded<T>> {
+    let loaded = || LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+    let hash = blob.sha256();
+    let known = loaded().get(&hash).and_then(|value| value.upgrade()?.downcast().ok());
+    let value: Arc<T> = match known {
+        Some(value) => value,
+        None => Arc::new(bus.get_record(run, blob).await?),
+    };
+    loaded().retain(|_, value| value.strong_count() > 0);
+    loaded().insert(hash, Arc::<T>::downgrade(&value));
+    Ok(Loaded { blob: blob.clone(), value: Some(value) })
 }
 
 /// The part of a record that can be read without those before it.

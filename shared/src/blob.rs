@@ -40,6 +40,14 @@ impl Blob {
         Self::Object(Object { writer: writer.clone(), sha256: sha256(bytes), size: bytes.len() as u64 })
     }
 
+    /// The same for the same bytes, in any run.
+    pub fn sha256(&self) -> String {
+        match self {
+            Self::Inline(bytes) => sha256(bytes),
+            Self::Object(object) => object.sha256.clone(),
+        }
+    }
+
     pub fn size(&self) -> u64 {
         match self {
             Self::Inline(bytes) => bytes.len() as u64,

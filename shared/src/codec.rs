@@ -15,17 +15,22 @@ struct Envelope<T> {
 }
 
 pub fn encode<T: Serialize>(body: &T) -> Bytes {
-    let envelope = Envelope { format: FORMAT, body };
-    rmp_serde::to_vec_named(&envelope).expect("muster's records are plain data").into()
+    let mut bytes = Vec::with_capacity(1024);
+    rmp_serde::encode::write_named(&mut bytes, &Envelope { format: FORMAT, body })
+        .expect("muster's records are plain data");
+    bytes.into()
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let head: Envelope<serde::de::IgnoredAny> = rmp_serde::from_slice(bytes).context("this is not a muster record")?;
-    ensure!(
-        head.format <= FORMAT,
-        "this record has format {}, and this muster reads up to {FORMAT}; upgrade muster",
-        head.format
-    );
-    let whole: Envelope<T> = rmp_serde::from_slice(bytes).context("this record is damaged")?;
-    Ok(whole.body)
+    let whole = rmp_serde::from_slice::<Envelope<T>>(bytes);
+    let format = match &whole {
+        Ok(whole) => whole.format,
+        Err(_) => {
+            rmp_serde::from_slice::<Envelope<serde::de::IgnoredAny>>(bytes)
+                .context("this is not a muster record")?
+                .format
+        }
+    };
+    ensure!(format <= FORMAT, "this record has format {format}, and this muster reads up to {FORMAT}; upgrade muster");
+    Ok(whole.context("this record is damaged")?.body)
 }

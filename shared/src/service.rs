@@ -14,6 +14,10 @@ use tracing_subscriber::EnvFilter;
 
 use crate::traces;
 
+/// glibc's keeps what one thread has freed from the others, so a large run would hold the sum of its peaks.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Sets up logs and traces. Logs go to standard error, at the level in `MUSTER_LOG` or else at `level`.
 pub fn init(program: &'static str, level: &str) -> Result<()> {
     let filter = EnvFilter::try_from_env("MUSTER_LOG").unwrap_or_else(|_| EnvFilter::new(level));

@@ -35,12 +35,12 @@ def in_flight(muster: str) -> Figures:
 
 
 def workers(muster: str) -> Figures:
-    """Each worker has 8 slots, and ten rounds of one-second calls for each."""
+    """Each worker has 8 slots, and twenty rounds of one-second calls for each."""
     seconds = {}
     for count in (1, 4, 16):
         with Rig(muster) as rig:
             rig.fleet(count, 8)
-            graph = wide(count * 80, seconds=1)
+            graph = wide(count * 160, seconds=1)
             rig.run(muster, "run", rig.write(graph))
             seconds[count] = rig.makespan(graph)
     return {f"{count} workers (% of linear)": 100 * seconds[1] / seconds[count] for count in (4, 16)}

@@ -65,6 +65,6 @@ async fn work(args: &Args, settings: Settings) -> Result<()> {
     let probes = axum::serve(service::listen(args.listen).await?, probes);
     tokio::select! {
         served = probes => Ok(served?),
-        worked = worker.run(stop) => worked,
+        worked = tokio::spawn(worker.run(stop)) => worked?,
     }
 }

@@ -32,11 +32,11 @@ pub async fn list(link: &mut Link, json: bool) -> Result<Exit> {
 }
 
 pub async fn status(link: &mut Link, shown: &Shown) -> Result<Exit> {
-    let report = link.client().await?.report(&shown.run).await?;
+    let client = link.client().await?;
     if shown.json {
-        output::json(&report)?
+        output::json(&client.report(&shown.run).await?)?
     } else {
-        output::print(&summary::status(&report))?
+        output::print(&summary::status(&client.brief(&shown.run).await?))?
     }
     Ok(Exit::Succeeded)
 }

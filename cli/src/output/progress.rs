@@ -26,7 +26,7 @@ pub async fn follow(client: &Client, run: &RunId, patient: bool) -> Result<()> {
     while progress.status == RunStatus::Running {
         display.show(&progress);
         // A short run is seen to end promptly, and a long one is not polled hard.
-        tokio::time::sleep((started.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(200))).await;
+        tokio::time::sleep((started.elapsed() / 3).clamp(Duration::from_millis(10), Duration::from_millis(200))).await;
         match client.progress(run).await {
             Ok(latest) => (progress, reached) = (latest, Instant::now()),
             Err(error) if patient && Exit::of(&error) == Exit::Unreachable && reached.elapsed() < OUTAGE => {}

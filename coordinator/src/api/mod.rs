@@ -7,6 +7,7 @@ mod people;
 mod planned;
 mod problem;
 mod reading;
+mod replays;
 mod routes;
 
 use serde_json::Value;
@@ -22,7 +23,7 @@ use axum::{
 use muster_shared::{bus::Bus, limits, service};
 use prometheus::Registry;
 
-use self::{problem::Refusal, reading::Replays, routes::Routes};
+use self::{problem::Refusal, replays::Replays, routes::Routes};
 use crate::{Options, page};
 
 pub struct Api {

@@ -1,10 +1,7 @@
 //! Routes that report on runs. They show only what is recorded.
 
 use schemars::JsonSchema;
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use axum::{
@@ -26,7 +23,7 @@ use muster_shared::{
     wire::{Ask, Demand, Worker},
 };
 use serde::Deserialize;
-use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
+use tokio::sync::OwnedMappedMutexGuard;
 
 use super::{Api, Refusal, Shared};
 use crate::{
@@ -39,25 +36,9 @@ use crate::{
 const PAGE_BYTES: u64 = 32 << 20;
 const READS_IN_FLIGHT: usize = 16;
 
-/// The runs read lately, so that paging through one replays it once.
-#[derive(Default)]
-pub struct Replays(Mutex<VecDeque<(RunId, Arc<Mutex<Replay>>)>>);
-
 impl Api {
     pub(super) async fn read(&self, run: &RunId) -> Result<OwnedMappedMutexGuard<Replay, Run>, Refusal> {
-        // What is kept here may be of a run that another replica has deleted.
-        replay::latest(&self.bus, run).await?.ok_or_else(|| Refusal::no_run(run))?;
-        let replay = {
-            let mut recent = self.replays.0.lock().await;
-            let known = recent.iter().position(|(id, _)| id == run).and_then(|at| recent.remove(at));
-            let replay = known.map(|(_, replay)| replay).unwrap_or_default();
-            recent.push_front((run.clone(), replay.clone()));
-            recent.truncate(8);
-            replay
-        };
-        let mut replay = replay.lock_owned().await;
-        replay.catch_up(&self.bus, run).await?;
-        OwnedMutexGuard::try_map(replay, |replay| replay.run.as_mut()).map_err(|_| Refusal::no_run(run))
+        self.replays.read(&self.bus, run).await?.ok_or_else(|| Refusal::no_run(run))
     }
 
     /// A full store cannot record that it is full, so that is added here.
@@ -85,6 +66,13 @@ impl Paging {
     }
 }
 
+#[derive(Deserialize, JsonSchema)]
+pub struct Detail {
+    /// Leave out the result and the outputs, which may be large.
+    #[serde(default)]
+    brief: bool,
+}
+
 pub async fn list(State(api): Shared, Query(paging): Query<Paging>) -> Result<Json<Page<Progress>>, Refusal> {
     let reads = stream::iter(api.bus.runs().await?).map(|run| {
         let bus = &api.bus;
@@ -101,20 +89,26 @@ pub async fn progress(State(api): Shared, Path(run): Path<RunId>) -> Result<Json
     Ok(Json(api.explain(replay::latest(&api.bus, &run).await?.ok_or_else(|| Refusal::no_run(&run))?.progress)))
 }
 
-pub async fn report(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Report>, Refusal> {
+pub async fn report(
+    State(api): Shared,
+    Path(run): Path<RunId>,
+    Query(Detail { brief }): Query<Detail>,
+) -> Result<Json<Report>, Refusal> {
     let run = api.read(&run).await?;
     Ok(Json(Report {
         progress: api.explain(run.progress()),
-        findings: find(&api.bus, &run).await?,
+        findings: find(&api.bus, &run, brief).await?,
         pull_request: None,
         inputs: None,
         subtasks: None,
     }))
 }
 
-async fn find(bus: &Bus, run: &Run) -> Result<Findings> {
+async fn find(bus: &Bus, run: &Run, brief: bool) -> Result<Findings> {
     let subtasks = run.plan().map_or(&[][..], |plan| &plan.subtasks);
-    let result = if let Some(answer) = run.answer() {
+    let result = if brief {
+        None
+    } else if let Some(answer) = run.answer() {
         Some(answer.output.form.to_json(&bus.get(run.id(), &answer.output.blob).await?)?)
     } else if run.setup().job.merge() == Merge::Collect
         && run.progress().status != RunStatus::Running
@@ -164,12 +158,13 @@ pub async fn subtasks(
     State(api): Shared,
     Path(run): Path<RunId>,
     Query(paging): Query<Paging>,
+    Query(Detail { brief }): Query<Detail>,
 ) -> Result<Json<Page<SubtaskReport>>, Refusal> {
     let run = api.read(&run).await?;
     let total = run.progress().counts.total;
     let (mut items, mut outputs, mut bytes) = (vec![], vec![], 0);
     for index in (paging.offset..total).take(paging.limit()) {
-        if let Some(product) = &run.own(index).product {
+        if let Some(product) = run.own(index).product.as_ref().filter(|_| !brief) {
             outputs.push((items.len(), product.output.clone()));
             bytes += product.output.blob.size();
         }

@@ -123,6 +123,7 @@ macro_rules! signature {
 signature!(A);
 signature!(A, B);
 signature!(A, B, C);
+signature!(A, B, C, D);
 
 pub struct Routes {
     pub router: Router<Arc<Api>>,

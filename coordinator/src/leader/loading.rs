@@ -40,6 +40,7 @@ impl Leader {
 
     pub(super) fn set_aside(&mut self, run: RunId, error: &anyhow::Error) {
         tracing::error!(%run, "setting the run aside, to load it again: {error:#}");
+        self.outbox.forget(&run);
         self.core.set_aside(run);
     }
 

@@ -5,17 +5,17 @@ mod core;
 mod election;
 mod hosted;
 mod loading;
+mod outbox;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use futures::{FutureExt, StreamExt};
 use muster_shared::{
-    blob,
     bus::{Bus, Reply},
     codec,
-    ids::{self, AttemptId, RunId, Writer},
-    wire::{Ask, HEARTBEAT, Reception, Ticket},
+    ids::{self, AttemptId, RunId},
+    wire::{Ask, HEARTBEAT, Reception},
 };
 use tokio::{task::JoinSet, time::MissedTickBehavior};
 
@@ -23,6 +23,7 @@ pub use self::election::Election;
 use self::{
     core::{Action, Core},
     election::Term,
+    outbox::{Outbox, Parcel},
 };
 use crate::{
     observe::{Metrics, Observer},
@@ -38,6 +39,7 @@ struct Leader {
     observer: Observer,
     core: Core,
     tasks: JoinSet<Done>,
+    outbox: Outbox,
 }
 
 /// The end of some I/O for a run.
@@ -61,7 +63,14 @@ impl Leader {
     ) -> Result<std::convert::Infallible> {
         let mut inputs = bus.follow_inputs(bus.journal_end().await?);
         let core = Core::new(term.name.clone(), term.epoch);
-        let mut leader = Self { bus, term, observer: Observer::new(metrics), core, tasks: JoinSet::new() };
+        let mut leader = Self {
+            bus,
+            term,
+            observer: Observer::new(metrics),
+            core,
+            tasks: JoinSet::new(),
+            outbox: Outbox::default(),
+        };
         leader.take_over().await?;
         let mut questions = leader.bus.questions().await?;
         on_ready();
@@ -81,6 +90,8 @@ impl Leader {
                     leader.hear(question);
                 } else if let Some(entry) = inputs.next().now_or_never() {
                     leader.consume(entry.context("the journal stopped")??).await;
+                } else if let Some(done) = leader.tasks.try_join_next() {
+                    leader.finish(done?);
                 } else {
                     break;
                 }
@@ -128,15 +139,7 @@ impl Leader {
                     });
                 }
                 Action::Publish { run, attempt, pool, assignment } => {
-                    self.tasks.spawn(async move {
-                        let published = async {
-                            let assignment = bus
-                                .put(&run, &Writer::coordinator(), codec::encode(&assignment), blob::PASSING)
-                                .await?;
-                            bus.publish(&pool, &Ticket { run: run.clone(), attempt, assignment }).await
-                        };
-                        Done::Published { result: published.await, run }
-                    });
+                    self.outbox.push(Parcel { run, attempt, pool, assignment })
                 }
                 Action::Inquire { run, attempt } => {
                     self.tasks.spawn(async move {
@@ -145,6 +148,10 @@ impl Leader {
                     });
                 }
             }
+        }
+        while let Some(parcel) = self.outbox.next() {
+            let bus = self.bus.clone();
+            self.tasks.spawn(async move { Done::Published { result: parcel.publish(&bus).await, run: parcel.run } });
         }
         wake_at.map_or(HEARTBEAT * 2, |at| Duration::from_millis(at.saturating_sub(moment.now).max(1)))
     }
@@ -160,13 +167,16 @@ impl Leader {
                     Err(error) => self.set_aside(run, &error),
                 }
             }
-            Done::Published { run, result: Err(error) } => self.set_aside(run, &error),
+            Done::Published { run, result } => {
+                self.outbox.sent();
+                result.unwrap_or_else(|error| self.set_aside(run, &error));
+            }
             Done::Inquired { run, attempt, is_unreported } => {
                 if is_unreported {
                     self.core.unreported(&run, attempt, moment());
                 }
             }
-            Done::Wrote { .. } | Done::Published { .. } => {}
+            Done::Wrote { .. } => {}
         }
     }
 }

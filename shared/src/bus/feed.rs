@@ -15,6 +15,10 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A consumer that delivers nothing for this long is replaced: heartbeats do not show that its node keeps up.
 const QUIET: Duration = Duration::from_secs(20);
 
+/// How many messages to fetch ahead. A record of decisions may be a few hundred times the size of an input.
+const INPUTS_AHEAD: usize = 500;
+const RECORDS_AHEAD: usize = 32;
+
 struct Feed {
     bus: Bus,
     filter: String,
@@ -59,6 +63,13 @@ impl Feed {
             ..pull::Config::default()
         };
         let consumer = self.bus.jetstream.get_stream_no_info(JOURNAL).await?.create_consumer(config).await?;
-        Ok(consumer.stream().max_messages_per_batch(500).expires(HEARTBEAT * 5).heartbeat(HEARTBEAT).messages().await?)
+        let ahead = if self.filter.ends_with(".decided") { RECORDS_AHEAD } else { INPUTS_AHEAD };
+        Ok(consumer
+            .stream()
+            .max_messages_per_batch(ahead)
+            .expires(HEARTBEAT * 5)
+            .heartbeat(HEARTBEAT)
+            .messages()
+            .await?)
     }
 }

@@ -119,22 +119,18 @@ impl Bus {
     }
 
     /// A run's decision records past the sequence `after`, up to its newest now.
-    pub async fn decided_since(&self, run: &RunId, after: u64) -> Result<Vec<Entry>> {
-        self.read(decided(run), after).await
+    pub async fn decided_since(&self, run: &RunId, after: u64) -> Result<BoxStream<'static, Result<Entry>>> {
+        self.scan(decided(run), after).await
     }
 
     /// A run's inputs past the sequence `after`, up to its newest now.
     pub async fn inputs_since(&self, run: &RunId, after: u64) -> Result<Vec<Entry>> {
-        self.read(input(run, ">"), after).await
+        self.scan(input(run, ">"), after).await?.try_collect().await
     }
 
     /// A run's reports, up to its newest now.
     pub async fn reports(&self, run: &RunId) -> Result<BoxStream<'static, Result<Entry>>> {
         self.scan(input(run, "reported.*"), 0).await
-    }
-
-    async fn read(&self, filter: String, after: u64) -> Result<Vec<Entry>> {
-        self.scan(filter, after).await?.try_collect().await
     }
 
     async fn scan(&self, filter: String, after: u64) -> Result<BoxStream<'static, Result<Entry>>> {

@@ -55,7 +55,11 @@ impl Bus {
                     .payload,
             )
         });
-        let bytes = reads.buffered(IN_FLIGHT).try_collect::<Vec<Bytes>>().await?.concat();
+        let add = |mut whole: Vec<u8>, chunk: Bytes| {
+            whole.extend_from_slice(&chunk);
+            std::future::ready(Ok(whole))
+        };
+        let bytes = reads.buffered(IN_FLIGHT).try_fold(Vec::with_capacity(object.size as usize), add).await?;
         ensure!(sha256(&bytes) == object.sha256, "the stored object {} is damaged", subject(run, object, 0));
         Ok(bytes.into())
     }

@@ -68,7 +68,7 @@ impl Bus {
                 Err(error) => self.explain(error),
             };
             // No error says who won: a timeout may hide a success, and a conflict may be with our own earlier try.
-            match self.last_once(stream, subject).await? {
+            match Box::pin(self.last_once(stream, subject)).await? {
                 Some(last) if last.sequence != after => Ok((last.payload == payload).then_some(last.sequence)),
                 None if after != 0 => Ok(None),
                 _ if error.is::<Full>() => Err(error),

@@ -59,7 +59,7 @@ impl Attempt<'_> {
         let assignment = self.assignment;
         let model = self.model()?;
         // All that is needed from NATS is fetched first, so that no outage can waste an answer.
-        let folder = if assignment.step.check.is_some() { Some(self.folder().await?) } else { None };
+        let folder = if assignment.step.check.is_some() { Some(Box::pin(self.folder()).await?) } else { None };
         let draft = self.material(instruction, true).await?;
         let prompt = Prompt {
             system: system(assignment),
@@ -80,7 +80,7 @@ impl Attempt<'_> {
         }
         let (made, pieces) = shape(assignment, answer.output.as_deref().map_or("null", RawValue::get)).map_err(bad)?;
         if let Some(folder) = &folder {
-            self.check(folder, &pieces).await?;
+            Box::pin(self.check(folder, &pieces)).await?;
         }
         let conflicts = answer.conflicts.unwrap_or_default();
         let doubt =

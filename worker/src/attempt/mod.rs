@@ -191,10 +191,10 @@ impl<'a> Attempt<'a> {
 
     async fn make(&mut self) -> Result<Made, Halt> {
         let Assignment { step, purpose, code, .. } = self.assignment;
+        // Each state is large, and unboxed would be part of every attempt's.
         match (code, purpose, &step.action) {
-            // Its state is large, and would otherwise be part of every attempt's.
             (Some(code), ..) => Box::pin(self.work_on(code)).await,
-            (None, Purpose::Plan { setup, .. }, _) => self.plan(setup).await,
+            (None, Purpose::Plan { setup, .. }, _) => Box::pin(self.plan(setup)).await,
             (None, Purpose::Revise { setup, plan, standings, trouble }, _) => {
                 Box::pin(self.revise(setup, plan, standings, *trouble)).await
             }
@@ -202,11 +202,11 @@ impl<'a> Attempt<'a> {
             (None, Purpose::Criticize { exhibit }, _) => Box::pin(self.criticize(exhibit.as_ref())).await,
             (None, Purpose::Choose { exhibits }, _) => Box::pin(self.choose(exhibits)).await,
             (None, Purpose::Cite { readings }, _) => Box::pin(self.check_citations(readings)).await,
-            (None, _, Action::Run(command)) => self.run_command(command).await,
+            (None, _, Action::Run(command)) => Box::pin(self.run_command(command)).await,
             (None, _, Action::Instruction(instruction)) if !step.tools.is_empty() => {
                 Box::pin(self.research(instruction)).await
             }
-            (None, _, Action::Instruction(instruction)) => self.ask(instruction).await,
+            (None, _, Action::Instruction(instruction)) => Box::pin(self.ask(instruction)).await,
         }
     }
 

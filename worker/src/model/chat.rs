@@ -15,15 +15,16 @@ pub fn body(model: &Model, prompt: &Prompt, cap: OutputCap) -> Value {
     let result = |result: &ToolResult| json!({"role": "tool", "tool_call_id": result.id, "content": result.text});
     let mut messages = vec![json!({"role": "system", "content": prompt.system})];
     messages.extend(prompt.messages(|results| results.iter().map(result).collect()));
-    let mut body = json!({
-        "model": model.name.name(),
-        "messages": messages,
-        cap: model.max_output_tokens,
-        "stream": true,
-        "stream_options": {"include_usage": true},
-    });
+    let mut body = schema::owning([
+        ("model", model.name.name().into()),
+        ("messages", messages.into()),
+        (cap, model.max_output_tokens.into()),
+        ("stream", true.into()),
+        ("stream_options", json!({"include_usage": true})),
+    ]);
     if let Some(schema) = &prompt.schema {
-        body["response_format"] = json!({"type": "json_schema", "json_schema": schema::for_openai(schema)});
+        body["response_format"] =
+            schema::owning([("type", "json_schema".into()), ("json_schema", schema::for_openai(schema))]);
     }
     if !prompt.tools.is_empty() {
         body["tools"] = prompt.tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();

@@ -35,7 +35,8 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 /// OpenAI gives a reset as a duration such as `6m0s`, Anthropic as a time, and some gateways as seconds.
 pub fn allowances(headers: &HeaderMap) -> impl Iterator<Item = Allowance> {
-    UNITS.into_iter().filter_map(|(unit, word)| {
+    let has_any = headers.keys().any(|name| name.as_str().contains("-ratelimit-"));
+    UNITS.into_iter().filter(move |_| has_any).filter_map(|(unit, word)| {
         let field = |field: &str| {
             text(headers, &format!("x-ratelimit-{field}-{word}"))
                 .or_else(|| text(headers, &format!("anthropic-ratelimit-{word}-{field}")))

@@ -132,7 +132,11 @@ impl Provider {
             Api::Responses => responses::body(model, prompt),
             Api::Chat => chat::body(model, prompt, self.output_cap),
         };
-        Request { api: self.api, body: body.to_string().into(), headers: HeaderMap::new() }
+        Request {
+            api: self.api,
+            body: serde_json::to_vec(&body).expect("a value is JSON").into(),
+            headers: HeaderMap::new(),
+        }
     }
 
     /// The answer of an exchange that succeeded.

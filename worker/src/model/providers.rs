@@ -26,6 +26,8 @@ pub struct Provider {
     pub(super) api: Api,
     pub(super) output_cap: OutputCap,
     base: String,
+    /// That of its own API, parsed once.
+    endpoint: reqwest::Url,
     key_variable: Option<String>,
     key: Option<String>,
     /// Built on first use, since loading root certificates takes time.
@@ -97,15 +99,20 @@ impl Provider {
         } else {
             OutputCap::MaxTokens
         });
-        Ok(Self { name, api, output_cap, base, key_variable, key, client: OnceLock::new(), unpooled: OnceLock::new() })
-    }
-
-    fn url(&self, api: Api) -> String {
-        match api {
-            Api::Messages => format!("{}/v1/messages", self.base.trim_end_matches("/v1")),
-            Api::Responses => format!("{}/responses", self.base),
-            Api::Chat => format!("{}/chat/completions", self.base),
-        }
+        let endpoint = address(&base, api)
+            .parse()
+            .map_err(|error| Unavailable(format!("the address of `{name}` is not a URL: {error}")))?;
+        Ok(Self {
+            name,
+            api,
+            output_cap,
+            base,
+            endpoint,
+            key_variable,
+            key,
+            client: OnceLock::new(),
+            unpooled: OnceLock::new(),
+        })
     }
 
     fn builder(&self) -> reqwest::ClientBuilder {
@@ -128,7 +135,9 @@ impl Provider {
                 format!("cannot set up HTTPS ({error}); install the system's root certificates"),
             )
         })?;
-        let mut request = client.post(self.url(*api)).header(CONTENT_TYPE, "application/json").body(body.clone());
+        let request =
+            if *api == self.api { client.post(self.endpoint.clone()) } else { client.post(address(&self.base, *api)) };
+        let mut request = request.header(CONTENT_TYPE, "application/json").body(body.clone());
         if *api == Api::Messages {
             request = request.header("anthropic-version", messages::VERSION);
         }
@@ -138,9 +147,7 @@ impl Provider {
 
     /// The address, without any password in it.
     pub(super) fn place(&self) -> String {
-        reqwest::Url::parse(&self.url(self.api))
-            .map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path()))
-            .unwrap_or_default()
+        format!("{}{}", self.endpoint.origin().ascii_serialization(), self.endpoint.path())
     }
 
     pub(super) fn key_remedy(&self) -> String {
@@ -153,5 +160,13 @@ impl Provider {
     pub(super) fn redact(&self, text: &str) -> String {
         // A stand-in such as "none" is no secret, and would blot out ordinary words.
         self.key.as_ref().filter(|key| key.len() >= 8).map_or_else(|| text.to_owned(), |key| text.replace(key, "[key]"))
+    }
+}
+
+fn address(base: &str, api: Api) -> String {
+    match api {
+        Api::Messages => format!("{}/v1/messages", base.trim_end_matches("/v1")),
+        Api::Responses => format!("{base}/responses"),
+        Api::Chat => format!("{base}/chat/completions"),
     }
 }

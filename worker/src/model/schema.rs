@@ -11,10 +11,21 @@ const MOST_NODES: usize = 5000;
 const MOST_OPTIONAL: usize = 24;
 const MOST_UNIONS: usize = 16;
 
+/// An object of these values themselves, where `json!` would copy them.
+pub(super) fn owning<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    fields.into_iter().collect()
+}
+
 /// A closed object whose properties are all required, which every vendor takes.
 pub fn object(properties: impl IntoIterator<Item = (impl Into<String>, Value)>) -> Value {
     let properties: Map<String, Value> = properties.into_iter().map(|(name, schema)| (name.into(), schema)).collect();
-    json!({"type": "object", "required": properties.keys().collect::<Vec<_>>(), "properties": properties, "additionalProperties": false})
+    let required = properties.keys().map(String::as_str).collect();
+    owning([
+        ("type", "object".into()),
+        ("required", required),
+        ("properties", properties.into()),
+        ("additionalProperties", false.into()),
+    ])
 }
 
 /// A copy of `schema` whose references still hold once it is placed at the JSON pointer `at`.
@@ -37,7 +48,11 @@ pub fn embed(schema: &Value, at: &str) -> Value {
 pub fn for_openai(schema: &Value) -> Value {
     let mut fitter = Fitter::new(schema, &["minimum", "maximum", "minItems", "maxItems"]);
     let strict = fitter.fit(schema, 0).filter(|_| fitter.optional == 0);
-    json!({"name": "answer", "strict": strict.is_some(), "schema": strict.as_ref().unwrap_or(schema)})
+    owning([
+        ("name", "answer".into()),
+        ("strict", strict.is_some().into()),
+        ("schema", strict.unwrap_or_else(|| schema.clone())),
+    ])
 }
 
 /// `None` for a schema that Anthropic cannot enforce. The prompt states it in any case.

@@ -14,16 +14,8 @@ use serde_json::{Value, json};
 
 use crate::attempt::Attempt;
 
-/// The same for the same bytes, in any run.
-pub fn contents(blob: &Blob) -> String {
-    match blob {
-        Blob::Inline(bytes) => sha256(bytes),
-        Blob::Object(object) => object.sha256.clone(),
-    }
-}
-
 fn files(files: &[File]) -> Value {
-    files.iter().map(|file| json!([file.name, contents(&file.content), file.executable, file.input])).collect()
+    files.iter().map(|file| json!([file.name, file.content.sha256(), file.executable, file.input])).collect()
 }
 
 impl Attempt<'_> {
@@ -40,14 +32,14 @@ impl Attempt<'_> {
         // its place in the table.
         let (id, own) = match &self.assignment.files[..] {
             [row] if row.row && !step.per_input && matches!(step.action, Action::Instruction(_)) => {
-                (subtask.strip_prefix(&row.name).unwrap_or(subtask), contents(&row.content).into())
+                (subtask.strip_prefix(&row.name).unwrap_or(subtask), row.content.sha256().into())
             }
             // A critic's id says only how many came before it.
-own if matches!(self.assignment.purpose, Purpose::Criticize { .. }) => ("", files(own)),
-own => (subtask.as_str(), files(own)),
+            own if matches!(self.assignment.purpose, Purpose::Criticize { .. }) => ("", files(own)),
+            own => (subtask.as_str(), files(own)),
         };
         let results = results.iter().map(|it| {
-            json!([(id == subtask).then_some(&it.subtask), it.output.form, contents(&it.output.blob), it.range])
+            json!([(id == subtask).then_some(&it.subtask), it.output.form, it.output.blob.sha256(), it.range])
         });
         let agent = step.agent.as_ref().and_then(|name| self.worker.options.settings.all_agents().remove(name));
         let key = json!({
@@ -60,7 +52,7 @@ own => (subtask.as_str(), files(own)),
             "model": model.as_ref().map(|model| &model.name),
             "agent": agent.map(|agent| agent.command),
             "files": [own, files(reads), files(assets)],
-            "part": part.as_ref().map(|part| (part.number, part.of, contents(&part.text))),
+            "part": part.as_ref().map(|part| (part.number, part.of, part.text.sha256())),
             "results": results.collect::<Value>(),
             "encoding": encoding,
             "cites": self.assignment.cites,
@@ -75,8 +67,8 @@ own => (subtask.as_str(), files(own)),
         Ok(Some(match purpose {
             Purpose::Work {} | Purpose::Condense {} | Purpose::Synthesize { .. } => json!(purpose),
             Purpose::Merge { .. } if self.assignment.model.is_some() => json!(purpose),
-            Purpose::Criticize { exhibit } => json!({"criticize": exhibit.as_ref().map(contents)}),
-            Purpose::Choose { exhibits } => json!({"choose": exhibits.iter().map(contents).collect::<Value>()}),
+            Purpose::Criticize { exhibit } => json!({"criticize": exhibit.as_ref().map(Blob::sha256)}),
+            Purpose::Choose { exhibits } => json!({"choose": exhibits.iter().map(Blob::sha256).collect::<Value>()}),
             Purpose::Plan { setup, brief } => json!({"plan": [self.setup_key(setup).await?, json!(brief)]}),
             Purpose::Revise { setup, plan, standings, trouble: None } => {
                 json!({"revise": [self.setup_key(setup).await?, json!(plan), json!(standings)]})

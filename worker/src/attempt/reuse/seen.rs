@@ -13,7 +13,6 @@ use muster_shared::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::key::contents;
 use crate::{
     attempt::{Attempt, Halt},
     model::ToolCall,
@@ -119,7 +118,7 @@ impl Attempt<'_> {
         let files = setup.files.into_iter().filter(|file| !file.row);
         Ok(Some(
             files
-                .map(|file| Found { contents: contents(&file.content), name: Some(file.name), is_link: false })
+                .map(|file| Found { contents: file.content.sha256(), name: Some(file.name), is_link: false })
                 .collect(),
         ))
     }

@@ -1,0 +1,61 @@
+//! Tickets on their way to the work queue, a few at a time.
+//!
+//! NATS answers none of a stream's waiting writes until it has synced them all. Tickets sent together would be claimed
+//! together and reported together, and at each step every one would wait for the whole crowd.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use muster_shared::{
+    blob,
+    bus::Bus,
+    codec,
+    ids::{AttemptId, Pool, RunId, Writer},
+    wire::{Assignment, Ticket},
+};
+
+/// This many go at once, and one more for each as many that wait, so that a distant server does not cap the rate.
+const AT_ONCE: usize = 8;
+
+pub struct Parcel {
+    pub run: RunId,
+    pub attempt: AttemptId,
+    pub pool: Pool,
+    pub assignment: Box<Assignment>,
+}
+
+impl Parcel {
+    pub async fn publish(&self, bus: &Bus) -> Result<()> {
+        let assignment =
+            bus.put(&self.run, &Writer::coordinator(), codec::encode(&self.assignment), blob::PASSING).await?;
+        bus.publish(&self.pool, &Ticket { run: self.run.clone(), attempt: self.attempt, assignment }).await
+    }
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    waiting: VecDeque<Parcel>,
+    in_flight: usize,
+}
+
+impl Outbox {
+    pub fn push(&mut self, parcel: Parcel) {
+        self.waiting.push_back(parcel);
+    }
+
+    pub fn next(&mut self) -> Option<Parcel> {
+        if self.in_flight >= AT_ONCE + self.waiting.len() / AT_ONCE {
+            return None;
+        }
+        self.waiting.pop_front().inspect(|_| self.in_flight += 1)
+    }
+
+    pub fn sent(&mut self) {
+        self.in_flight -= 1;
+    }
+
+    /// A run that is loaded again publishes all of its own again.
+    pub fn forget(&mut self, run: &RunId) {
+        self.waiting.retain(|parcel| parcel.run != *run);
+    }
+}
