@@ -1,10 +1,10 @@
 //! The bodies of the HTTP API, other than the report.
 
-use schemars::JsonSchema;
 use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 

@@ -1,8 +1,8 @@
 //! Faults in a job, a plan or settings. Each has a place, and says the cause and the remedy.
 
-use schemars::JsonSchema;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{outcome::PlanLimit, text};

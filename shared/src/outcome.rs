@@ -1,9 +1,9 @@
 //! How attempts end: with a result, or with a cause.
 
-use schemars::JsonSchema;
 use std::fmt;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 

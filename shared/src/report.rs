@@ -1,8 +1,8 @@
 //! The report: what a run did with every subtask and input. Programs rely on these field names.
 
-use schemars::JsonSchema;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 

@@ -3,11 +3,16 @@
 use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::{Context, Result, bail};
-use axum::{Router, http::StatusCode, routing::get};
+use axum::{
+    Router,
+    http::{HeaderMap, StatusCode, header},
+    routing::get,
+};
 use clap::{Arg, Command};
 use prometheus::{
     HistogramOpts, HistogramVec, IntGauge, Opts, Registry, TextEncoder, core::Collector, exponential_buckets,
 };
+use subtle::ConstantTimeEq;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -142,6 +147,12 @@ pub fn probes(registry: Registry, ready: impl Fn() -> bool + Clone + Send + Sync
         .route("/metrics", get(metrics))
         .route("/healthz", get(|| async { "ok\n" }))
         .route("/readyz", get(readiness))
+}
+
+/// Whether a request has `token` as its bearer token.
+pub fn bears(headers: &HeaderMap, token: &str) -> bool {
+    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    given.is_some_and(|given| given.ct_eq(token.as_bytes()).into())
 }
 
 /// Binds `address`, and logs the port, which the system chooses when it is 0.

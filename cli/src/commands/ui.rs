@@ -21,7 +21,6 @@ use muster_shared::{
     service,
     wire::Restart,
 };
-use subtle::ConstantTimeEq;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
@@ -95,9 +94,7 @@ fn refusal(status: StatusCode, error: String) -> Response {
 }
 
 async fn answer(State(relay): State<Arc<Relay>>, request: Request) -> Response {
-    let given =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    if !given.is_some_and(|given| relay.tokens.iter().any(|token| given.ct_eq(token.as_bytes()).into())) {
+    if !relay.tokens.iter().any(|token| service::bears(request.headers(), token)) {
         let why = "the token is missing or wrong; open the address that `muster ui` printed";
         return refusal(StatusCode::UNAUTHORIZED, why.into());
     }

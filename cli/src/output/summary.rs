@@ -1,8 +1,8 @@
 //! Runs in words, for people. Programs read the JSON report instead.
 
-use indexmap::IndexMap;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use indicatif::HumanCount;
 use muster_shared::{
     api::{PatchReport, ReviewItem},

@@ -9,8 +9,7 @@ use axum::{
     response::Response,
 };
 use futures::{TryStreamExt, future};
-use muster_shared::limits;
-use subtle::ConstantTimeEq;
+use muster_shared::{limits, service};
 
 use super::{Api, Refusal, Shared};
 
@@ -23,10 +22,7 @@ pub async fn guard(State(api): Shared, request: Request, next: Next) -> Result<R
 }
 
 fn judge(api: &Api, method: &Method, headers: &HeaderMap) -> Result<(), Refusal> {
-    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    let has = |token: &Option<String>| {
-        token.as_ref().zip(given).is_some_and(|(token, given)| given.ct_eq(token.as_bytes()).into())
-    };
+    let has = |token: &Option<String>| token.as_ref().is_some_and(|token| service::bears(headers, token));
     let length = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
     let (options, is_reader) = (&api.options, has(&api.options.read_token));
     if options.token.is_some() && !has(&options.token) && !is_reader {

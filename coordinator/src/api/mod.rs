@@ -10,7 +10,6 @@ mod reading;
 mod replays;
 mod routes;
 
-use serde_json::Value;
 use std::sync::Arc;
 
 use axum::{
@@ -22,6 +21,7 @@ use axum::{
 };
 use muster_shared::{bus::Bus, limits, service};
 use prometheus::Registry;
+use serde_json::Value;
 
 use self::{problem::Refusal, replays::Replays, routes::Routes};
 use crate::{Options, page};

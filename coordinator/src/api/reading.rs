@@ -1,6 +1,5 @@
 //! Routes that report on runs. They show only what is recorded.
 
-use schemars::JsonSchema;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -22,6 +21,7 @@ use muster_shared::{
     report::{AttemptLog, Findings, InputReport, Progress, Report, RunStatus, SubtaskReport},
     wire::{Ask, Demand, Worker},
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::OwnedMappedMutexGuard;
 

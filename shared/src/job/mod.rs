@@ -3,22 +3,25 @@
 mod check;
 mod lenient;
 mod research;
+mod roles;
 mod schema;
+mod split;
 mod team;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use self::lenient::{List, Switch, list, switch};
 pub use self::{
     check::{check_bounds, check_budget},
     lenient::Batch,
     research::{Replan, Subagents, Supervisor, Tools, is_granted, mcp_tool, powers},
+    roles::{Role, Roles},
     schema::{conform, usable_schema},
+    split::{Each, LeftAloneSpec, PlanSpec, SubtaskSpec},
     team::{Entrant, Strategy, Team, unmetered},
 };
 use crate::{
@@ -170,49 +173,6 @@ pub struct Job {
     pub plan: Option<PlanSpec>,
 }
 
-/// A model per role.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    expecting = "a model for `planner`, `worker`, `synthesizer`, `judge`, `subagent` or `fallback`"
-)]
-pub struct Roles {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub planner: Option<ModelName>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub worker: Option<ModelName>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub synthesizer: Option<ModelName>,
-    /// For critics, and for `merge: judge`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub judge: Option<ModelName>,
-    /// Default: that of the agent which delegates.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub subagent: Option<ModelName>,
-    /// Tried when another role's model has failed. Its results are marked as degraded. Default: none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fallback: Option<ModelName>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    Planner,
-    Worker,
-    Synthesizer,
-    Fallback,
-    Judge,
-    Subagent,
-    /// One of the job's `named_models`, by its position there.
-    Named(u16),
-}
-
-impl std::fmt::Display for Role {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if let Self::Named(_) = self { Self::Worker.serialize(f) } else { self.serialize(f) }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Merge {
@@ -233,142 +193,6 @@ pub enum Merge {
 pub enum PlanFallback {
     /// Group the files into at most `max_subtasks` subtasks, each with the whole task.
     Files,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "keys such as `instruction`, `run` or `rows`")]
-pub struct Each {
-    /// What a model does with each file or row. Default: the task.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub instruction: Option<String>,
-    /// A shell command to run in place of a model.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub run: Option<String>,
-    /// A .csv, .tsv or .jsonl file. Each row is an input, and fills in {column}.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rows: Option<String>,
-    /// Inputs per subtask, or `auto` to group them by size. Default: 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub batch: Option<Batch>,
-    /// Files that every subtask also sees, such as a style guide.
-    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "List")]
-    pub reads: Vec<String>,
-    /// With `repo`: what every subtask may write beyond its own files, such as their new names.
-    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "List")]
-    pub writes: Vec<String>,
-    /// A JSON Schema for each input's output.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub schema: Option<Value>,
-    /// Ask this many times for each input, and take the majority.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub samples: Option<u32>,
-    /// A command, or a name from `checks`, that must pass on each output.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub check: Option<String>,
-    /// The most that each subtask may spend.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub budget: Budget,
-}
-
-/// A plan as a person or the planner writes it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a plan: `subtasks`, and optionally `conventions`")]
-pub struct PlanSpec {
-    /// Decisions that every subtask follows.
-    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "List")]
-    pub conventions: Vec<String>,
-    pub subtasks: Vec<SubtaskSpec>,
-    /// Input files that no subtask is given.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub left_alone: Vec<LeftAloneSpec>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "`files`, and the `reason` that they are left alone")]
-pub struct LeftAloneSpec {
-    #[serde(deserialize_with = "list")]
-    #[schemars(with = "List")]
-    pub files: Vec<String>,
-    pub reason: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a subtask: `id`, and `instruction` or `run`")]
-pub struct SubtaskSpec {
-    pub id: String,
-    /// What a model does. It sees the conventions, these files and its dependencies' results.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub instruction: Option<String>,
-    /// A shell command. Its dependencies' results come as JSON on standard input, and its standard output is the result.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub run: Option<String>,
-    /// The files that this subtask answers for. With `repo`, those that it may write; without any, it may write all.
-    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "List")]
-    pub files: Vec<String>,
-    /// Files that it only consults.
-    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "List")]
-    pub reads: Vec<String>,
-    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "List")]
-    pub depends_on: Vec<String>,
-    /// Decisions that it follows beyond the plan's.
-    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "List")]
-    pub conventions: Vec<String>,
-    /// Tells the model what finished means.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub done_when: Option<String>,
-    /// A name from `checks`, or a command of more than one word, that must pass on the output.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub check: Option<String>,
-    /// A JSON Schema for the output.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub schema: Option<Value>,
-    /// Default: the job's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tools: Option<Tools>,
-    /// In place of the job's worker model.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub model: Option<ModelName>,
-    /// In place of the job's `agent` or `agents`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent: Option<Entrant>,
-    /// In place of the job's `agent` or `agents`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub agents: Vec<Entrant>,
-    /// Default: the job's.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub strategy: Option<Strategy>,
-    /// Ask this many times, and take the majority.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub samples: Option<u32>,
-    /// Whether the judge model must pass its result, against `done_when`. Default: the job's `critic`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub critic: Option<bool>,
-    /// Whether the run fails without this subtask, whatever `tolerate` allows.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub required: bool,
-    /// The time for one attempt. Default: the job's.
-    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>")]
-    pub timeout: Option<Duration>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub budget: Budget,
-    /// Default: the job's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_iterations: Option<u32>,
-    /// The fleet's pool of workers that does it. Default: the job's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pool: Option<Pool>,
-    /// The planner's mark for a part that another planner is to split.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(skip)]
-    pub split: bool,
 }
 
 /// What a file pattern is matched against.
@@ -454,59 +278,6 @@ impl Job {
 
     pub fn needs_planner(&self) -> bool {
         self.each.is_none() && self.plan.is_none() && !self.is_whole()
-    }
-
-    fn uses_worker_model(&self) -> bool {
-        self.entrants().contains(&Entrant::default())
-    }
-
-    /// The roles that this job calls a model for.
-    pub fn roles(&self) -> Vec<Role> {
-        let plans = self.needs_planner() || self.replan.is_some() || self.supervisor.is_some();
-        let worker = plans && self.agent.is_none() && self.agents.is_empty()
-            || self.uses_worker_model()
-            // Commands alone need no model, but one that is named resolves their conflicts and repairs their result.
-            || self.repo.is_some() && self.model_for(Role::Worker).0.is_some();
-        let judges = self.merge() == Merge::Judge
-            || self.critic
-            || self.judge
-            || self.subtasks().any(|it| it.critic == Some(true));
-        let usual = [
-            (Role::Planner, plans),
-            (Role::Worker, worker),
-            (Role::Synthesizer, self.merge() == Merge::Synthesize),
-            (Role::Judge, judges),
-            (Role::Subagent, self.models.subagent.is_some()),
-        ];
-        let mut roles: Vec<Role> = usual.into_iter().filter_map(|(role, needed)| needed.then_some(role)).collect();
-        roles.extend((0..self.named_models().len() as u16).map(Role::Named));
-        roles.extend((self.models.fallback.is_some() && !roles.is_empty()).then_some(Role::Fallback));
-        roles
-    }
-
-    /// The models that the job names for single subtasks, in order.
-    pub fn named_models(&self) -> BTreeSet<&ModelName> {
-        let entrants =
-            self.subtasks().flat_map(|it| it.agent.iter().chain(&it.agents)).chain(&self.agent).chain(&self.agents);
-        self.subtasks()
-            .flat_map(|subtask| &subtask.model)
-            .chain(entrants.flat_map(|entrant| &entrant.model))
-            .chain(self.supervisor.iter().flat_map(|it| &it.models))
-            .collect()
-    }
-
-    /// The model that the job names for `role`, and the key that names it.
-    pub fn model_for(&self, role: Role) -> (Option<&ModelName>, &'static str) {
-        let (named, key) = match role {
-            Role::Planner => (&self.models.planner, "models.planner"),
-            Role::Worker => (&self.models.worker, "models.worker"),
-            Role::Synthesizer => (&self.models.synthesizer, "models.synthesizer"),
-            Role::Judge => (&self.models.judge, "models.judge"),
-            Role::Subagent => (&self.models.subagent, "models.subagent"),
-            Role::Fallback => (&self.models.fallback, "models.fallback"),
-            Role::Named(position) => return (self.named_models().into_iter().nth(position.into()), ""),
-        };
-        if named.is_some() { (named.as_ref(), key) } else { (self.model.as_ref(), "model") }
     }
 
     /// The subtasks of the job's own plan.

@@ -5,9 +5,9 @@ mod owners;
 pub mod revision;
 mod spec;
 
-use schemars::JsonSchema;
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -36,6 +36,7 @@ use muster_shared::{
     text,
     wire::{Ask, Assignment, Passage, Purpose, Report, Settlement, Ticket},
 };
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -90,6 +91,7 @@ impl From<anyhow::Error> for Halt {
 }
 
 /// A result, before it is stored.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Made {
     output: Bytes,
     form: Form,
@@ -99,7 +101,10 @@ pub struct Made {
     signalled: bool,
     doubt: Option<Box<Doubt>>,
     ruling: Option<Box<Ruling>>,
+    /// These two are of one run, so the cache leaves them out.
+    #[serde(skip)]
     exhibit: Option<Box<Blob>>,
+    #[serde(skip)]
     cached: Option<Box<Cached>>,
 }
 

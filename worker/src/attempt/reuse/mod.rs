@@ -13,7 +13,7 @@ use bytes::Bytes;
 use muster_shared::{
     codec,
     money::Amount,
-    outcome::{Doubt, Form, Ruling},
+    outcome::{Form, Ruling},
     reuse::{Cached, Caching},
     text,
     wire::{Assignment, Hearsay, Purpose, Settlement},
@@ -27,14 +27,7 @@ use super::{Attempt, Halt, Made, research::Toolbox};
 /// Keys hold the release's version, so this is no storage format.
 #[derive(Serialize, Deserialize)]
 struct Entry {
-    output: Bytes,
-    form: Form,
-    summary: String,
-    notes: String,
-    conflicts: Vec<String>,
-    signalled: bool,
-    doubt: Option<Box<Doubt>>,
-    ruling: Option<Box<Ruling>>,
+    made: Made,
     edit: Option<Bytes>,
     seen: Seen,
     /// Of the files that `seen` names, as they were.
@@ -76,12 +69,11 @@ impl Attempt<'_> {
         else {
             return Ok(None);
         };
-        let Entry { output, form, summary, notes, conflicts, signalled, doubt, ruling, edit, seen, fingerprint, cost } =
-            entry;
+        let Entry { made, edit, seen, fingerprint, cost } = entry;
         if self.fingerprint(&seen).await? != Some(fingerprint) {
             return Ok(None);
         }
-        let made = Made { summary, notes, conflicts, signalled, doubt, ruling, ..Made::plain(output, form) };
+
         if let Some(code) = code.as_ref().filter(|_| *purpose == Purpose::Work {}) {
             return Ok(Box::pin(self.redo(code, edit.as_deref(), made)).await?.map(|made| (made, cost)));
         } else if !seen.sources.is_empty() {
@@ -104,14 +96,7 @@ impl Attempt<'_> {
             anyhow::bail!("its files cannot be read")
         };
         let entry = codec::encode(&Entry {
-            output: made.output.clone(),
-            form: made.form,
-            summary: made.summary.clone(),
-            notes: made.notes.clone(),
-            conflicts: made.conflicts.clone(),
-            signalled: made.signalled,
-            doubt: made.doubt.clone(),
-            ruling: made.ruling.clone(),
+            made: made.clone(),
             edit: self.edit.take(),
             seen: std::mem::take(&mut self.seen),
             fingerprint,

@@ -1,0 +1,132 @@
+//! Questions for the leading coordinator, and its answers.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Settlement;
+use crate::{
+    breaker::Signature,
+    ids::{AttemptId, Pool, RunId},
+    money::Tokens,
+};
+
+/// A question for the leading coordinator. None is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ask {
+    /// Answered with the `Holding` that the worker should stop.
+    Heartbeat { worker: Worker, holding: Holding },
+    /// Answered with a `Verdict`, once there is one. Asking again is harmless.
+    /// `previous` settles the attempt's last call again, lest this one wait for a settlement that was lost.
+    Permit { call: Call, bounds: Tokens, worker: String, previous: Option<Settlement> },
+    /// Answered with a `Verdict`. A ticket can outlive its attempt, so a command asks before it starts.
+    Begin { run: RunId, attempt: AttemptId, worker: String },
+    /// Not answered.
+    Settle { call: Call, settlement: Settlement, reception: Reception, allowances: Vec<Allowance> },
+    /// Not answered. The model has read the prompt, so its provider's cache holds that.
+    Answering { call: Call },
+    /// Not answered. Whether an MCP server answered an attempt, for its breaker.
+    Served { run: RunId, attempt: AttemptId, power: String, fault: Option<Signature> },
+    /// Answered with a `Vec<Worker>`.
+    Workers {},
+    /// Answered with a `Fleet`.
+    Fleet {},
+    /// Answered with a `Demand`.
+    Demand { pool: Pool },
+}
+
+/// A pool's work, and the workers that it has for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Demand {
+    /// What could run now if there were slots for it: `running` and `ready`, less `held`. At least 1 while there is any.
+    pub runnable: usize,
+    pub running: usize,
+    /// Waiting for no dependency and no backoff.
+    pub ready: usize,
+    pub held: Held,
+    /// The part of `ready` that none of the pool's workers can do, which is all of it while there are none.
+    pub unserved: usize,
+    pub workers: usize,
+    pub slots: usize,
+}
+
+/// Work that more workers would not speed up, by what holds it back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Held {
+    pub rate_limit: usize,
+    pub breaker: usize,
+    pub budget: usize,
+    /// The pool has workers, and they lack a provider or a power.
+    pub lack: usize,
+}
+
+/// What a call showed of its provider.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reception {
+    /// It answered, well or badly.
+    Answered {},
+    /// It refused the call for its rate.
+    Throttled { wait: Duration },
+    /// A timeout, a 5xx, no connection or a dropped stream.
+    Faulted { error: Signature },
+    /// The call was called off.
+    Unknown {},
+}
+
+/// A limit that a provider announced in its headers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allowance {
+    pub unit: Unit,
+    pub limit: Option<u64>,
+    pub remaining: u64,
+    pub resets_in: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    Requests,
+    Tokens,
+    InputTokens,
+    OutputTokens,
+}
+
+pub type Holding = BTreeMap<RunId, Vec<AttemptId>>;
+
+/// Names one model call.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Call {
+    pub run: RunId,
+    pub attempt: AttemptId,
+    pub number: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Granted,
+    /// Start nothing, and hand the attempt back.
+    Stop,
+}
+
+/// What a worker announces about itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Worker {
+    pub name: String,
+    pub pool: Pool,
+    pub slots: usize,
+    /// Set once it takes no new attempts.
+    pub draining: bool,
+    /// The providers whose models it can call.
+    pub providers: Vec<String>,
+    pub commands: bool,
+    /// What else its settings grant, such as `mcp:search`.
+    #[serde(default)]
+    pub powers: Vec<String>,
+    pub wire: u32,
+    /// Why it cannot store the results that it holds.
+    pub trouble: Option<String>,
+}

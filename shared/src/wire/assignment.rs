@@ -1,0 +1,132 @@
+//! What the coordinator gives a worker to do.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Checkpoint;
+use crate::{
+    blob::Blob,
+    breaker::BreakerSettings,
+    code::Code,
+    ids::{AttemptId, RunId},
+    job::Merge,
+    outcome::Output,
+    plan::{Brief, Part, Plan, Step, revision::Standing},
+    research::{Helped, Reading, Research},
+    reuse::{Caching, Sharing},
+    setup::{File, Model},
+};
+
+/// An entry of the work queue.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub run: RunId,
+    pub attempt: AttemptId,
+    /// An encoded `Assignment`.
+    pub assignment: Blob,
+}
+
+/// All that an attempt may see.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub subtask: String,
+    /// Which try this is, from 1.
+    pub number: u32,
+    pub purpose: Purpose,
+    /// Its `check` is a command here, never a name.
+    pub step: Step,
+    pub conventions: Vec<String>,
+    pub files: Vec<File>,
+    pub part: Option<Part>,
+    pub reads: Vec<File>,
+    pub assets: Vec<File>,
+    pub results: Vec<Source>,
+    pub encoding: Option<String>,
+    pub model: Option<Model>,
+    pub timeout: Duration,
+    /// What went wrong in an earlier attempt.
+    pub feedback: Option<Blob>,
+    #[serde(default)]
+    pub checkpoint: Option<Checkpoint>,
+    #[serde(default)]
+    pub code: Option<Box<Code>>,
+    #[serde(default)]
+    pub patience: Patience,
+    #[serde(default)]
+    pub research: Option<Research>,
+    /// What became of all that its earlier attempts delegated, oldest first.
+    #[serde(default)]
+    pub helped: Vec<Helped>,
+    /// Whether its answer is to cite its sources.
+    #[serde(default)]
+    pub cites: bool,
+    #[serde(default)]
+    pub min_confidence: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caching: Option<Caching>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<Sharing>,
+}
+
+/// When an attempt gives up.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Patience {
+    pub iterations: u32,
+    /// How long one call may be refused for its rate.
+    pub rate_limit: Duration,
+    pub breaker: BreakerSettings,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { iterations: 10, rate_limit: Duration::from_secs(30 * 60), breaker: BreakerSettings::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// Split the job that this encoded `Setup` holds, or the part of it that `brief` gives.
+    Plan {
+        setup: Blob,
+        #[serde(default)]
+        brief: Option<Brief>,
+    },
+    /// Do a subtask of the plan.
+    Work {},
+    /// Shorten a share of the results that are too much for one later call.
+    Condense {},
+    /// Write the final answer. Both texts are cut to fit the model.
+    Synthesize { plan: String, missing: String },
+    /// Run the job's `check` on the collected results, or with `of_answer`, on the one result that it is given.
+    Check {
+        #[serde(default)]
+        of_answer: bool,
+    },
+    /// Join the patches, and run the job's `check` on them. With `bisect`, find the patch at fault if it fails.
+    Join { bisect: bool },
+    /// Make the joined tree pass the job's `check`.
+    Repair {},
+    /// Do the encoded `Task`, which takes the place of the assignment's step.
+    Delegated { task: Blob },
+    /// Choose among the results, which `asked` were asked for.
+    Merge { rule: Merge, asked: u32, debate: u32 },
+    /// Judge the last of the results against the step.
+    Criticize { exhibit: Option<Blob> },
+    /// Choose the best of these diffs.
+    Choose { exhibits: Vec<Blob> },
+    /// Revise `plan`: after a round, or for the subtask at `trouble`, which is about to fail.
+    Revise { setup: Blob, plan: Box<Plan>, standings: Vec<Standing>, trouble: Option<u32> },
+    /// Check the citations in the results against these, and against the assignment's files.
+    Cite { readings: Vec<Reading> },
+}
+
+/// A result that an attempt is given.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub subtask: String,
+    pub output: Output,
+    /// The share of its bytes to read, where the whole is too much.
+    pub range: Option<(u64, u64)>,
+}

@@ -1,0 +1,176 @@
+//! What users and workers write to the journal. These types are a storage format.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    blob::Blob,
+    code::Patch,
+    ids::{AttemptId, Pool},
+    money::{Budget, Tokens},
+    outcome::{Outcome, Output},
+    research::Reading,
+};
+
+/// A journal entry that the coordinator has yet to decide on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    Submitted(Submitted),
+    Requested(Request),
+    Claimed(Claim),
+    Saved(Saved),
+    Reported(Report),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Submitted {
+    /// An encoded `Setup`.
+    pub setup: Blob,
+    /// An encoded `Plan`: the job's own, or the fallback for a planner that fails.
+    pub plan: Option<Blob>,
+    pub pool: Pool,
+    /// Pause as soon as there is a plan.
+    pub plan_only: bool,
+    /// Pause after this many subtasks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pilot: Option<u32>,
+}
+
+/// What a user asks of a run that has started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Pause the run, because its only worker has gone for good. With `pool`, only if it is still in that one.
+    Abandon {
+        pool: Option<Pool>,
+    },
+    Cancel {},
+    Resume(Restart),
+    Retry(Restart),
+    /// Let the plan run, or in its place this encoded `Plan`.
+    Approve {
+        plan: Option<Blob>,
+    },
+    /// Settle the item of the review queue that has this name, if it is still of this attempt.
+    Review {
+        item: String,
+        attempt: AttemptId,
+        choice: Review,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Review {
+    Accept {},
+    /// One of its choices, or the person's own.
+    Replace {
+        output: Output,
+        is_edit: bool,
+    },
+    SendBack {
+        note: String,
+    },
+}
+
+/// What may change when a run goes on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Restart {
+    pub pool: Option<Pool>,
+    /// New totals for the whole run.
+    pub budget: Budget,
+    /// Skip the subtasks that are not done, and merge the results that there are.
+    pub finish: bool,
+    /// For every attempt from now on, in place of the job's and its subtasks' own.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
+    pub timeout: Option<Duration>,
+    /// For every call from now on.
+    pub max_output_tokens: Option<u64>,
+}
+
+impl Restart {
+    /// Whether it changes anything that a run which is going cannot take.
+    pub fn needs_a_stop(&self) -> bool {
+        // Of two local commands that resume a run together, the second only watches.
+        let moves = self.pool.as_ref().is_some_and(|pool| !pool.is_private());
+        moves || self.finish || self.timeout.is_some() || self.max_output_tokens.is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub attempt: AttemptId,
+    pub worker: String,
+    /// Tells this delivery from another of the same attempt to the same worker.
+    pub nonce: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Saved {
+    pub attempt: AttemptId,
+    /// Counts the attempt's checkpoints.
+    pub number: u32,
+    pub checkpoint: Checkpoint,
+}
+
+/// How far a subtask has come. Its next attempt goes on from here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub patch: Option<Patch>,
+    /// Those that are over, in all of the subtask's attempts.
+    pub iterations: u32,
+    /// The agent's own record of its conversation. Without one, the next attempt starts a new conversation.
+    pub conversation: Option<Blob>,
+    /// What the attempt has read since its last checkpoint.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readings: Vec<Reading>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub attempt: AttemptId,
+    pub outcome: Outcome,
+    /// Every call of the attempt, since a settlement sent on its own may have been lost.
+    pub calls: Vec<Settlement>,
+    /// An encoded `Vec<Passage>`.
+    pub transcript: Option<Blob>,
+    /// Where it ended. A result's patch is here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Box<Checkpoint>>,
+}
+
+/// One piece of what an attempt sent or received.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Passage {
+    pub title: String,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settlement {
+    pub call: u32,
+    pub tokens: Tokens,
+    /// False when the provider may have charged for the call but did not say how much. `tokens` is then its worst case.
+    pub metered: bool,
+    /// Set where it stands for all the calls that an outside agent made by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hearsay: Option<Hearsay>,
+    /// A hash of what was sent, to count the requests that repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hearsay {
+    /// The tokens are the agent's own figures.
+    Reported {
+        usd: Option<f64>,
+    },
+    Unknown {},
+}
