@@ -34,7 +34,7 @@ export function fleetView() {
     "From the settings": (it) => listed(it.set),
     "Learned from refusals": (it) => listed(it.learned),
   });
-  const breakers = part("Breakers", "No model or server has been called yet.", {
+  const breakers = part("Breakers", "None is open. A pool has one for each model and server that it has called.", {
     Service: (it) => it.service,
     Pool: (it) => pool(it.pool),
     State: (it) => badge(it.state),

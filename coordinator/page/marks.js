@@ -42,7 +42,7 @@ export function markedArea(label) {
       pick(Math.max(0, Math.min(marks.length - 1, picked + STEPS[event.key])));
     },
   });
-  const element = h("div", {}, area, caption);
+  const element = h("div", {}, h("div", { class: "scroll" }, area), caption);
   element.draw = (drawing) => {
     marks = drawing.marks;
     area.setAttribute("viewBox", `0 0 ${drawing.width} ${drawing.height}`);

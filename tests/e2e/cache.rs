@@ -145,3 +145,64 @@ fn a_full_cache_drops_its_oldest_and_says_what_is_too_large_for_it() {
     assert_eq!(["newest", "newest", "oldest"].map(|id| calls(&user, &model, one(id))), [1, 0, 1]);
     assert_has(&user.run(one("huge"), 0)["warnings"], &["did not take `huge`", "cache.max_mib"]);
 }
+
+#[test]
+fn an_agent_that_saw_a_checks_output_is_keyed_on_the_whole_tree() {
+    let model = Model::new(|call| match call.subject() {
+        "asks" => call.turn([Reply::tool("check", json!({"name": "show"})), Reply::write("new.txt", "new")]),
+        _ => call.turn([Reply::text("Done."), Reply::write("new.txt", "new")]),
+    });
+    let user = Sandbox::with(&model);
+    for (id, check) in [("asks", "exit 0"), ("fails", "cat lib.txt new.txt")] {
+        let subtask = asks_with(id, json!({"files": ["new.txt"], "check": check}));
+        let edit = code_job(json!([subtask]), json!({"cache": true, "checks": {"show": "cat lib.txt"}}));
+        user.commit(&[("lib.txt", id)]);
+        assert_eq!([(); 2].map(|()| calls(&user, &model, &edit)), [3, 0]);
+        assert_eq!(calls(user.commit(&[("lib.txt", "changed")]), &model, &edit), 3, "{id}");
+    }
+}
+
+#[test]
+fn a_variable_that_commands_are_given_is_part_of_the_key() {
+    let mut user = Sandbox::default();
+    user.settings("commands: {env: [MODE]}").write("a.txt", "a");
+    for (mode, hits) in [("A", 0), ("B", 0), ("A", 1)] {
+        user = user.set("MODE", mode);
+        let report = user.run("task: t\nfiles: a.txt\neach: {run: 'printf $MODE'}\ncache: true", 0);
+        assert_eq!((&report["result"]["a.txt"], &report["cache"]["hits"]), (&json!(mode), &json!(hits)));
+    }
+}
+
+#[test]
+fn a_result_that_a_person_replaced_does_not_come_back() {
+    let model = Model::new(|call| Reply::output(json!({"nth": call.earlier, "confidence": 0.2})));
+    let user = Sandbox::with(&model);
+    let unsure = job(
+        json!([asks_with("a", json!({"schema": {"type": "object"}}))]),
+        json!({"cache": true, "min_confidence": 0.5}),
+    );
+    let first = user.run(&unsure, 0);
+    user.write("mine.json", "{}").on("review", &first, &["a", "--edit", "mine.json"]).exits(0);
+    assert_eq!(user.run(&unsure, 0)["result"]["a"]["nth"], 1);
+}
+
+#[test]
+fn a_batch_that_has_only_moved_and_a_part_that_is_the_same_are_reused() {
+    let model = Model::new(|call| match call.tagged("file")[..] {
+        [one, other] => Reply::output(json!({"input_1": one, "input_2": other})),
+        _ => call.echo(),
+    });
+    let user = Sandbox::with(&model);
+    for nth in 1..=6 {
+        user.write(format!("{nth}.txt"), nth.to_string());
+    }
+    let batched = EACH.replace("{}", "{batch: 2}");
+    assert_eq!(calls(&user, &model, &batched), 3);
+    let moved = user.run(batched.replace("*.txt", "[3-6].txt"), 0);
+    assert_eq!((model.count(), &moved["result"]["5.txt"]), (3, &json!("5\n")));
+
+    let (split, lines) = (EACH.replace("*.txt", "big.md"), "a line\n".repeat(1000));
+    user.settings("models: {openai/worker: {context: 4000}}");
+    assert_eq!(calls(user.write("big.md", &lines), &model, &split), 2);
+    assert_eq!(calls(user.write("big.md", lines + "one more\n"), &model, &split), 1);
+}

@@ -145,3 +145,29 @@ fn every_shipped_case_is_planned_and_its_check_tells_its_answer_from_none() {
         sh(&format!("{solve} sh -c \"$CHECK\"")).exits(0);
     }
 }
+
+#[test]
+fn an_earlier_result_is_never_overwritten_or_compared_with_what_it_is_not() {
+    let (user, case) = (Sandbox::with(&clerk(usize::MAX)), shipped("batch-orders"));
+    eval(&user, &case, &["--repeats", "1", "--plans-only"], 0);
+    let against = |args: &[&str]| {
+        user.muster(&[&["eval", &case, "--model", "openai/m", "--against", "eval-results/results.json"], args].concat())
+    };
+    assert_has(against(&["--plans-only"]).exits(2).stderr, &["where this eval would write"]);
+    assert_has(against(&["--out", "next"]).exits(2).stderr, &["differs from this eval in --plans-only"]);
+    assert_has(against(&["--plans-only", "--out", "next", "--tolerance", "10"]).exits(2).stderr, &["0.1 for 10%"]);
+}
+
+#[test]
+fn a_check_that_fails_says_why_and_one_that_cannot_start_stops_the_eval_with_its_spend() {
+    let model = Model::echoing();
+    let user = Sandbox::with(&model);
+    for (name, check) in [("a", "echo wrong year; exit 3"), ("b", "no-such-program")] {
+        let case =
+            format!("job: {{task: t, files: a.txt, each: {{}}}}\ncheck: {check}\nparts: [{{name: a, files: [a.txt]}}]");
+        user.write(format!("suite/{name}/a.txt"), "a").write(format!("suite/{name}/case.yml"), case);
+    }
+    let stopped = user.muster(&["eval", "suite", "--model", "openai/m", "--json"]).exits(2);
+    assert_has(&stopped.stderr, &["a, muster (run ", "exited with 3: wrong year", "the check of `b` cannot run"]);
+    assert_eq!(stopped.json()["tokens"], model.metered());
+}

@@ -1,6 +1,6 @@
 //! What a run will cost, and where its tokens and time went.
 
-use muster_tests::{Model, Reply, Sandbox, assert_has, assert_lacks};
+use muster_tests::{End, Model, Reply, Sandbox, assert_has, assert_lacks};
 use serde_json::{Value, json};
 
 use crate::{asks, column, job, many, tokens};
@@ -78,7 +78,7 @@ fn the_report_divides_the_tokens_by_role_and_counts_a_request_that_was_paid_for_
         let (reply, input) = match (call.subject(), call.earlier) {
             ("plan", _) => (Reply::text(json!({"subtasks": [asks("a", &[]), asks("b", &["a"])]})), 100),
             ("synthesis", _) => (call.echo(), 300),
-            ("b", 0) => (call.echo().ending(muster_tests::End::Errored), 200),
+            ("b", 0) => (call.echo().ending(End::Errored), 200),
             _ => (call.echo(), 200),
         };
         reply.using(muster_shared::money::Tokens { input, ..Default::default() })
@@ -91,4 +91,21 @@ fn the_report_divides_the_tokens_by_role_and_counts_a_request_that_was_paid_for_
     assert_eq!((&analysis["context_growth_per_subtask"], &analysis["repeated_requests"]), (&json!(150.0), &json!(1)));
     let [path, whole] = ["critical_path_seconds", "seconds"].map(|field| analysis[field].as_f64().unwrap());
     assert!(0.0 < path && path <= whole);
+}
+
+#[test]
+fn a_pilot_takes_the_one_large_input_and_does_not_scale_a_call_that_was_cut_short() {
+    let model = Model::new(|call| if call.earlier == 0 { call.echo().ending(End::Dropped) } else { call.echo() });
+    let user = Sandbox::with(&model);
+    for nth in 0..20 {
+        user.write(format!("{nth:02}.txt"), "word ".repeat(if nth == 7 { 8000 } else { 10 }));
+    }
+    let paused = pilot(&user, "task: t\nmodel: openai/worker\nfiles: '*.txt'\neach: {}", "3");
+    assert_eq!((&paused["inputs"][7]["status"], &paused["usage"]["unmetered_calls"]), (&json!("succeeded"), &json!(1)));
+    let actual = tokens(&user.on("resume", &paused, &["--json"]).exits(0).json());
+    assert!(
+        paused["forecast"]["tokens"].as_u64().unwrap().abs_diff(actual) < 200,
+        "{} for {actual}",
+        paused["forecast"]
+    );
 }

@@ -67,7 +67,7 @@ fn took(progress: &Progress) -> Option<Duration> {
 
 /// Where the run stands, why, and what to do next.
 pub fn ending(progress: &Progress) -> String {
-    ending_after(progress, &[])
+    ending_after(progress, &[], took(progress))
 }
 
 /// The remarks on a run, then its ending.
@@ -81,7 +81,11 @@ pub fn conclusion(report: &Report) -> String {
     remarks(report)
         + &money_saved(report)
         + &forecast(report)
-        + &ending_after(progress, &findings.failures)
+        + &ending_after(
+            progress,
+            &findings.failures,
+            took(progress).map(|_| Duration::from_secs_f64(findings.analysis.seconds)),
+        )
         + &fetch.unwrap_or_default()
 }
 
@@ -117,7 +121,8 @@ fn money_saved(report: &Report) -> String {
 fn forecast(report: &Report) -> String {
     match report.findings.forecast {
         Some(it) => {
-            format!("Forecast for the whole run: about {}, {}.\n", cost(it.tokens, it.usd), seconds(it.seconds))
+            let unless = if report.findings.cache.is_some() { ", if the cache has none of the rest" } else { "" };
+            format!("Forecast for the whole run: about {}, {}{unless}.\n", cost(it.tokens, it.usd), seconds(it.seconds))
         }
         None if report.progress.cause == Some(Cause::Piloted) => {
             "There is no forecast, since no subtask like the rest has a result.\n".into()
@@ -137,11 +142,11 @@ fn analysis(
     if roles.is_empty() { time } else { tokens + &time }
 }
 
-fn ending_after(progress: &Progress, failures: &[FailureGroup]) -> String {
+fn ending_after(progress: &Progress, failures: &[FailureGroup], took: Option<Duration>) -> String {
     let run = &progress.run;
     let mut parts: Vec<String> = (progress.counts.total > 0).then(|| counts(&progress.counts)).into_iter().collect();
     parts.push(spend(&progress.usage));
-    parts.extend(took(progress).map(time));
+    parts.extend(took.map(time));
     let mut lines = vec![format!("Run {run} {}: {}", progress.status, parts.join(" · "))];
     lines.extend(progress.reason.as_ref().map(|reason| format!("Reason: {reason}")));
     lines.extend(match (progress.status, progress.cause) {
@@ -149,8 +154,9 @@ fn ending_after(progress: &Progress, failures: &[FailureGroup]) -> String {
         (RunStatus::Paused, Some(Cause::CostCeiling)) => {
             let can_finish = progress.stage == Stage::Working && progress.counts.succeeded > 0;
             let finish = can_finish.then(|| format!("\nOr merge what is done with: muster resume {run} --finish"));
-            Some(format!(
-                "Go on with a new total: muster resume {run} --budget-usd X (or --budget-tokens N){}",
+            let is_in_tokens = progress.reason.as_ref().is_some_and(|reason| reason.contains("budget in tokens"));
+let flag = if is_in_tokens { "--budget-tokens N" } else { "--budget-usd X" };
+Some(format!("Go on with a new total: muster resume {run} {flag}{}",
                 finish.unwrap_or_default()
             ))
         }

@@ -88,6 +88,13 @@ pub async fn review(
         );
         return Err(Refusal::new(StatusCode::CONFLICT, why.replace("has cancelled", "was cancelled")));
     }
+    // A result that a person has turned down must not come back in the next run.
+    if let Some(key) = item.product.cached.as_ref().and_then(|it| it.key()).filter(|_| choice != Review::Accept {}) {
+        api.bus
+            .evict(key)
+            .await
+            .unwrap_or_else(|error| tracing::warn!("cannot remove a result from the cache: {error:#}"));
+    }
     let review = Request::Review { item: item.name, attempt: item.attempt, choice };
     drop(run);
     request(&api, &id, review).await

@@ -39,6 +39,8 @@ pub struct Ledger {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Spent {
     pub amount: Amount,
+    /// The part of that which is no worst case.
+    pub metered: Amount,
     /// The input tokens of its largest metered call.
     pub context: u64,
 }
@@ -155,6 +157,7 @@ impl Ledger {
         self.by_attempt.resize(self.by_attempt.len().max(attempt + 1), Spent::default());
         let spent = &mut self.by_attempt[attempt];
         spent.amount += charge.amount();
+        spent.metered += if metered { charge.amount() } else { Amount::default() };
         spent.context = spent.context.max(if metered { charge.tokens.input } else { 0 });
         let held = self.held.remove(&call).unwrap_or_default();
         if !self.outstanding.remove(&call) {

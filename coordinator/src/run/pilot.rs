@@ -79,10 +79,15 @@ impl Run {
     /// For each of the plan's subtasks. A result from the cache counts at what it cost when it was made.
     pub fn measured(&self, now: Millis) -> Vec<Option<Measured>> {
         let times = self.times(now);
+        // A call that was cut short counts at its worst case, which says nothing of the others.
+        let mut metered = vec![Amount::default(); times.len()];
+        for id in (0..).take(self.attempts.len()) {
+            metered[self.payer(id) as usize] += self.ledger.spent_by(id).metered;
+        }
         let measure = |id: NodeId| {
             let product = self.graph[id].product.as_ref().filter(|_| self.graph[id].status == Status::Succeeded)?;
             Some(Measured {
-                amount: self.ledger.committed_by(id) + self.graph[id].saved().unwrap_or_default(),
+                amount: metered[id as usize] + self.graph[id].saved().unwrap_or_default(),
                 seconds: times[id as usize] as f64 / 1000.0,
                 output_bytes: product.output.blob.size(),
                 is_reused: self.graph[id].saved().is_some(),
@@ -108,7 +113,8 @@ fn choose(plan: &Plan, setup: &Setup, size: usize) -> BTreeSet<u32> {
             (matches!(plan.step(subtask).action, Action::Run(_)), setup.prompt_bytes(plan, subtask))
         });
         let count = ready.len().min(size - chosen.len());
-        let picked: Vec<u32> = (0..count).map(|nth| ready[(2 * nth + 1) * ready.len() / (2 * count)]).collect();
+        let place = |nth: usize| (nth * (ready.len() - 1)).checked_div(count - 1).unwrap_or(ready.len() / 2);
+        let picked: Vec<u32> = (0..count).map(|nth| ready[place(nth)]).collect();
         let freed = picked.iter().flat_map(|&at| &dependents[at as usize]).copied().filter(|&at| {
             unmet[at as usize] -= 1;
             unmet[at as usize] == 0

@@ -18,6 +18,14 @@ use crate::exit::Exit;
 
 const FILE: &str = "case.yaml";
 
+/// The case's file in `folder`, with any ending that a job's may have.
+fn file_in(folder: &Path) -> Option<PathBuf> {
+    ["yaml", "yml", "json"]
+        .map(|ending| folder.join(FILE).with_extension(ending))
+        .into_iter()
+        .find(|path| path.is_file())
+}
+
 /// A task, and how to tell that it was planned and done well.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a case: `job`, `check` and `parts`")]
@@ -55,10 +63,10 @@ pub struct Found {
 pub fn find(suites: &[PathBuf]) -> Result<Vec<Found>> {
     let mut cases: Vec<Found> = vec![];
     for suite in suites {
-        let within = fs::read_dir(suite).into_iter().flatten().flatten().map(|entry| entry.path().join(FILE));
-        let mut paths: Vec<PathBuf> = match [suite.clone(), suite.join(FILE)].into_iter().find(|path| path.is_file()) {
+        let within = fs::read_dir(suite).into_iter().flatten().flatten().filter_map(|entry| file_in(&entry.path()));
+        let mut paths: Vec<PathBuf> = match Some(suite.clone()).filter(|path| path.is_file()).or(file_in(suite)) {
             Some(only) => vec![only],
-            None => within.filter(|path| path.is_file()).collect(),
+            None => within.collect(),
         };
         if paths.is_empty() {
             let why =
@@ -80,7 +88,7 @@ pub fn find(suites: &[PathBuf]) -> Result<Vec<Found>> {
 fn read(path: &Path) -> Result<Found> {
     let (document, path) = (Document::read(path)?, path.canonicalize()?);
     let (case, folder): (Case, _) = (document.parse()?, path.parent().unwrap_or(&path).to_owned());
-    let name = if path.ends_with(FILE) { folder.file_name() } else { path.file_stem() };
+    let name = if path.with_extension("yaml").ends_with(FILE) { folder.file_name() } else { path.file_stem() };
     let mut faults = Faults::default();
     if case.check.trim().is_empty() {
         faults.add("check", "is empty; fill it in");

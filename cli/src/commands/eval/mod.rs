@@ -17,7 +17,7 @@ use muster_shared::{
     outcome::Cause,
     pattern::Catalogue,
     report::RunStatus,
-    service,
+    service, text,
 };
 
 pub use self::case::Case;
@@ -29,9 +29,11 @@ use self::{
 use super::Link;
 use crate::{args::EvalArgs, exit::Exit, files, local::settle_models, output};
 
+const RESULTS: &str = "results.json";
+
 pub async fn run(link: &mut Link, args: &EvalArgs) -> Result<Exit> {
     let cases = case::find(&args.suites)?;
-    let earlier = args.against.as_deref().map(|path| read_earlier(path, &cases)).transpose()?;
+    let earlier = args.against.as_deref().map(|path| read_earlier(path, args, &cases)).transpose()?;
     check(link, args, &cases).await?;
     let unwritable = || format!("cannot write to {}; choose another folder with --out", args.out.display());
     fs::create_dir_all(&args.out).map_err(|error| Exit::BadInput.error(format!("{}: {error}", unwritable())))?;
@@ -52,27 +54,41 @@ pub async fn run(link: &mut Link, args: &EvalArgs) -> Result<Exit> {
     }
     results.summarise();
     results.regressions = earlier.map(|earlier| results.regressions_from(&earlier, args.tolerance)).unwrap_or_default();
-    fs::write(args.out.join("results.json"), serde_json::to_string_pretty(&results)? + "\n")
-        .with_context(unwritable)?;
+    fs::write(args.out.join(RESULTS), serde_json::to_string_pretty(&results)? + "\n").with_context(unwritable)?;
     fs::write(args.out.join("index.html"), page::as_html(&results)).with_context(unwritable)?;
     if args.follow.json {
         output::json(&results)?
     } else {
         output::print(&page::as_text(&results))?
     }
+    page::reasons(&results).for_each(|reason| output::note(&reason));
     results.regressions.iter().for_each(|regression| output::note(&format!("Regression in {regression}.")));
     let spent = output::summary::cost(results.tokens, results.usd);
     output::note(&format!("Used {spent}. Wrote results.json and index.html to {}.", args.out.display()));
     ended.map(|()| if results.regressions.is_empty() { Exit::Succeeded } else { Exit::Failed })
 }
 
-fn read_earlier(path: &Path, cases: &[Found]) -> Result<Results> {
+fn read_earlier(path: &Path, args: &EvalArgs, cases: &[Found]) -> Result<Results> {
     let refuse = |why: String| Exit::BadInput.error(format!("--against: {} {why}", path.display()));
     let earlier: Results = serde_json::from_str(&files::read_text(path).map_err(refuse)?)
         .map_err(|error| refuse(format!("is not the results.json of an eval ({error})")))?;
     if !earlier.cases.iter().any(|then| !then.muster.trials.is_empty() && cases.iter().any(|now| now.name == then.name))
     {
         return Err(refuse("has none of these cases, so it could show no regression".into()));
+    }
+    if path.canonicalize().ok() == args.out.join(RESULTS).canonicalize().ok() {
+        return Err(refuse("is where this eval would write; copy it, or choose another folder with --out".into()));
+    }
+    let mut trials = earlier.cases.iter().flat_map(|then| &then.muster.trials);
+    if trials.any(|trial| trial.success.is_none() != args.plans_only) {
+        return Err(refuse("differs from this eval in --plans-only, so their figures do not compare".into()));
+    }
+    for then in earlier.cases.iter().filter(|then| cases.iter().all(|now| now.name != then.name)) {
+        output::note(&format!(
+            "Warning: {} has the case `{}`, and this eval does not.",
+            path.display(),
+            text::line(&then.name, 100)
+        ));
     }
     Ok(earlier)
 }
@@ -87,8 +103,8 @@ fn job(found: &Found, model: Option<&ModelName>) -> Job {
 async fn check(link: &Link, args: &EvalArgs, cases: &[Found]) -> Result<()> {
     let mut faults = Faults::default();
     check_budget(&mut faults, "budget", &Budget { usd: args.budget_usd, tokens: args.budget_tokens });
-    if !(0.0..=10.0).contains(&args.tolerance) {
-        faults.add("--tolerance", "is out of range; use a number from 0 to 10, such as 0.1");
+    if !(0.0..1.0).contains(&args.tolerance) {
+        faults.add("--tolerance", "is out of range; use a share below 1, such as 0.1 for 10%");
     }
     faults.into_result()?;
     for found in cases {
@@ -115,7 +131,9 @@ async fn check(link: &Link, args: &EvalArgs, cases: &[Found]) -> Result<()> {
 
 /// Each case has its first repeat before any has its second, so a budget that runs out leaves them comparable.
 async fn measure(link: &mut Link, args: &EvalArgs, cases: &[Found], results: &mut Results) -> Result<()> {
-    let (stop, spent) = (service::on_signal()?, || Exit::Paused.error("the budget does not cover the next call"));
+    let (stop, spent) = (service::on_signal()?, || {
+        Exit::Paused.error("what is left of the eval's budget does not cover the next call's worst case; raise --budget-usd or --budget-tokens")
+    });
     let sides: &[bool] = if args.plans_only { &[false] } else { &[false, true] };
     for repeat in 1..=args.repeats {
         for ((at, found), &is_baseline) in
@@ -131,10 +149,11 @@ async fn measure(link: &mut Link, args: &EvalArgs, cases: &[Found], results: &mu
             let (usd, tokens) = (own.usd.into_iter().chain(left.usd), own.tokens.into_iter().chain(left.tokens));
             let budget = Budget { usd: usd.reduce(f64::min), tokens: tokens.min() };
             job.budget = budget;
-            let side = if is_baseline { "the single agent" } else { "muster" };
+            let side = if is_baseline { "the baseline" } else { "muster" };
             output::note(&format!("{}, repeat {repeat} of {}, by {side}", found.name, args.repeats));
             let prepared = trial::prepare(found, job).await?;
-            let Ran { mut trial, report } = prepared.run(link, found, args.follow.slots, args.plans_only).await?;
+            let Ran { mut trial, report, unchecked } =
+                prepared.run(link, found, args.follow.slots, args.plans_only).await?;
             if let Some(progress) = report.map(|report| report.progress) {
                 (results.tokens, results.usd) =
                     (results.tokens + trial.tokens, results.usd.zip(trial.usd).map(|(all, one)| all + one));
@@ -150,6 +169,9 @@ async fn measure(link: &mut Link, args: &EvalArgs, cases: &[Found], results: &mu
                     None | Some(Cause::CostCeiling | Cause::NeedsReview | Cause::Planned) => {}
                     Some(_) => return Err(Exit::Paused.error(progress.reason.unwrap_or_default())),
                 }
+            }
+            if let Some(error) = unchecked {
+                return Err(error);
             }
             trial.plan.take_if(|_| is_baseline);
             let compared = &mut results.cases[at];

@@ -32,6 +32,17 @@ pub fn as_text(results: &Results) -> String {
     summary::table(["CASE", "SIDE", "SUCCESS", "COMPLETION", "PLAN", "TOKENS", "COST", "TIME"], lines)
 }
 
+/// The first thing that went wrong for each side of each case.
+pub fn reasons(results: &Results) -> impl Iterator<Item = String> {
+    results.cases.iter().flat_map(|case| {
+        sides(case).filter_map(|(who, side)| {
+            let (trial, reason) = side.trials.iter().find_map(|trial| Some((trial, trial.reason.as_ref()?)))?;
+            let run = trial.run.as_ref().map(|run| format!(" (run {run})")).unwrap_or_default();
+            Some(format!("{}, {who}{run}: {}", text::line(&case.name, 60), text::line(reason, 300)))
+        })
+    })
+}
+
 pub fn as_html(results: &Results) -> String {
     let header: Vec<&str> = ["Case", "Side"].into_iter().chain(MEASURES.iter().map(|measure| measure.title)).collect();
     let figures = rows(results).flat_map(|case| {
@@ -57,7 +68,7 @@ pub fn as_html(results: &Results) -> String {
         }
         @if let Some(why) = &results.stopped { p.notice { "It stopped early: " (why) "." } }
         @for regression in &results.regressions { p.notice.failed { "Regression in " (regression) "." } }
-        p.legend { span.key.muster { "muster" } span.key.baseline { "single agent" } span { "A dot is the mean, and its line the range of the repeats." } }
+        p.legend { span.key.muster { "muster" } span.key.baseline { "baseline: a single agent" } span { "A dot is the mean, and its line the range of the repeats." } }
         .columns { @for measure in &MEASURES { (plot(results, measure)) } }
         (section("Figures", table(&header, figures)))
         @if !faults.is_empty() { (section("What went wrong", table(&["Case", "Side", "Parts missing", "Shared", "Reason"], faults))) }

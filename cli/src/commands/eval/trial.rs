@@ -42,6 +42,8 @@ pub struct Prepared {
 pub struct Ran {
     pub trial: Trial,
     pub report: Option<Report>,
+    /// Why its check could not be run.
+    pub unchecked: Option<anyhow::Error>,
 }
 
 pub async fn prepare(found: &Found, mut job: Job) -> Result<Prepared> {
@@ -89,6 +91,7 @@ impl Prepared {
                 return Ok(Ran {
                     trial: Trial { status: "refused".into(), reason, plan: Some(as_written), ..unrun },
                     report: None,
+                    unchecked: None,
                 });
             }
             Err(error) => return Err(error),
@@ -122,16 +125,21 @@ impl Prepared {
             usd: progress.usage.usd,
             seconds: report.findings.analysis.seconds,
         };
+        let mut unchecked = None;
         if matches!(progress.status, RunStatus::Succeeded | RunStatus::Partial) {
             if let Some(folder) = scratch.as_ref().map(TempDir::path) {
                 let branch = Delivery::prepare(client, run, Some(folder)).await?.branch(None).await?;
                 Git::isolated(folder).run(&["checkout", "-q", &branch.context("the run has no branch")?]).await?;
             }
             let result = report.findings.result.as_deref().map(as_input).unwrap_or_default();
-            let objection = check(found, scratch.as_ref().map_or(&found.folder, TempDir::path), &result).await?;
-            (trial.success, trial.reason) = (Some(objection.is_none()), objection.or(trial.reason));
+            match check(found, scratch.as_ref().map_or(&found.folder, TempDir::path), &result).await {
+                Ok(objection) => {
+                    (trial.success, trial.reason) = (Some(objection.is_none()), objection.or(trial.reason))
+                }
+                Err(error) => unchecked = Some(error),
+            }
         }
-        Ok(Ran { trial, report: Some(report) })
+        Ok(Ran { trial, report: Some(report), unchecked })
     }
 }
 
@@ -155,7 +163,11 @@ async fn check(found: &Found, folder: &Path, result: &str) -> Result<Option<Stri
     match status.map(|status| status.code()) {
         Some(Some(0)) => Ok(None),
         Some(Some(126 | 127)) => Err(Exit::BadInput.error(format!("the check of `{}` cannot run: {said}", found.name))),
-        Some(_) => Ok(Some(format!("the check failed: {said}"))),
+        Some(code) => Ok(Some(
+            format!("the check exited with {}: {said}", code.map_or("a signal".into(), |code| code.to_string()))
+                .trim_end_matches([':', ' '])
+                .into(),
+        )),
         None => Ok(Some("the check did not end in time".into())),
     }
 }

@@ -96,7 +96,10 @@ impl Attempt<'_> {
                             talk.iterations += 1;
                             return Ok(made);
                         }
-                        Err(halt) => self.feed_back(errand, talk, halt).await?,
+                        Err(halt) => {
+                            talk.state.memory.seen.note_failure(&halt);
+                            self.feed_back(errand, talk, halt).await?
+                        }
                     },
                     None if talk.state.calls >= CALLS_PER_ITERATION => talk.end_iteration(),
                     None => {}

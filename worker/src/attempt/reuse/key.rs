@@ -28,20 +28,28 @@ impl Attempt<'_> {
             .as_ref()
             .is_some_and(|it| it.is_at_fault || it.is_replay || !it.rivals.is_empty() || it.carried.is_some());
         let Some(purpose) = self.purpose_key().await?.filter(|_| !is_rework) else { return Ok(None) };
-        // The id keeps subtasks that are meant to answer apart, such as samples, from sharing an answer. A row's is only
-        // its place in the table.
+        // The id keeps subtasks that are meant to answer apart, such as samples, from sharing an answer. A row's or a
+        // batch's is only its place among the inputs.
         let (id, own) = match &self.assignment.files[..] {
             [row] if row.row && !step.per_input && matches!(step.action, Action::Instruction(_)) => {
                 (subtask.strip_prefix(&row.name).unwrap_or(subtask), row.content.sha256().into())
             }
             // A critic's id says only how many came before it.
             own if matches!(self.assignment.purpose, Purpose::Criticize { .. }) => ("", files(own)),
+            own if step.per_input => (subtask.find('@').map_or("", |at| &subtask[at..]), files(own)),
+            // A model sees only its part of a file, though a check gets the whole.
+            [file] if part.is_some() && step.check.is_none() && step.tools.is_empty() => {
+                (subtask.as_str(), json!(file.name))
+            }
             own => (subtask.as_str(), files(own)),
         };
         let results = results.iter().map(|it| {
             json!([(id == subtask).then_some(&it.subtask), it.output.form, it.output.blob.sha256(), it.range])
         });
         let agent = step.agent.as_ref().and_then(|name| self.worker.options.settings.all_agents().remove(name));
+        let runs_commands = code.is_some() || step.check.is_some() || matches!(step.action, Action::Run(_));
+        let granted = self.worker.options.settings.commands.env.iter().filter(|_| runs_commands);
+        let variables: Value = granted.map(|name| json!([name, std::env::var_os(name)])).collect();
         let key = json!({
             "release": env!("CARGO_PKG_VERSION"),
             "task": caching.task,
@@ -55,6 +63,7 @@ impl Attempt<'_> {
             "part": part.as_ref().map(|part| (part.number, part.of, part.text.sha256())),
             "results": results.collect::<Value>(),
             "encoding": encoding,
+            "variables": variables,
             "cites": self.assignment.cites,
             "subagents": self.assignment.research.as_ref().map(|research| research.subagents),
             "code": code.as_ref().map(|it| json!([it.repository.base.prefix, it.setup, it.checks, it.job_check])),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use muster_shared::{
     blob::sha256,
+    outcome::Cause,
     pattern::{Pattern, is_inside, name_of, normalise},
     plan::{ANYWHERE, Action},
     research::Reading,
@@ -52,6 +53,7 @@ impl Seen {
         match call.name.as_str() {
             "read" | "search" => self.read.extend([path(&arguments["path"])]),
             "tree" => self.listed.extend([path(&arguments["path"])]),
+            "check" => self.everything = true,
             "delegate" => {
                 self.read.extend(given("units").map(path));
                 self.is_unknown |= given("tools").next().is_some();
@@ -59,6 +61,11 @@ impl Seen {
             _ => {}
         }
         self.sources.extend(readings.iter().map(|reading| reading.source.clone()));
+    }
+
+    /// What a check prints may come from any file.
+    pub fn note_failure(&mut self, halt: &Halt) {
+        self.everything |= matches!(halt, Halt::Failed { failure, .. } if failure.cause == Cause::CheckFailed);
     }
 }
 

@@ -88,7 +88,7 @@ impl Files<'_> {
 
     async fn delete(&self, Delete { path }: Delete, scope: &Scope) -> Answer {
         let place = self.writable(&path, scope).await?;
-        fs::remove_file(&place.absolute).map_err(failed)?;
+        fs::remove_file(&place.absolute).map_err(|error| format!("cannot delete `{}`: {error}", place.name))?;
         self.worktree.stage(&place.relative).await.map_err(failed)?;
         Ok(format!("Deleted `{}`.", place.name))
     }
