@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from graphs import wide
-from rig import Rig, get, leads, megabytes, seconds_until
+from rig import Rig, cpu_seconds, get, leads, megabytes, seconds_until
 
 Figures = dict[str, float]
 
@@ -44,6 +44,19 @@ def workers(muster: str) -> Figures:
             rig.run(muster, "run", rig.write(graph))
             seconds[count] = rig.makespan(graph)
     return {f"{count} workers (% of linear)": 100 * seconds[1] / seconds[count] for count in (4, 16)}
+
+
+def crowd(muster: str) -> Figures:
+    """A thousand workers of 8 slots, and three rounds of one-minute calls for each."""
+    with Rig(muster) as rig:
+        coordinator, _ = rig.fleet(1000, 8)
+        before = cpu_seconds(coordinator)
+        time.sleep(10)
+        figures = {"1,000 idle workers, the leader's load (% of a core)": 10 * (cpu_seconds(coordinator) - before)}
+        graph = wide(24_000, seconds=60)
+        rig.run(muster, "run", rig.write(graph))
+        figures["1,000 workers (% of linear)"] = 100 * 180 / rig.makespan(graph)
+        return figures | {"1,000 workers, the coordinator's peak (MB)": megabytes(coordinator, "VmHWM")}
 
 
 def size(muster: str) -> Figures:
@@ -96,7 +109,7 @@ def recovery(muster: str) -> Figures:
 
 
 MEASURES: dict[str, Callable[[str], Figures]] = {
-    measure.__name__: measure for measure in (start, in_flight, workers, size, takeover, recovery)
+    measure.__name__: measure for measure in (start, in_flight, workers, crowd, size, takeover, recovery)
 }
 
 

@@ -50,6 +50,11 @@ def megabytes(process: Process, field: str = "VmRSS") -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) * 1024 / 1e6
 
 
+def cpu_seconds(process: Process) -> float:
+    user, system = Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 class Rig(contextlib.ExitStack):
     """The scripted model, and whatever is started beside it. The other programs are taken from beside `muster`."""
 

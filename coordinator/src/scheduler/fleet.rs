@@ -15,7 +15,18 @@ use crate::run::Lane;
 pub const SILENT_TICKS: u32 = 15;
 
 #[derive(Default)]
-pub struct Fleet(BTreeMap<String, Member>);
+pub struct Fleet {
+    members: BTreeMap<String, Member>,
+    /// Summed up when a member changes, so that a dispatch costs the same however many workers there are.
+    offers: BTreeMap<Pool, Offer>,
+}
+
+#[derive(Default)]
+struct Offer {
+    slots: usize,
+    /// One of each kind among the workers that take new work.
+    kinds: Vec<Worker>,
+}
 
 struct Member {
     worker: Worker,
@@ -25,28 +36,47 @@ struct Member {
 
 impl Fleet {
     pub fn hear(&mut self, worker: Worker, holding: usize) {
+        let is_news = worker.draining || self.members.get(&worker.name).is_none_or(|known| known.worker != worker);
         if worker.draining && holding == 0 {
-            self.0.remove(&worker.name);
+            self.members.remove(&worker.name);
         } else {
-            self.0.insert(worker.name.clone(), Member { worker, holding, silent: 0 });
+            self.members.insert(worker.name.clone(), Member { worker, holding, silent: 0 });
+        }
+        if is_news {
+            self.sum_up();
         }
     }
 
     pub fn tick(&mut self) {
-        self.0.values_mut().for_each(|member| member.silent += 1);
-        self.0.retain(|_, member| member.silent < SILENT_TICKS);
+        self.members.values_mut().for_each(|member| member.silent += 1);
+        self.members.retain(|_, member| member.silent < SILENT_TICKS);
+        self.sum_up();
+    }
+
+    fn sum_up(&mut self) {
+        self.offers.clear();
+        for Member { worker, holding, .. } in self.members.values().filter(|member| member.worker.wire == VERSION) {
+            let offer = self.offers.entry(worker.pool.clone()).or_default();
+            offer.slots += if worker.draining { *holding } else { worker.slots };
+            let is_like = |it: &Worker| {
+                (it.commands, &it.providers, &it.powers) == (worker.commands, &worker.providers, &worker.powers)
+            };
+            if !worker.draining && !offer.kinds.iter().any(is_like) {
+                offer.kinds.push(worker.clone());
+            }
+        }
     }
 
     pub fn workers(&self) -> Vec<&Worker> {
-        self.0.values().map(|member| &member.worker).collect()
+        self.members.values().map(|member| &member.worker).collect()
     }
 
     pub fn busy_workers(&self) -> Vec<BusyWorker> {
-        self.0.values().map(|member| BusyWorker { worker: member.worker.clone(), busy: member.holding }).collect()
+        self.members.values().map(|member| BusyWorker { worker: member.worker.clone(), busy: member.holding }).collect()
     }
 
     fn members<'a>(&'a self, pool: &'a Pool) -> impl Iterator<Item = &'a Member> {
-        self.0.values().filter(move |member| member.worker.pool == *pool && member.worker.wire == VERSION)
+        self.members.values().filter(move |member| member.worker.pool == *pool && member.worker.wire == VERSION)
     }
 
     /// The pool's workers that take new work.
@@ -56,7 +86,7 @@ impl Fleet {
 
     /// How many attempts the pool can have live.
     pub fn slots(&self, pool: &Pool) -> usize {
-        self.members(pool).map(|member| if member.worker.draining { member.holding } else { member.worker.slots }).sum()
+        self.offers.get(pool).map_or(0, |offer| offer.slots)
     }
 
     pub fn has_idle(&self, pool: &Pool) -> bool {
@@ -72,17 +102,16 @@ impl Fleet {
     ///
     /// Any of its workers may pull a ticket, so it offers only what they all do.
     pub fn lack(&self, pool: &Pool, model: Option<&ModelName>, lane: &Lane) -> Option<String> {
-        if self.members(pool).next().is_none() {
-            return Some(match self.0.values().find(|member| member.worker.pool == *pool) {
+        let Some(offer) = self.offers.get(pool) else {
+            return Some(match self.members.values().find(|member| member.worker.pool == *pool) {
                 Some(other) => format!(
                     "waiting for a worker in the pool `{pool}` of wire version {VERSION}, where {} has {}; run the coordinator's release",
                     other.worker.name, other.worker.wire
                 ),
                 None => format!("waiting for a worker in the pool `{pool}`; start muster-worker"),
             });
-        }
-        let mut pulling = self.members(pool).map(|member| &member.worker).filter(|worker| !worker.draining);
-        pulling.find_map(|Worker { name, commands: runs_commands, providers, powers, .. }| {
+        };
+        offer.kinds.iter().find_map(|Worker { name, commands: runs_commands, providers, powers, .. }| {
             if lane.commands && !runs_commands {
                 return Some(format!(
                     "waiting for the pool `{pool}` to run commands, which its worker {name} does not; start every worker with --allow-commands"
