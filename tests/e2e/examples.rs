@@ -93,6 +93,7 @@ fn the_yaml_in_the_manual_and_the_examples_fits_the_published_schemas() {
     let (jobs, cases, settings) = (schema("job"), schema("case"), schema("settings"));
     let pages =
         fs::read_dir(project("docs")).unwrap().map(|page| page.unwrap().path()).chain([project("README.md").into()]);
+    let pages = pages.filter(|page| page.extension().is_some_and(|it| it == "md"));
     let pages: Vec<String> = pages.map(|page| fs::read_to_string(page).unwrap()).collect();
     let mut documents: Vec<String> = pages
         .iter()

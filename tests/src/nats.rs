@@ -85,9 +85,15 @@ impl Nats {
 
     /// Starts a cluster's node again and waits until it has caught up, as a rolling restart does.
     pub fn rejoin(&mut self) {
-        self.start();
         let health = format!("http://127.0.0.1:{}/healthz", self.monitor.expect("a node of a cluster"));
-        wait_until("the node to catch up", || Fleet::request(&health, None, None).0 == 200);
+        let is_current = || Fleet::request(&health, None, None).0 == 200;
+        // Now and then a 2.10 node stays behind its meta leader, and is restarted as a liveness probe would have it.
+        wait_until("the node to catch up", || {
+            self.start();
+            let started = Instant::now();
+            wait_until("a verdict", || is_current() || started.elapsed().as_secs() >= 15);
+            is_current()
+        });
     }
 
     pub fn kill(&mut self) {
