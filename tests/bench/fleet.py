@@ -84,8 +84,7 @@ def takeover(muster: str) -> Figures:
         run = rig.run(muster, "submit", rig.write(wide(99_999) | {"slow": (600, [])})).strip()
         seconds_until(lambda: json.loads(get(port, f"/v1/runs/{run}/progress"))["counts"]["succeeded"] == 99_999)
         leader.terminate()
-        seconds = seconds_until(lambda: get(port, "/v1/workers"))
-        return {"100,000 subtasks, SIGTERM of the leader to the standby's answer (s)": seconds}
+        return {"100,000 subtasks, SIGTERM of the leader, to takeover (s)": seconds_until(lambda: leads(port))}
 
 
 def recovery(muster: str) -> Figures:

@@ -2,10 +2,11 @@
 
 use std::{fs, path::Path};
 
-use muster_tests::{Fleet, Model, Nats, Process, Reply, Sandbox, wait_until};
+use muster_shared::money::Tokens;
+use muster_tests::{Call, Fleet, Model, Nats, Process, Reply, Sandbox, wait_until};
 use serde_json::{Value, json};
 
-use crate::{asks, column, job, many};
+use crate::{asks, asks_with, code_job, column, job, many};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
 const LOCAL: &str = "../home/.muster/local";
@@ -34,13 +35,29 @@ fn assert_holds(now: &Value, then: &Value, place: &str) {
     }
 }
 
+/// The answers that succeed, both before a fixture is stored and when its runs go on.
+fn carry_on(call: &Call) -> Reply {
+    match call.subject() {
+        "edits" => call.turn((0..6).map(|turn| Reply::write(&format!("f{turn}"), &"text ".repeat(200)))),
+        "races" => call.turn([Reply::write("answer", &call.model)]),
+        "parent" => call.turn([Reply::tool("delegate", json!({"task": "Look", "units": ["a", "b", "c", "d"]}))]),
+        "Look" => Reply::output(json!({"points": ["found"], "sources": [], "confidence": 1}))
+            .using(Tokens { input: 1500, ..Tokens::default() }),
+        "critic" => Reply::text(json!({"reasons": ["Too short"], "passes": call.earlier > 0})),
+        "tied" => Reply::output(format!("answer {}", call.earlier)),
+        _ => call.echo(),
+    }
+}
+
 #[test]
 fn every_stored_format_opens_whole_and_its_unfinished_runs_go_on() {
     for format in 1..=muster_shared::codec::FORMAT {
-        let (model, fixture) = (Model::echoing(), format!("{FIXTURES}/format-{format}"));
+        let (model, fixture) = (Model::new(carry_on), format!("{FIXTURES}/format-{format}"));
         let user = Sandbox::with(&model);
         fs::create_dir_all(user.path(LOCAL)).unwrap();
-        Process::start(user.command("tar").args(["xzf", &format!("{fixture}.tar.gz"), "-C", LOCAL])).finish().exits(0);
+        Process::start(user.command("tar").args(["xzof", &format!("{fixture}.tar.gz"), "-C", LOCAL])).finish().exits(0);
+        // Its code jobs deliver their branches to the repository that they started from.
+        fs::rename(user.path(LOCAL).join(".git"), user.path(".git")).unwrap();
         let then: Value = serde_json::from_slice(&fs::read(format!("{fixture}.json")).unwrap()).unwrap();
         assert_holds(&read_out(&user), &then, &fixture);
 
@@ -51,7 +68,12 @@ fn every_stored_format_opens_whole_and_its_unfinished_runs_go_on() {
 
         for report in then.as_array().unwrap().iter().map(|run| &run["report"]) {
             let before = model.count();
-            user.on("retry", report, &["--budget-tokens", "1000000"]).exits(0);
+            match report["cause"].as_str() {
+                Some("needs_approval") => user.on("approve", report, &[]),
+                Some("needs_review") => user.on("review", report, &["tied", "--pick", "1"]),
+                _ => user.on("retry", report, &["--budget-tokens", "1000000"]),
+            }
+            .exits(0);
             for done in report["subtasks"].as_array().unwrap().iter().filter(|subtask| subtask["status"] == "succeeded")
             {
                 assert!(
@@ -60,6 +82,8 @@ fn every_stored_format_opens_whole_and_its_unfinished_runs_go_on() {
                 );
             }
         }
+        // The stored conversation goes on, and does not start again.
+        assert!(!model.calls_about("edits")[0].heard.is_empty() && !model.calls_about("parent")[0].heard.is_empty());
     }
 }
 
@@ -71,8 +95,8 @@ fn the_current_format_has_a_fixture() {
     if !Path::new(&format!("{fixture}.json")).exists() {
         let user = store_a_run_of_each_kind();
         fs::write(format!("{fixture}.json"), format!("{}\n", read_out(&user))).unwrap();
-        let pack = ["czf", &format!("{fixture}.tar.gz"), "-C", LOCAL, "store"];
-        Process::start(user.command("tar").args(pack)).finish().exits(0);
+        let pack = ["czf", &format!("{fixture}.tar.gz"), "--exclude=hooks", "-C", LOCAL, "store", "-C"];
+        Process::start(user.command("tar").args(pack).arg(user.path("repo")).arg(".git")).finish().exits(0);
         let mut nats = Nats::with(&format!("jetstream {{ store_dir: {:?} }}", user.path(LOCAL).join("store")));
         nats.start();
         user.start("muster-coordinator", &["backup", &format!("{fixture}.backup"), "--nats", &nats.url()])
@@ -95,7 +119,7 @@ fn store_a_run_of_each_kind() -> Sandbox {
         ("hangs", _) => loop {
             std::thread::park();
         },
-        _ => call.echo(),
+        _ => carry_on(call),
     });
     let user = Sandbox::with(&model);
     user.settings("models: {openai/worker: {context: 6000, usd_per_million: {input: 2, output: 10}}}");
@@ -106,6 +130,20 @@ fn store_a_run_of_each_kind() -> Sandbox {
     user.run(job(many(8), json!({"budget": {"tokens": 1600}, "max_output_tokens": 100})), 4);
     user.write("rows.csv", "name\nÅsa\nBo\n");
     user.run("task: Rows\neach: {rows: rows.csv, run: 'echo {name}', check: grep .}\ncheck: grep Bo", 0);
+
+    let limited = |tokens: u64| json!({"budget": {"tokens": tokens}, "max_output_tokens": 400});
+    user.commit(&[("README", "")]);
+    let codemod = json!({"id": "codemod", "run": "echo more >> README", "files": "README"});
+    user.run(code_job(json!([codemod, asks("edits", &["codemod"])]), limited(7000)), 4);
+    let race = json!({"strategy": "race", "agents": ["openai/one", "openai/two"], "check": "test -f answer"});
+    user.run(code_job(json!([asks("races", &[])]), race), 0);
+    user.run(job(json!([asks_with("parent", json!({"tools": "delegate"}))]), limited(5500)), 4);
+    let helped = json!([asks_with("judged", json!({"critic": true})), asks_with("tied", json!({"samples": 2}))]);
+    user.run(job(helped, json!({})), 4);
+    user.run(job(many(1), json!({"approve": true})), 4);
+    user.run(job(json!([asks("s0", &[])]), json!({"cache": true})), 0);
+    user.write("job.yaml", job(many(4), json!({"cache": true, "priority": 1})).to_string());
+    user.muster(&["run", "job.yaml", "--pilot", "2"]).exits(4);
 
     user.write("job.yaml", job(json!([asks("done", &[]), asks("hangs", &["done"])]), json!({})).to_string());
     let mut running = user.start("muster", &["run", "job.yaml"]);
