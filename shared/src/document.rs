@@ -59,7 +59,15 @@ impl Document {
         parsed.map_err(|(message, place)| {
             let key = track.path().to_string();
             let key = text::line(key.trim_matches(['.', '?']), 100);
-            Rejected(self.describe(&Fault { key, message: explain(&message), limit: None }, place))
+            let mut message = explain(&message);
+            // Text pasted from a page has these, and the line that is shown looks right.
+            if place
+                .and_then(|(line, _)| self.text.lines().nth(line.checked_sub(1)?))
+                .is_some_and(|it| it.contains('\u{a0}'))
+            {
+                message += "; this line has a no-break space (U+00A0), so type a plain one in its place";
+            }
+            Rejected(self.describe(&Fault { key, message, limit: None }, place))
         })
     }
 

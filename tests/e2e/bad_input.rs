@@ -62,6 +62,14 @@ fn bad_jobs_exit_with_2_and_their_place_cause_and_remedy_before_any_call() {
 }
 
 #[test]
+fn a_no_break_space_that_spoils_a_line_is_named() {
+    let sandbox = Sandbox::default();
+    for job in ["task:\u{a0}t", "task: t\nattempts:\u{a0}2", "task: t\neach:\n\u{a0}\u{a0}run: ls"] {
+        assert_has(sandbox.write("job.yaml", job).muster(&["run", "job.yaml"]).exits(2).stderr, &["no-break space"]);
+    }
+}
+
+#[test]
 fn bad_arguments_settings_and_keys_exit_with_2() {
     let sandbox = Sandbox::default();
     sandbox
