@@ -35,15 +35,18 @@ def in_flight(muster: str) -> Figures:
 
 
 def workers(muster: str) -> Figures:
-    """Each worker has 8 slots, and twenty rounds of one-second calls for each."""
-    seconds = {}
-    for count in (1, 4, 16):
-        with Rig(muster) as rig:
-            rig.fleet(count, 8)
-            graph = wide(count * 160, seconds=1)
-            rig.run(muster, "run", rig.write(graph))
-            seconds[count] = rig.makespan(graph)
-    return {f"{count} workers (% of linear)": 100 * seconds[1] / seconds[count] for count in (4, 16)}
+    """Each worker has 8 slots, and rounds of one-second calls for each. Filling them weighs more in a short run."""
+    figures, seconds = {}, {}
+    for rounds in (10, 20):
+        for count in (1, 4, 16):
+            with Rig(muster) as rig:
+                rig.fleet(count, 8)
+                graph = wide(count * 8 * rounds, seconds=1)
+                rig.run(muster, "run", rig.write(graph))
+                seconds[count] = rig.makespan(graph)
+        for count in (4, 16):
+            figures[f"{count} workers, {rounds} rounds (% of linear)"] = 100 * seconds[1] / seconds[count]
+    return figures
 
 
 def crowd(muster: str) -> Figures:
