@@ -127,6 +127,9 @@ pub enum Command {
         /// Download the official nats-server into MUSTER_HOME if none is found
         #[arg(long)]
         install_nats: bool,
+        /// Make up to four tiny, paid calls to each model in the settings, or to the models named, and say what works
+        #[arg(long, value_name = "MODEL", num_args = 0..)]
+        call: Option<Vec<ModelName>>,
     },
     /// Print the JSON Schema of a job, a settings file or an eval case, or the API's OpenAPI document
     Schema {

@@ -28,7 +28,7 @@ pub use self::{
     abandon::abandon,
     api::openapi,
     backup::{backup, restore},
-    intake::DEFAULT_MODEL,
+    intake::{DEFAULT_MODEL, resolve_model},
 };
 
 #[derive(Default)]

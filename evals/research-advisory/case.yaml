@@ -9,6 +9,7 @@ job:
 check: >-
   python3 "$MUSTER_CASE/../checks/facts.py"
   'ledger.import' 'gneiss' '(?<![\d.])2\.6\.4\b'
+  --without 'thumbnailer,production' 'new streaming interface' 'Basalt has'
 parts:
   - {name: exposure, files: [docs/advisory.md, docs/inventory.csv]}
   - {name: owner, words: [owner, owns, team]}

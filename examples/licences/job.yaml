@@ -3,7 +3,3 @@
 task: For each of the three licence files, extract the name of its copyright holder.
 files: [texts/*.txt]
 max_subtasks: 3
-max_output_tokens: 500
-attempts: 2
-# A small model may never give a valid plan. The report says when this was used.
-plan_fallback: files

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs what the scripts need under .tools, and but for Chromium changes nothing else on the machine.
+# Installs what the scripts need under .tools, and changes nothing else on the machine.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 tools=$root/.tools
@@ -81,17 +81,62 @@ eslint_tool() {
   PATH=$tools/eslint/bin:$PATH downloading npm install --silent --prefix "$tools/eslint" eslint@9 @eslint/js@9 globals >&2
 }
 
-# Chromium needs too many of the system's libraries to be unpacked under .tools, so root gets Debian's packages.
+# Puts chromedriver on PATH. Where the system has none, Debian's Chromium is unpacked in .tools/browser.
 browser() {
+  local top=$tools/browser suite
   command -v chromedriver >/dev/null && return
-  if ((EUID == 0)) && command -v apt-get >/dev/null; then
-    say "Installing Chromium"
-    apt-get -qq update >&2
-    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends chromium chromium-driver fonts-dejavu-core >/dev/null
-  else
-    echo "error: the page's tests need Chromium and chromedriver on PATH; on Debian: sudo apt install chromium-driver" >&2
+  PATH=$top/bin:$PATH
+  [[ -x $top/bin/chromedriver ]] && return
+  say "Installing Chromium"
+  suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  if ! "$root/scripts/lib/debian-unpack" "$top" "$suite" lacking chromium chromium-driver fonts-dejavu-core >&2; then
+    echo "error: the page's tests need Chromium and chromedriver on PATH; install them with your package manager" >&2
     return 1
   fi
+  mkdir -p "$top/bin"
+  echo "<fontconfig><dir>$top/usr/share/fonts</dir><dir>/usr/share/fonts</dir></fontconfig>" >"$top/fonts.conf"
+  # The driver would take Debian's own launcher, which looks for the browser under /usr.
+  rm -f "$top/usr/bin/chromium"
+  # The system may have the browser and lack only its driver.
+  [[ -x $top/usr/lib/chromium/chromium ]] && browser_program chromium usr/lib/chromium/chromium
+  browser_program chromedriver usr/bin/chromedriver
+}
+
+# browser_program NAME PATH: makes a command of an unpacked program, which finds the libraries unpacked with it.
+browser_program() {
+  local top=$tools/browser libraries
+  libraries=$(find "$top" -name '*.so*' -printf '%h\n' | sort -u | paste -sd:)
+  printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q FONTCONFIG_FILE=%q exec %q "$@"\n' \
+    "$libraries" "$top/fonts.conf" "$top/$2" >"$top/bin/$1"
+  chmod +x "$top/bin/$1"
+}
+
+# Starts the local model on a free port until the script ends. Its address is then in model_url, and settings that
+# make it the default model are in the file $1.
+start_local_model() {
+  local log=$tools/llama.log
+  say "Starting the model"
+  : >"$log"
+  "$root/scripts/local-model/serve" 0 >>"$log" 2>&1 &
+  model_process=$!
+  trap 'kill "$model_process" 2>/dev/null' EXIT
+  until model_url=$(grep -o 'listening on http://127.0.0.1:[1-9][0-9]*' "$log" | cut -d' ' -f3 | tail -1); do
+    kill -0 "$model_process" 2>/dev/null || { tail "$log" >&2 && exit 1; }
+    sleep 0.5
+  done
+  cat >"$1" <<SETTINGS
+model: local/smollm3
+providers:
+  local: {api: chat, base_url: "$model_url/v1"}
+models:
+  local/smollm3: {context: 8192, usd_per_million: {input: 0, output: 0}, concurrency: 1}
+SETTINGS
+}
+
+# Builds the CLI alone, without optimisation. A job on a local model waits only for that model.
+build_quickly() {
+  say "Building muster"
+  cargo build --manifest-path "$root/Cargo.toml" --locked --package muster
 }
 
 fetch_micromamba() {

@@ -1,4 +1,4 @@
-"""Converts SmolLM2 from bf16 safetensors to a Q8_0 GGUF, with only gguf and numpy.
+"""Converts SmolLM3 from bf16 safetensors to a Q8_0 GGUF, with only gguf and numpy.
 
 python to_gguf.py MODEL_DIR OUT.gguf
 """
@@ -31,21 +31,24 @@ def add_shape(writer: gguf.GGUFWriter, config: Json) -> None:
 
 def add_tokenizer(writer: gguf.GGUFWriter, config: Json, folder: Path) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
-    ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
-    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    merges = tokenizer["model"]["merges"]
+    tokens = {number: (text, gguf.TokenType.NORMAL) for text, number in tokenizer["model"]["vocab"].items()}
+    for added in tokenizer["added_tokens"]:
+        kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+        tokens[added["id"]] = added["content"], kind
+    ordered = [tokens[number] for number in range(config["vocab_size"])]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(sorted(ids, key=ids.get))
-    writer.add_token_types([gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(ids))])
+    writer.add_tokenizer_pre("llama-bpe")
+    writer.add_token_list([text for text, _ in ordered])
+    writer.add_token_types([kind for _, kind in ordered])
     writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(json.loads((folder / "tokenizer_config.json").read_bytes())["chat_template"])
 
 
-def add_tensors(writer: gguf.GGUFWriter, config: Json, folder: Path) -> None:
-    raw = np.memmap(folder / "model.safetensors", np.uint8, "r")
+def add_tensors(writer: gguf.GGUFWriter, config: Json, shard: Path) -> None:
+    raw = np.memmap(shard, np.uint8, "r")
     start = 8 + struct.unpack("<Q", raw[:8].tobytes())[0]
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     rotary = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
@@ -67,10 +70,11 @@ def add_tensors(writer: gguf.GGUFWriter, config: Json, folder: Path) -> None:
 
 def main(folder: Path, out: Path) -> None:
     config = json.loads((folder / "config.json").read_bytes())
-    writer = gguf.GGUFWriter(out, "llama")
+    writer = gguf.GGUFWriter(out, "smollm3")
     add_shape(writer, config)
     add_tokenizer(writer, config, folder)
-    add_tensors(writer, config, folder)
+    for shard in sorted(folder.glob("*.safetensors")):
+        add_tensors(writer, config, shard)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

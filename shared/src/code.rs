@@ -9,6 +9,9 @@ use crate::{
     outcome::{Failure, Product},
 };
 
+/// The most of other subtasks' changes that a model is shown as a diff.
+pub const DIFF_BYTES: u64 = 16 << 10;
+
 /// The commit that a run starts from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Base {
@@ -73,6 +76,9 @@ pub struct Code {
     pub writes: Vec<String>,
     /// Whether they are leave alone, which it shares with other subtasks, and do not name files of its own.
     pub writes_are_shared: bool,
+    /// Whether a planner wrote the subtask.
+    #[serde(default)]
+    pub is_planned: bool,
     /// What it starts from, in the order in which they are joined.
     pub patches: Vec<Link>,
     /// The id and the intent of each subtask whose patch its own conflicted with.

@@ -32,7 +32,7 @@ pub struct Faults(pub Vec<Fault>);
 
 impl Faults {
     /// More than this would bury the first ones.
-    const MOST: usize = 20;
+    pub const MOST: usize = 20;
 
     pub fn one(key: impl Into<String>, message: impl Into<String>) -> Self {
         let mut faults = Self::default();

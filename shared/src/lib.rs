@@ -19,6 +19,7 @@ pub mod limits;
 pub mod money;
 pub mod outcome;
 pub mod overview;
+pub mod params;
 pub mod pattern;
 pub mod plan;
 pub mod report;

@@ -31,7 +31,7 @@ pub enum Cause {
     Truncated,
     Refused,
     BadOutput,
-    /// The model answered `ok: false`.
+    /// The model said that it cannot do the work.
     Blocked,
     CheckFailed,
     CommandFailed,
@@ -117,12 +117,20 @@ pub struct Failure {
     signature: Option<Signature>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<PlanLimit>,
+    /// Whether the same model would fail in the same way again, though another attempt often mends this cause.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_permanent: bool,
 }
 
 impl Failure {
     /// Keeps the reason short, since the coordinator holds one per attempt. The logs have the rest.
     pub fn new(cause: Cause, reason: impl AsRef<str>) -> Self {
-        Self { cause, reason: text::line(&text::clip(reason.as_ref(), 900), 1000), signature: None, limit: None }
+        let reason = text::line(&text::clip(reason.as_ref(), 900), 1000);
+        Self { cause, reason, signature: None, limit: None, is_permanent: false }
+    }
+
+    pub fn permanent(self) -> Self {
+        Self { is_permanent: true, ..self }
     }
 
     pub fn past(self, limit: Option<PlanLimit>) -> Self {
@@ -197,17 +205,20 @@ pub struct Product {
     pub doubt: Option<Box<Doubt>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ruling: Option<Box<Ruling>>,
-    /// What its critic is shown beside the output: a code job's diff.
+    /// A code job's diff, for a subtask's critic or for the synthesis.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exhibit: Option<Box<Blob>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cached: Option<Box<Cached>>,
+    /// Whether its worker had to answer for a file in parts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_parts: bool,
 }
 
 impl Product {
     pub fn new(output: Output) -> Self {
         let (summary, notes, conflicts, signalled, doubt, ruling, exhibit, cached) = Default::default();
-        Self { output, summary, notes, conflicts, signalled, doubt, ruling, exhibit, cached }
+        Self { output, summary, notes, conflicts, signalled, doubt, ruling, exhibit, cached, in_parts: false }
     }
 }
 

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::{
     blob::Blob,
     breaker::BreakerSettings,
-    code::Repository,
+    code::{DIFF_BYTES, Repository},
     ids::ModelName,
     job::{Job, Role},
     money::Price,
+    params::Params,
     pattern::Catalogue,
     plan::{Action, Plan, Step, Subtask},
     settings::RateLimits,
@@ -68,17 +70,30 @@ pub struct Model {
     /// The job's cap, lowered to leave at least half of the context for input.
     pub max_output_tokens: u64,
     pub limits: RateLimits,
+    #[serde(default, skip_serializing_if = "Params::is_empty")]
+    pub params: Params,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub extra_body: Map<String, Value>,
+    /// Whether nobody chose `max_output_tokens`, so that a worker may raise it for a model that thinks at length.
+    #[serde(default)]
+    pub has_default_cap: bool,
 }
 
 impl Model {
     pub fn cap_output(&mut self, most: u64) {
         self.max_output_tokens = self.context.map_or(most, |context| most.min(context / 2));
+        self.has_default_cap = false;
     }
 
     /// The bytes of instruction, files and results that one call can take.
     pub fn room(&self) -> u64 {
         let input = self.context.map_or(ASSUMED_INPUT_TOKENS, |context| context.saturating_sub(self.max_output_tokens));
         (input - FRAME_TOKENS.min(input / 2)).saturating_mul(BYTES_PER_TOKEN)
+    }
+
+    /// The part of `room` that a code job's diff may take in its synthesis.
+    pub fn diff_room(&self) -> u64 {
+        (self.room() / 4).min(DIFF_BYTES)
     }
 }
 
@@ -118,7 +133,7 @@ impl Setup {
 
     /// About how many bytes a subtask's prompt holds before its dependencies' results.
     pub fn prompt_bytes(&self, plan: &Plan, subtask: &Subtask) -> u64 {
-        plan.conventions_bytes()
+        plan.common_bytes()
             + plan.step(subtask).prompt_bytes()
             + self.own_bytes(subtask)
             + self.bytes_of(&subtask.reads)

@@ -70,6 +70,12 @@ pub fn cut(mut text: &str, most: usize) -> Vec<&str> {
     pieces
 }
 
+/// The answers for a file's parts as one text, each starting a line.
+pub fn join_parts(parts: Vec<String>) -> String {
+    let join = |whole: String, part: String| if whole.ends_with('\n') { whole + &part } else { whole + "\n" + &part };
+    parts.into_iter().reduce(join).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};

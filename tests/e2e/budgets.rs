@@ -10,13 +10,13 @@ use crate::{asks, column, job, many, tokens};
 fn a_run_pauses_within_its_budget_and_a_top_up_repeats_nothing() {
     let model = Model::echoing();
     let sandbox = Sandbox::with(&model);
-    let report = sandbox.run(job(many(100), json!({"budget": {"tokens": 6000}, "max_output_tokens": 100})), 4);
+    let report = sandbox.run(job(many(200), json!({"budget": {"tokens": 6000}, "max_output_tokens": 100})), 4);
     assert_eq!(report["cause"], "cost_ceiling");
     assert!((4000..=6000).contains(&model.metered()), "{}", model.metered());
 
     sandbox.on("resume", &report, &["--budget-usd", "1"]).exits(2);
     sandbox.on("resume", &report, &["--budget-tokens", "100000"]).exits(0);
-    assert_eq!(model.count(), 100);
+    assert_eq!(model.count(), 200);
 }
 
 #[test]

@@ -150,10 +150,13 @@ fn a_full_cache_drops_its_oldest_and_says_what_is_too_large_for_it() {
 fn an_agent_that_saw_a_checks_output_is_keyed_on_the_whole_tree() {
     let model = Model::new(|call| match call.subject() {
         "asks" => call.turn([Reply::tool("check", json!({"name": "show"})), Reply::write("new.txt", "new")]),
-        _ => call.turn([Reply::text("Done."), Reply::write("new.txt", "new")]),
+        _ => call.turn([
+            Reply::tool("write", json!({"path": "new.txt", "content": "wrong", "done": "Done."})),
+            Reply::write("new.txt", "right"),
+        ]),
     });
     let user = Sandbox::with(&model);
-    for (id, check) in [("asks", "exit 0"), ("fails", "cat lib.txt new.txt")] {
+    for (id, check) in [("asks", "exit 0"), ("fails", "cat lib.txt; grep right new.txt")] {
         let subtask = asks_with(id, json!({"files": ["new.txt"], "check": check}));
         let edit = code_job(json!([subtask]), json!({"cache": true, "checks": {"show": "cat lib.txt"}}));
         user.commit(&[("lib.txt", id)]);

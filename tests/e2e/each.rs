@@ -7,7 +7,7 @@ use crate::column;
 
 /// Answers with each file's own text, as a batch or alone.
 fn copying() -> Model {
-    Model::new(|call| match call.schema["properties"]["output"]["properties"].as_object() {
+    Model::new(|call| match call.schema["properties"]["output"]["anyOf"][0]["properties"].as_object() {
         Some(keys) => Reply::output(
             keys.keys().cloned().zip(call.tagged("file").into_iter().map(Value::from)).collect::<Map<_, _>>(),
         ),

@@ -93,7 +93,7 @@ fn a_plan_with_a_part_missing_and_one_with_two_writers_of_a_file_score_worse() {
 #[test]
 fn a_code_case_is_checked_on_its_branch_and_its_own_folder_is_left_alone() {
     let model = Model::new(|call| match call.subject() {
-        "plan" => Reply::tool("submit_plan", json!({"subtasks": [asks_with("edit", json!({"files": ["a.txt"]}))]})),
+        "plan" => call.plan(json!({"subtasks": [asks_with("edit", json!({"files": ["a.txt"]}))]})),
         "edit" => call.turn([Reply::tool("read", json!({"path": "a.txt"})), Reply::write("a.txt", "new\n")]),
         "synthesis" => call.echo(),
         _ => Reply::text("Nothing to do."),
@@ -121,7 +121,7 @@ fn a_faulty_case_is_refused_before_any_other_is_paid_for() {
 fn every_shipped_case_is_planned_and_its_check_tells_its_answer_from_none() {
     let model = Model::new(|call| {
         let plan = json!({"subtasks": [asks_with("all", json!({"files": ["**"]}))]});
-        if call.tools.is_empty() { Reply::text(plan) } else { Reply::tool("submit_plan", plan) }
+        call.plan(plan)
     });
     let results = eval(&Sandbox::with(&model), &shipped(""), &["--plans-only", "--repeats", "1"], 0);
     let names = column(&results, "cases", "name");
@@ -142,6 +142,9 @@ fn every_shipped_case_is_planned_and_its_check_tells_its_answer_from_none() {
             None => "cat \"$MUSTER_CASE\"/answer.* |",
         };
         sh("echo {} | sh -c \"$CHECK\"").exits(1);
+        if case["kind"] == "research" {
+            sh("cat \"$MUSTER_CASE\"/docs/* | sh -c \"$CHECK\"").exits(1);
+        }
         sh(&format!("{solve} sh -c \"$CHECK\"")).exits(0);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use muster_tests::{Model, Process, Reply, Sandbox, assert_has, assert_lacks};
+use muster_tests::{Model, Process, Reply, Sandbox, assert_has};
 use serde_json::{Value, json};
 
 use crate::column;
@@ -39,7 +39,7 @@ fn the_payments_example_makes_exactly_six_calls() {
             &prompt,
             &["Events go through EventBus", &format!("{id} is migrated"), &format!("payments/{id}.py")],
         );
-        assert_lacks(&prompt, &["Migrate the payments module"]);
+        assert_has(&prompt, &["As background", "Migrate the payments module"]);
     }
     assert_eq!(model.calls_about("service")[0].tagged("result"), ["RESULT(models)\n", "RESULT(events)\n"]);
     assert_eq!(model.calls_about("api")[0].tagged("result"), ["RESULT(service)\n"]);

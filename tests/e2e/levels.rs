@@ -32,7 +32,9 @@ fn groups(module: usize) -> Value {
 
 fn migrate(call: &Call) -> Reply {
     let submit = |plan: Value| Reply::tool("submit_plan", plan);
-    if !call.is_planning() {
+    if call.subject().starts_with("Make the changes") {
+        return Reply::text(format!("<edit name=\"{}\"><old>oldlib</old><new>newlib</new></edit>", file(3, 23)));
+    } else if !call.is_planning() {
         let (module, group) =
             call.subject().split_once(' ').map(|(m, g)| (m.parse().unwrap(), g.parse::<usize>().unwrap())).unwrap();
         let edit = |n| json!({"path": file(module, n), "old": "oldlib", "new": "newlib"});
@@ -48,7 +50,7 @@ fn migrate(call: &Call) -> Reply {
     let mut flawed = groups(module);
     match module {
         3 => drop(flawed["subtasks"][2]["files"].as_array_mut().unwrap().pop()),
-        7 => flawed["subtasks"][2]["files"].as_array_mut().unwrap().push(file(7, 39).into()),
+        7 => flawed["subtasks"][4]["files"].as_array_mut().unwrap().push(file(7, 16).into()),
         8 => flawed["subtasks"][2]["files"].as_array_mut().unwrap().push(file(9, 0).into()),
         _ => {}
     }
@@ -72,8 +74,8 @@ fn four_hundred_interdependent_files_are_planned_in_two_levels_within_a_small_wi
     let job = json!({"task": "Migrate", "repo": "repo", "files": "**/*.py", "model": "openai/m", "merge": "collect", "checks": {"imports": imports}, "check": "! git grep oldlib"});
     let report = user.run(job, 0);
 
-    assert_eq!((user.commits(&report).len(), &report["subtasks"][49]["id"]), (50, &json!("m9/g4")));
-    assert_eq!(column(&report, "subtasks", "attempts"), json!(vec![1; 50]));
+    assert_eq!((user.commits(&report).len(), &report["subtasks"][50]["id"]), (51, &json!("m9/g4")));
+    assert_eq!(column(&report, "subtasks", "attempts"), json!(vec![1; 51]));
     assert_eq!(column(&report, "inputs", "status").as_array().unwrap()[..400], vec!["succeeded"; 400]);
     assert_eq!(
         (&report["inputs"][400]["cause"], &report["inputs"][400]["reason"]),
@@ -81,7 +83,7 @@ fn four_hundred_interdependent_files_are_planned_in_two_levels_within_a_small_wi
     );
     for call in model.calls() {
         assert!(call.bytes / 3 + call.max_output_tokens as usize <= 32_000, "{}", call.bytes);
-        if !call.is_planning() {
+        if call.subject().starts_with(char::is_numeric) {
             assert_has(&call.system, &["Import from newlib", &format!("Module {} keeps", &call.subject()[..1])]);
             assert_eq!(call.system.matches("keeps its names").count(), 1);
         }
@@ -92,16 +94,9 @@ fn four_hundred_interdependent_files_are_planned_in_two_levels_within_a_small_wi
         .filter(|call| call.heard.len() == 2 && part(call).is_some())
         .map(Call::prompt)
         .collect();
-    assert_eq!(told.len(), 3);
-    assert_has(
-        told.concat(),
-        &[
-            "Import from newlib",
-            "no subtask is assigned `m3/f23.py`",
-            "`g2` and `g4` may run together, and both write `m7/f39.py`",
-            "`m9/f00.py` is outside the part",
-        ],
-    );
+    assert_eq!(told.len(), 1);
+    assert_has(&told[0], &["Import from newlib", "`m9/f00.py` is outside the part"]);
+    assert_has(&report["warnings"], &["no subtask had `m3/f23.py`", "`g2` and `g4` both write `m7/f16.py`"]);
 }
 
 #[test]
@@ -109,8 +104,7 @@ fn depth_total_and_waves_are_limited_in_code_and_no_worker_is_paid_past_them() {
     let model = Model::new(|call| {
         let folder = part(call).unwrap_or("d");
         let piece = |name: &str, after: Option<&str>| json!({"id": name, "instruction": format!("{folder}/{name}"), "files": [format!("{folder}/{name}")], "split": folder.len() < 5, "depends_on": after});
-        Reply::tool(
-            "submit_plan",
+        call.plan(
             json!({"conventions": [format!("Rule of {folder}.")], "subtasks": [piece("a", None), piece("b", Some("a"))]}),
         )
     });

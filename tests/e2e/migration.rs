@@ -19,11 +19,7 @@ fn migrate(call: &Call) -> Reply {
         subtask("api", &["service"]),
     ];
     match call.subject() {
-        "plan" => call.turn([
-            Reply::tool("tree", "{}").and("search", json!({"pattern": "^from \\.", "path": "payments"})),
-            Reply::tool("read", json!({"path": "framework.py"})),
-            Reply::tool("submit_plan", json!({"conventions": ["Money is an int of cents"], "subtasks": subtasks})),
-        ]),
+        "plan" => call.plan(json!({"conventions": ["Money is an int of cents"], "subtasks": subtasks})),
         "models" => call.turn([Reply::write("payments/models.py", MODELS)]),
         "events" => call.turn([Reply::write("payments/events.py", EVENTS), Reply::tool("check", json!({"name": "events"}))]),
         "service" => call.turn([Reply::write("payments/service.py", SERVICE)]),
@@ -66,8 +62,8 @@ fn the_payments_migration_passes_its_own_tests_through_each_api() {
         assert_eq!(column(&report, "subtasks", "exit"), json!(vec!["completed"; 4]));
         assert_eq!(crate::tokens(&report), model.metered());
         assert_has(
-            model.calls_about("plan")[2].prompt(),
-            &["tests/test_api.py (", "payments/service.py:3: from .events import fire", "class EventBus"],
+            model.calls_about("plan")[0].prompt(),
+            &["tests/test_api.py", "from .events import fire", "class EventBus"],
         );
         assert_has(model.calls_about("events")[2].prompt(), &["The check passed", "Money is an int of cents"]);
         assert_has(model.calls_about("api")[2].prompt(), &["AssertionError: 1998 != 1999", "Did service."]);

@@ -15,7 +15,15 @@ fn each_real_agent_makes_an_edit_through_the_proxy_is_metered_exactly_and_is_sto
     let install =
         Command::new("bash").args(["-ec", "source scripts/lib/tools.sh; coding_agents"]).current_dir(root).status();
     assert!(install.unwrap().success());
-    for agent in ["claude", "codex", "opencode", "aider"] {
+    let newest = "openai/gpt-6.1-sol";
+    let agents = [
+        ("claude", "anthropic/m"),
+        ("codex", newest),
+        ("opencode", "openai/m"),
+        ("opencode", newest),
+        ("aider", "openai/m"),
+    ];
+    for (agent, name) in agents {
         let model = Model::lenient(move |call| match (agent, call.earlier % 2) {
             ("aider", _) => Reply::text("calc.py\n```\nfixed\n```\n"),
             ("claude", 0) => Reply::tool("Bash", json!({"command": "echo fixed > calc.py"})),
@@ -25,7 +33,6 @@ fn each_real_agent_makes_an_edit_through_the_proxy_is_metered_exactly_and_is_sto
         });
         let user = Sandbox::with(&model).set("PATH", format!("{}/.tools/agents/bin:/usr/bin:/bin", root.display()));
         user.commit(&[("calc.py", "broken\n")]);
-        let name = if agent == "claude" { "anthropic/scripted" } else { "openai/scripted" };
         let job = |more: serde_json::Value| {
             json!({"task": "Fix calc.py", "repo": "repo", "files": "calc.py", "agent": agent, "model": name,
                 "check": "grep -x fixed calc.py", "attempts": 1, "max_output_tokens": 500, "timeout": "2m", "budget": more})

@@ -39,7 +39,8 @@ fn notion(path: &str, query: &str) -> Value {
         }
         "/v1/blocks/inner/children" => json!({"results": [block("to_do", "Nested", false)], "has_more": false}),
         _ if query.contains("start_cursor=next") => {
-            json!({"results": [block("bulleted_list_item", "Outer", true)], "has_more": false})
+            let unknown = json!({"type": "meeting_notes", "meeting_notes": {}});
+            json!({"results": [block("bulleted_list_item", "Outer", true), unknown], "has_more": false})
         }
         _ => json!({"results": [block("heading_2", "Goal", false)], "has_more": true, "next_cursor": "next"}),
     }
@@ -103,7 +104,10 @@ fn a_task_comes_from_each_service_whole_through_paging_and_rate_limits_or_the_ca
         (&format!("{url}/spec.html?secret=1"), "Make it blue"),
         ("https://github.com/acme/shop/issues/1", "Crash\n\nOn\nstart\n\nA comment:\nNote 1\n\nA comment:\nNote 6"),
         ("linear:ENG-7", "A comment:\nFirst\n\nA comment:\nSecond"),
-        (&format!("https://www.notion.so/The-spec-{PAGE}"), "The spec\n\n## Goal\n- Outer\n  - [ ] Nested"),
+        (
+            &format!("https://www.notion.so/The-spec-{PAGE}"),
+            "The spec\n\n## Goal\n- Outer\n  - [ ] Nested\n(not read: meeting_notes)",
+        ),
         (
             "https://www.figma.com/design/KEY/Shop?node-id=1-2",
             "- FRAME \"Button\", 80x20\n  - TEXT \"Label\", 80x20, at 10,0, fill #ff0033, text \"Buy\"",
@@ -113,6 +117,8 @@ fn a_task_comes_from_each_service_whole_through_paging_and_rate_limits_or_the_ca
         assert_has(user.delivered(&report, "prompt"), &[&format!("{task}\n\nBe brief.")]);
         assert_lacks(&report["source"], &["secret", "null"]);
     }
+    assert_has(run(&user, "github:acme/shop#1").stderr, &["Warning: the task leaves out 4 comments"]);
+    assert_has(run(&user, &format!("notion:{PAGE}")).stderr, &["leaves out 1 block", "`meeting_notes`"]);
     let user = user.set("NOTION_TOKEN", "old");
     for (from, why) in [
         ("empty.md", "it is empty"),

@@ -16,7 +16,7 @@ use tokio::{sync::oneshot, time::Instant};
 
 use crate::{
     attempt::{Attempt, Halt},
-    model::{Exchange, Prompt, Provider, Request, Said},
+    model::{Exchange, Prompt, Provider, Request},
     spans::CallSpan,
 };
 
@@ -26,17 +26,6 @@ const PROVIDER_TOKENS: u64 = 300;
 const LONGEST_HOLD: Duration = Duration::from_secs(30 * 60);
 
 impl<'a> Attempt<'a> {
-    /// The model's whole answer. One that was cut off or refused is never returned.
-    pub(crate) async fn call(&mut self, prompt: &Prompt) -> Result<Said, Halt> {
-        let (model, provider) = (self.model()?, self.provider()?);
-        if prompt.turns.is_empty() {
-            self.log("system prompt", &prompt.system);
-            self.log("prompt", &prompt.user);
-        }
-        let (exchange, result) = self.pass(&provider.request(model, prompt), Some(prompt)).await?;
-        result.map(|()| provider.said(exchange)).map_err(|halt| advise(halt, model.max_output_tokens))
-    }
-
     pub(crate) fn provider(&self) -> Result<&'a Provider, Halt> {
         let provider = self.worker.providers.get(&self.model()?.name);
         Ok(provider.map_err(|why| Failure::new(Cause::Unavailable, why.to_string()))?)
@@ -51,7 +40,7 @@ impl<'a> Attempt<'a> {
         let (model, provider, unseen) = (self.model()?, self.provider()?, Prompt::default());
         // No tokenizer makes more tokens than bytes.
         let input = request.body.len() as u64 + PROVIDER_TOKENS;
-        let bounds = Tokens { input, output: model.max_output_tokens, ..Tokens::default() };
+        let bounds = Tokens { input, output: provider.most_output(model, request), ..Tokens::default() };
         let (mut backoff, mut throttled) =
             (Backoff::new(Duration::from_secs(1), Duration::from_secs(30)), Duration::ZERO);
         loop {
@@ -69,8 +58,16 @@ impl<'a> Attempt<'a> {
             let timer = self.worker.metrics.calls.with_label_values(&[&model.name.to_string(), &outcome]);
             timer.observe(started.elapsed().as_secs_f64());
             let error = result.is_err().then_some(outcome);
-            CallSpan { call: &call, model, prompt: prompt.unwrap_or(&unseen), exchange: &exchange, error }
-                .send(started.elapsed());
+            CallSpan {
+                call: &call,
+                model,
+                cap: request.cap,
+                prompt: prompt.unwrap_or(&unseen),
+                exchange: &exchange,
+                error,
+            }
+            .send(started.elapsed());
+            provider.note_output(model, request, exchange.tokens.map_or(0, |tokens| tokens.output));
             self.settle(call, request, bounds, &exchange, reception).await;
             match (reception, result) {
                 (Reception::Throttled { wait }, _) if throttled + wait <= self.assignment.patience.rate_limit => {
@@ -175,14 +172,4 @@ fn judge(result: &Result<(), Halt>, wait: impl FnOnce() -> Duration) -> (String,
         _ => Reception::Answered {},
     };
     (failure.cause.to_string(), reception)
-}
-
-fn advise(halt: Halt, cap: u64) -> Halt {
-    match halt {
-        Halt::Failed { failure, .. } if failure.cause == Cause::Truncated => {
-            let feedback = format!("Your last answer was cut off at the limit of {cap} tokens. Give a shorter one.");
-            Halt::Failed { failure, feedback: Some(feedback) }
-        }
-        halt => halt,
-    }
 }

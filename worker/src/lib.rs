@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::{heartbeat::Held, metrics::Metrics, repo::Repos, tools::Servers};
 pub use self::{
-    model::{Providers, Unavailable},
+    model::{Finding, Providers, Unavailable},
     pull::Drain,
     tools::Fetcher,
 };

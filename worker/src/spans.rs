@@ -15,6 +15,7 @@ use crate::model::{Exchange, Prompt};
 pub struct CallSpan<'a> {
     pub call: &'a Call,
     pub model: &'a Model,
+    pub cap: u64,
     pub prompt: &'a Prompt,
     pub exchange: &'a Exchange,
     pub error: Option<String>,
@@ -23,13 +24,13 @@ pub struct CallSpan<'a> {
 impl CallSpan<'_> {
     /// For a call that has just ended.
     pub fn send(self, duration: Duration) {
-        let (Self { call, model, prompt, exchange, error }, now) = (self, SystemTime::now());
+        let (Self { call, model, cap, prompt, exchange, error }, now) = (self, SystemTime::now());
         let (part, parent) = (Part::Call(call.attempt, call.number), Part::Attempt(call.attempt));
         let Some(mut span) = Span::new(&call.run, part, Some(parent), now - duration) else { return };
         span.set("gen_ai.operation.name", "chat");
         span.set("gen_ai.provider.name", model.name.provider().to_owned());
         span.set("gen_ai.request.model", model.name.name().to_owned());
-        span.count("gen_ai.request.max_tokens", model.max_output_tokens);
+        span.count("gen_ai.request.max_tokens", cap);
         span.set("gen_ai.output.type", if prompt.schema.is_some() { "json" } else { "text" });
         if let Some(tokens) = exchange.tokens {
             span.count("gen_ai.usage.input_tokens", tokens.input);

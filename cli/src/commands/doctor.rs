@@ -1,15 +1,20 @@
-//! `muster doctor`. It calls no model.
+//! `muster doctor`. It calls a model only with `--call`.
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use indexmap::IndexSet;
+use muster_coordinator::resolve_model;
 use muster_shared::{
     git::Git,
+    ids::ModelName,
+    job::Job,
     report::Progress,
+    settings::Settings,
     text,
     wire::{self, Worker},
 };
-use muster_worker::{Providers, process::can_confine};
+use muster_worker::{Finding, Providers, process::can_confine};
 
 use super::Link;
 use crate::{
@@ -18,7 +23,49 @@ use crate::{
     output,
 };
 
-pub async fn doctor(link: &mut Link, install_nats: bool) -> Result<Exit> {
+pub async fn doctor(link: &mut Link, install_nats: bool, call: Option<Vec<ModelName>>) -> Result<Exit> {
+    let exit = check_readiness(link, install_nats).await?;
+    let Some(named) = call else { return Ok(exit) };
+    let all_work = call_models(&link.settings()?, named).await?;
+    Ok(if exit == Exit::Succeeded && !all_work { Exit::Failed } else { exit })
+}
+
+/// Calls from this machine, with its settings and keys. Returns whether nothing failed.
+async fn call_models(settings: &Settings, mut models: Vec<ModelName>) -> Result<bool> {
+    let providers = Providers::new(settings);
+    if models.is_empty() {
+        models =
+            settings.model.iter().chain(settings.models.keys()).cloned().collect::<IndexSet<_>>().into_iter().collect();
+    }
+    if models.is_empty() {
+        models.extend(local::default_models(&providers));
+    }
+    if models.is_empty() {
+        let why =
+            "there is no model to call; set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name one, as in --call local/llama";
+        return Err(Exit::BadInput.error(why));
+    }
+    let mut all_work = true;
+    for name in models {
+        let model = resolve_model(&name, &settings.models.get(&name).cloned().unwrap_or_default(), &Job::default());
+        let findings = match providers.get(&name) {
+            Ok(provider) => provider.probe(&model).await,
+            Err(why) => vec![("call", Finding::Fails(why.to_string()))],
+        };
+        for (what, finding) in findings {
+            all_work &= !matches!(finding, Finding::Fails(_));
+            let (mark, said) = match finding {
+                Finding::Works(said) => ("ok", said),
+                Finding::Lacks(said) => ("off", said),
+                Finding::Fails(said) => ("FAIL", said),
+            };
+            output::print(&format!("{mark:<5} {name} {what}: {said}"))?;
+        }
+    }
+    Ok(all_work)
+}
+
+async fn check_readiness(link: &mut Link, install_nats: bool) -> Result<Exit> {
     let mut exit = Exit::Succeeded;
     let mut show = |what: &str, finding: Result<String>| {
         if let (Err(error), Exit::Succeeded) = (&finding, exit) {

@@ -50,7 +50,7 @@ pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
         Command::Result(args) => inspect::result(&mut link, &args).await,
         Command::Fetch(args) => fetch::fetch(&mut link, &args).await,
         Command::Logs { run, subtask, json } => inspect::logs(&mut link, &run, &subtask, json).await,
-        Command::Doctor { install_nats } => doctor::doctor(&mut link, install_nats).await,
+        Command::Doctor { install_nats, call } => doctor::doctor(&mut link, install_nats, call).await,
         Command::Schema { of } => {
             let schema = match of {
                 Document::Job => schema_for!(Job).to_value(),

@@ -13,7 +13,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-pub use self::{host::host, needs::settle_models, session::Session, worker::LocalWorker};
+pub use self::{
+    host::host,
+    needs::{default_models, settle_models},
+    session::Session,
+    worker::LocalWorker,
+};
 
 /// The first argument that makes `muster` the host.
 pub const HOST_ARGUMENT: &str = "--host-local-mode";

@@ -6,6 +6,7 @@ use muster_coordinator::DEFAULT_MODEL;
 use muster_shared::{
     api::Submission,
     fault::{Faults, suggest},
+    ids::ModelName,
     job::{Job, Role, powers, unmetered},
     settings::Settings,
 };
@@ -16,6 +17,12 @@ use crate::output;
 /// For a job that names no model, where OpenAI's key is set and Anthropic's is not.
 const OPENAI_MODEL: &str = "openai/gpt-6.1-sol";
 
+/// The default model of each vendor whose key is set.
+pub fn default_models(providers: &Providers) -> impl Iterator<Item = ModelName> {
+    let models = [DEFAULT_MODEL, OPENAI_MODEL].into_iter().filter_map(|name| name.parse().ok());
+    models.filter(|model| providers.get(model).is_ok())
+}
+
 /// Gives a local job a model if it names none, and checks that this command can call each that it needs.
 pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(), Faults> {
     let (job, providers) = (&mut submission.job, Providers::new(settings));
@@ -25,10 +32,7 @@ pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result
         output::note(&format!("Warning: the settings of {model} apply to nothing, since there is no such provider."));
     }
     if job.roles().into_iter().any(|role| job.model_for(role).0.is_none()) {
-        let callable = [DEFAULT_MODEL, OPENAI_MODEL]
-            .into_iter()
-            .filter_map(|name| name.parse().ok())
-            .find(|model| providers.get(model).is_ok());
+        let callable = default_models(&providers).next();
         let remedy = "no model is named, and no API key is set; set ANTHROPIC_API_KEY or OPENAI_API_KEY, or pass --model for a provider in your settings";
         job.model = Some(
             settings

@@ -61,14 +61,19 @@ fn graph(subtasks: &[SubtaskSpec]) -> Vec<String> {
             lines.push(format!("  wave {number:<3} {}", names(wave.iter().map(|subtask| &subtask.id).collect())));
             continue;
         }
-        for (nth, SubtaskSpec { id, depends_on, .. }) in wave.iter().enumerate() {
+        for (nth, SubtaskSpec { id, depends_on, for_each_file, files, .. }) in wave.iter().enumerate() {
             let lead = if nth == 0 { format!("wave {number}") } else { String::new() };
             let after = if depends_on.is_empty() {
                 String::new()
             } else {
                 format!("  <- {}", names(depends_on.iter().collect()))
             };
-            lines.push(format!("  {lead:<8} {}{after}", text::line(id, 60)));
+            let rule = if *for_each_file {
+                format!(", for each file of {}", names(files.iter().collect()))
+            } else {
+                String::new()
+            };
+            lines.push(format!("  {lead:<8} {}{rule}{after}", text::line(id, 60)));
         }
     }
     lines.extend((waves.len() > MOST_LINES).then(|| format!("  and {} more waves", waves.len() - MOST_LINES)));

@@ -8,6 +8,7 @@ use muster_shared::{
     outcome::Cause,
     plan::Origin,
     report::{Report, Status, SubtaskReport},
+    text,
 };
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -99,11 +100,7 @@ fn join(shares: &[Share<'_>], are_parts: bool) -> Result<Option<Box<RawValue>>> 
         _ if outputs.is_empty() || are_parts && outputs.len() < shares.len() => None,
         _ if !are_parts => Some(to_raw_value(&outputs)?),
         _ => Some(match texts() {
-            Some(texts) => to_raw_value(
-                &texts
-                    .into_iter()
-                    .reduce(|whole, part| if whole.ends_with('\n') { whole + &part } else { whole + "\n" + &part }),
-            )?,
+            Some(texts) => to_raw_value(&text::join_parts(texts))?,
             None => to_raw_value(&outputs.values().collect::<Vec<_>>())?,
         }),
     })

@@ -1,7 +1,8 @@
 //! GitHub's REST API: issues to read, and pull requests to open.
 
 use anyhow::{Result, ensure};
-use muster_shared::service::variable;
+use indexmap::IndexSet;
+use muster_shared::{service::variable, text};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -87,11 +88,7 @@ impl GitHub {
         let found = self.all("/issues", &[("labels", label), ("state", "open"), ("direction", "asc")]).await?;
         // GitHub lists pull requests among the issues.
         let issues = found.iter().filter(|issue| issue["pull_request"].is_null());
-        Ok(issues
-            .filter_map(|issue| issue["number"].as_u64())
-            .collect::<indexmap::IndexSet<u64>>()
-            .into_iter()
-            .collect())
+        Ok(issues.filter_map(|issue| issue["number"].as_u64()).collect::<IndexSet<u64>>().into_iter().collect())
     }
 
     /// Anyone can comment, so only the comments of its author and of the repository's own people are part of it.
@@ -107,8 +104,19 @@ impl GitHub {
                 ["OWNER", "MEMBER", "COLLABORATOR"].contains(&words(&comment["author_association"]))
                     || comment["user"]["id"].as_u64().is_some_and(|id| issue["user"]["id"] == id)
             };
-            for comment in self.all(&format!("/issues/{number}/comments"), &[]).await?.iter().filter(is_trusted) {
+            let comments = self.all(&format!("/issues/{number}/comments"), &[]).await?;
+            let (trusted, others): (Vec<&Value>, Vec<&Value>) = comments.iter().partition(is_trusted);
+            for comment in trusted {
                 text += &format!("\n\nA comment:\n{}", words(&comment["body"]));
+            }
+            if !others.is_empty() {
+                let authors: IndexSet<&str> = others.iter().map(|comment| words(&comment["user"]["login"])).collect();
+                crate::output::note(&format!(
+                    "Warning: the task leaves out {} on issue #{number}, by {}. GitHub does not list them as its author, \
+                     or as an owner, member or collaborator; a private member shows only to a token of that organisation.",
+                    text::count(others.len(), "comment"),
+                    text::line(&text::some_of(authors, 5), 300)
+                ));
             }
         }
         Ok(Spec { text, source: words(&issue["html_url"]).into() })

@@ -1,6 +1,9 @@
 //! A Notion page as text, from its tree of blocks.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
+use muster_shared::text;
 use serde_json::Value;
 
 use super::{Access, Service, Spec, items, words};
@@ -19,6 +22,8 @@ struct Reader {
     service: Service,
     requests: usize,
     text: String,
+    /// The kind of each block whose content is not in `text`.
+    unread: Vec<String>,
 }
 
 pub async fn page(id: &str) -> Result<Spec> {
@@ -27,12 +32,30 @@ pub async fn page(id: &str) -> Result<Spec> {
     let mut properties = page["properties"].as_object().into_iter().flat_map(|properties| properties.values());
     let title =
         properties.find(|property| property["type"] == "title").map(|it| plain(&it["title"])).unwrap_or_default();
-    let mut reader = Reader { service, requests: 0, text: format!("{title}\n\n") };
+    let mut reader = Reader { service, requests: 0, text: format!("{title}\n\n"), unread: vec![] };
     reader.children(id, 0).await?;
+    if !reader.unread.is_empty() {
+        let kinds: BTreeSet<&str> = reader.unread.iter().map(String::as_str).collect();
+        crate::output::note(&format!(
+            "Warning: the task leaves out {} of the Notion page, which muster cannot read: {}.",
+            text::count(reader.unread.len(), "block"),
+            text::line(&text::some_of(kinds, 10), 300)
+        ));
+    }
     Ok(Spec { text: reader.text, source: words(&page["url"]).into() })
 }
 
 impl Reader {
+    /// What stands in the text for a block that cannot be read.
+    fn pass_over(&mut self, block: &Value) -> String {
+        let kind = words(&block["type"]);
+        self.unread.push(kind.into());
+        match block[kind]["title"].as_str() {
+            Some(title) => format!("(not read: the page \"{title}\")"),
+            None => format!("(not read: {kind}) {}", plain(&block[kind]["caption"])),
+        }
+    }
+
     async fn children(&mut self, id: &str, depth: usize) -> Result<()> {
         let mut cursor = None::<String>;
         loop {
@@ -45,7 +68,8 @@ impl Reader {
                 cursor.iter().map(|it| ("start_cursor", it.as_str())).chain([("page_size", "100")]).collect();
             let page = self.service.get(&format!("/v1/blocks/{id}/children"), &query).await?.body;
             for block in items(&page["results"]) {
-                line(block).lines().for_each(|line| self.text += &format!("{}{line}\n", "  ".repeat(depth)));
+                let line = line(block).unwrap_or_else(|| self.pass_over(block));
+                line.lines().for_each(|line| self.text += &format!("{}{line}\n", "  ".repeat(depth)));
                 // Another page is another document.
                 if block["has_children"] == true && !words(&block["type"]).starts_with("child_") {
                     Box::pin(self.children(words(&block["id"]), depth + 1)).await?;
@@ -67,11 +91,14 @@ fn plain(rich_text: &Value) -> String {
     items(rich_text).iter().map(piece).collect()
 }
 
-fn line(block: &Value) -> String {
+/// `None` for a block whose content is not text, or is of a kind that muster does not know.
+fn line(block: &Value) -> Option<String> {
     let kind = words(&block["type"]);
     let (own, text) = (&block[kind], plain(&block[kind]["rich_text"]));
-    match kind {
-        "heading_1" | "heading_2" | "heading_3" => format!("{} {text}", "#".repeat(kind[8..].parse().unwrap_or(1))),
+    Some(match kind {
+        "heading_1" | "heading_2" | "heading_3" | "heading_4" => {
+            format!("{} {text}", "#".repeat(kind[8..].parse().unwrap_or(1)))
+        }
         "bulleted_list_item" => format!("- {text}"),
         "numbered_list_item" => format!("1. {text}"),
         "to_do" => format!("- [{}] {text}", if own["checked"] == true { 'x' } else { ' ' }),
@@ -79,10 +106,10 @@ fn line(block: &Value) -> String {
         "table_row" => items(&own["cells"]).iter().map(plain).collect::<Vec<_>>().join(" | "),
         "equation" => words(&own["expression"]).into(),
         "bookmark" | "embed" | "link_preview" => words(&own["url"]).into(),
-        "child_page" | "child_database" => format!("(not read: the page \"{}\")", words(&own["title"])),
-        "image" | "file" | "pdf" | "video" | "audio" | "unsupported" => {
-            format!("(not read: {kind}) {}", plain(&own["caption"]))
-        }
-        _ => text,
-    }
+        // These hold nothing, or only their children.
+        "divider" | "breadcrumb" | "table_of_contents" | "table" | "column_list" | "column" | "synced_block"
+        | "tab" => text,
+        _ if own["rich_text"].is_array() => text,
+        _ => return None,
+    })
 }

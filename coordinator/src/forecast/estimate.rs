@@ -102,7 +102,7 @@ pub fn estimate(setup: &Setup, plan: &Plan, slots: usize) -> Estimate {
         usd: low.0.usd.zip(high.0.usd).map(Into::into),
         seconds: [low.1, high.1],
         assumptions: assumptions(setup, plan, slots, low.0.calls > 0),
-        warnings: unsplit(setup, plan).into_iter().collect(),
+        warnings: plan.mending_warnings().chain(unsplit(setup, plan)).collect(),
     }
 }
 
@@ -150,7 +150,7 @@ fn unsplit(setup: &Setup, plan: &Plan) -> Option<String> {
     };
     let has_rivals = !matches!(setup.job.merge(), Merge::Synthesize | Merge::Collect);
     let material: u64 = setup.inputs().map(|(_, file)| file.prompt_bytes()).sum();
-    let bytes = material + plan.conventions_bytes() + plan.steps.iter().map(Step::prompt_bytes).sum::<u64>();
+    let bytes = material + plan.common_bytes() + plan.steps.iter().map(Step::prompt_bytes).sum::<u64>();
     // An agent writes its files out again.
     let answers = plan.subtasks.len() as u64 * LOW.answer_tokens
         + setup.repository.as_ref().map_or(0, |_| material / BYTES_PER_TOKEN);

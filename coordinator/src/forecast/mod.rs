@@ -10,7 +10,7 @@ pub use self::{estimate::estimate, piloted::forecast};
 /// Typical of prose and code. What must fit a context is judged more cautiously.
 const BYTES_PER_TOKEN: u64 = 4;
 /// muster's own wording in each prompt.
-const FRAME_TOKENS: u64 = 250;
+const FRAME_TOKENS: u64 = 60;
 
 /// What some of a plan's subtasks ask of the fleet.
 struct Load {

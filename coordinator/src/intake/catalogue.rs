@@ -3,6 +3,7 @@
 use genai_prices::{Calculator, PriceRequest, Usage, UsageKey};
 use muster_shared::{
     ids::ModelName,
+    job::Job,
     money::{Price, Rates, Tier},
     settings::{ModelSettings, RateLimits},
     setup::Model,
@@ -11,7 +12,9 @@ use muster_shared::{
 /// Above every context window, and so above every tier.
 const MOST_INPUT: u64 = 100_000_000;
 
-pub fn model(name: &ModelName, given: &ModelSettings, max_output_tokens: u64) -> Model {
+/// The model as `job` calls it.
+pub fn model(name: &ModelName, given: &ModelSettings, job: &Job) -> Model {
+    let max_output_tokens = job.max_output_tokens();
     let mut model = Model {
         name: name.clone(),
         context: given.context.or_else(|| context(name)),
@@ -22,9 +25,12 @@ pub fn model(name: &ModelName, given: &ModelSettings, max_output_tokens: u64) ->
             tokens_per_minute: given.tokens_per_minute,
             concurrency: given.concurrency,
         },
+        params: job.params.or(given.params),
+        extra_body: given.extra_body.clone(),
+        has_default_cap: false,
     };
     model.cap_output(max_output_tokens);
-    model
+    Model { has_default_cap: job.max_output_tokens.is_none(), ..model }
 }
 
 fn quote(name: &ModelName, usage: &Usage) -> Option<genai_prices::PriceCalculation> {
@@ -84,7 +90,7 @@ mod tests {
             ["anthropic/claude-haiku-5-5", "anthropic/claude-sonnet-5-5", "openai/gpt-6-luna", "openai/gpt-6.1-sol"]
         {
             let name: ModelName = name.parse().unwrap();
-            let model = model(&name, &ModelSettings::default(), 8000);
+            let model = model(&name, &ModelSettings::default(), &Job::default());
             assert!(model.context.is_some_and(|context| context >= 100_000), "{name}");
             for input in [5000, 99_999, 100_000, 100_001, 272_000, 272_001, 900_000] {
                 let tokens = Tokens { input, output: 700, cache_read: 2000, cache_write: 1000 };
@@ -104,7 +110,7 @@ mod tests {
     #[test]
     fn an_unknown_model_has_no_price_rather_than_a_free_one() {
         for name in ["openai/worker", "local/gpt-6-luna", "local/claude-sonnet-5-5"] {
-            let model = model(&name.parse().unwrap(), &ModelSettings::default(), 8000);
+            let model = model(&name.parse().unwrap(), &ModelSettings::default(), &Job::default());
             assert_eq!((model.price, model.context), (None, None), "{name}");
         }
     }

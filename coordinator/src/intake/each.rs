@@ -139,7 +139,8 @@ fn capacity(
         Batch::Of(inputs) => Capacity { inputs, target: room, room },
         // The answers share one output cap, and an answer can be as long as its input.
         Batch::Auto => Capacity {
-            inputs: (model.max_output_tokens / 400).clamp(1, 20),
+            // A model with a small context is a small one, and mixes up the rows of a long batch.
+            inputs: (model.max_output_tokens / 400).min(model.context.map_or(20, |it| it / 1600)).clamp(1, 20),
             target: room.min(model.max_output_tokens * BYTES_PER_TOKEN / 2),
             room,
         },

@@ -24,6 +24,8 @@ use muster_shared::{
     wire::Submitted,
 };
 
+pub use self::catalogue::model as resolve_model;
+
 /// For a job that names no model, under settings that name none.
 pub const DEFAULT_MODEL: &str = "anthropic/claude-sonnet-5-5";
 
@@ -100,7 +102,7 @@ fn resolve_models(job: &Job, settings: &Settings, sent: &BTreeMap<ModelName, Mod
     let resolve = |role: Role| {
         let name = job.model_for(role).0.or(settings.model.as_ref()).unwrap_or(&default);
         let given = sent.get(name).or(settings.models.get(name)).cloned().unwrap_or_default();
-        (role, catalogue::model(name, &given, job.max_output_tokens()))
+        (role, catalogue::model(name, &given, job))
     };
     job.roles().into_iter().map(resolve).collect()
 }
@@ -118,23 +120,17 @@ pub fn check_priced<'a>(faults: &mut Faults, key: &str, budget: &Budget, models:
 
 /// Refuses material for which no plan could be valid, before the planner is paid to find that out.
 fn check_plannable(setup: &Setup) -> Result<(), Faults> {
-    let (mut faults, mut total) = (Faults::default(), 0);
+    let mut faults = Faults::default();
     // Agents read what they need.
     let has_tools = setup.repository.is_some() || setup.job.tools.iter().any(|tool| tool == "read");
     let Some(worker) = setup.models.get(&Role::Worker).filter(|_| !has_tools) else { return Ok(()) };
     for (position, file) in setup.inputs() {
-        total += file.prompt_bytes();
         if let Err(message) = setup.require_text(position) {
             faults.add("files", message);
         } else if file.prompt_bytes() > worker.room() {
             let tokens = file.prompt_bytes() / BYTES_PER_TOKEN;
             faults.add("files", format!("`{}`, about {tokens} tokens, exceeds the context of {}; use `each`, which splits such files, or a larger model", file.name, worker.name));
         }
-    }
-    let most = setup.job.max_subtasks();
-    if faults.0.is_empty() && total > worker.room().saturating_mul(most as u64) {
-        let tokens = total / BYTES_PER_TOKEN;
-        faults.add("files", format!("they hold about {tokens} tokens, which exceeds the context of {} in all {most} subtasks; raise max_subtasks, or use `each`", worker.name));
     }
     faults.into_result()
 }

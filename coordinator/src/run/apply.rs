@@ -97,9 +97,11 @@ impl Run {
             Decision::Staffed { slots } => self.pilot.slots = *slots,
             Decision::Closed { attempt, ending, feedback, at, retry_at, then } => {
                 let node = self.close(*attempt, ending.clone(), Some(*at));
-                self.attempts[*attempt as usize].counts &= !matches!(then, Then::Repair | Then::Fallback);
+                self.attempts[*attempt as usize].counts &= then.uses_an_attempt();
+                let refused_bytes = (*then == Then::Condense).then(|| self.feeds_bytes(node));
                 self.graph.update(node, |node| {
                     note_ending(node, ending, *then);
+                    node.tries.refused_bytes = refused_bytes.or(node.tries.refused_bytes);
                     // A 500 between two tries must not erase what a failed check said.
                     node.tries.feedback = feedback.clone().or(node.tries.feedback.take());
                     if feedback.is_some() || *then == Then::Fallback {
@@ -348,7 +350,7 @@ fn note_ending(node: &mut Node, ending: &Ending, then: Then) {
     let tries = &mut node.tries;
     match ending {
         Ending::Failed { failure } => {
-            tries.errors.extend((!matches!(then, Then::Repair | Then::Fallback)).then(|| failure.signature()));
+            tries.errors.extend(then.uses_an_attempt().then(|| failure.signature()));
             node.failure = Some(failure.clone());
         }
         Ending::Lost { alone } => {
@@ -357,7 +359,7 @@ fn note_ending(node: &mut Node, ending: &Ending, then: Then) {
         _ => {}
     }
     match then {
-        Then::Retry => {}
+        Then::Retry | Then::Condense => {}
         Then::Repair => tries.repaired = true,
         Then::Fallback => tries.fell_back = true,
         Then::LastTry => tries.last_try = true,

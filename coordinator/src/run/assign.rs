@@ -1,5 +1,5 @@
-//! What an attempt is allowed to see: the conventions, its own instruction and files, and its
-//! direct dependencies' results.
+//! What an attempt is allowed to see: the plan's background and conventions, its own instruction and files,
+//! and its direct dependencies' results.
 
 use std::collections::BTreeSet;
 
@@ -50,6 +50,9 @@ impl Run {
             min_confidence: job.min_confidence.filter(|_| self.subtask(id).is_some()),
             caching: self.caching(id),
             sharing: self.sharing(id),
+            background: None,
+            wants_summary: job.replan.is_some() && purpose == Purpose::Work {},
+            may_split: step.schema.is_none() || job.each.is_some(),
             purpose,
             step,
         };
@@ -77,6 +80,7 @@ impl Run {
             .unwrap_or(id);
         if let Some((subtask, _)) = self.subtask(subject) {
             assignment.conventions.splice(..0, self.plan()?.conventions.clone());
+            assignment.background = self.plan()?.background.clone();
             if !self.is_code() || assignment.code.is_some() {
                 (assignment.files, assignment.reads, assignment.part) =
                     (files(&subtask.files), files(&subtask.reads), subtask.part.clone());
@@ -199,7 +203,8 @@ impl Run {
             Kind::Synthesis => {
                 let (plan, missing) = self.briefing(self.model(id)?);
                 // In a code job the check is of the joined tree.
-                (Purpose::Synthesize { plan, missing }, if self.is_code() { asking(&job.task) } else { checked() })
+                let step = if self.is_code() { asking(&job.task) } else { checked() };
+                (Purpose::Synthesize { plan, missing, diff: self.joined_diff().cloned() }, step)
             }
             Kind::Merge => {
                 let (asked, debate) = (self.voters().len() as u32, job.debate.unwrap_or(0));
@@ -239,12 +244,13 @@ impl Run {
                 step.action.text()
             ));
         } else {
-            let most = (room / plan.subtasks.len().max(1)).max(160);
-            lines.extend(
-                plan.subtasks
-                    .iter()
-                    .map(|subtask| format!("- {}: {}", subtask.id, text::line(plan.step(subtask).action.text(), most))),
-            );
+            let entries = plan.entries();
+            let most = (room / entries.len().max(1)).max(160);
+            for entry in entries {
+                let step = plan.step(&plan.subtasks[entry.subtasks[0]]);
+                let each = if entry.is_rule { ", for each of its files" } else { "" };
+                lines.push(format!("- {}{each}: {}", entry.id, text::line(step.action.text(), most)));
+            }
         }
         let (curtailed, missing): (Vec<NodeId>, Vec<NodeId>) =
             self.graph.own().filter(|&node| self.graph[node].is_missing()).partition(|&node| self.is_curtailed(node));

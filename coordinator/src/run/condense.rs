@@ -16,14 +16,12 @@ impl Run {
     /// How to divide `node`'s feeds among condensing calls, or `None` if they fit as they are.
     pub(super) fn shares(&self, node: NodeId) -> Result<Option<Vec<Share>>, Failure> {
         let feeds = &self.graph[node].feeds;
-        let Some(model) = self
-            .model(node)
-            .filter(|_| !feeds.is_empty() && matches!(self.graph[node].kind, Kind::Subtask(_) | Kind::Synthesis))
-        else {
-            return Ok(None);
+        let Some(model) = self.model(node).filter(|_| self.takes_results(node)) else { return Ok(None) };
+        let total = self.feeds_bytes(node);
+        let free = match self.graph[node].tries.refused_bytes {
+            Some(refused) => refused / 4 * 3,
+            None => model.room().saturating_sub(self.own_bytes(node, model)),
         };
-        let total: u64 = feeds.iter().map(|feed| self.feed_bytes(feed)).sum();
-        let free = model.room().saturating_sub(self.own_bytes(node, model));
         // With no known context, files that fill the assumed one show that it is larger.
         if total <= free || free == 0 && model.context.is_none() {
             return Ok(None);
@@ -56,6 +54,20 @@ impl Run {
         }
     }
 
+    /// Whether `node` is given results that condensing can stand in for.
+    fn takes_results(&self, node: NodeId) -> bool {
+        !self.graph[node].feeds.is_empty() && matches!(self.graph[node].kind, Kind::Subtask(_) | Kind::Synthesis)
+    }
+
+    /// Whether condensing its feeds could mend a prompt that the model has refused for its size.
+    pub(super) fn can_condense(&self, node: NodeId) -> bool {
+        self.takes_results(node) && self.model(node).is_some() && self.feeds_bytes(node) >= 2 * LEAST_ROOM
+    }
+
+    pub(super) fn feeds_bytes(&self, node: NodeId) -> u64 {
+        self.graph[node].feeds.iter().map(|feed| self.feed_bytes(feed)).sum()
+    }
+
     /// What the results are wanted for, which a condensing call must be told.
     pub(super) fn aim(&self, node: NodeId) -> &str {
         let reworded = self.graph[node].family.as_ref().and_then(|family| family.instruction.as_deref());
@@ -70,7 +82,8 @@ impl Run {
             Some((plan, (subtask, _))) => self.setup().prompt_bytes(plan, subtask),
             None => {
                 let (plan, missing) = self.briefing(model);
-                (self.aim(node).len() + plan.len() + missing.len()) as u64
+                let diff = self.joined_diff().map_or(0, |diff| diff.size().min(model.diff_room()));
+                (self.aim(node).len() + plan.len() + missing.len()) as u64 + diff
             }
         }
     }

@@ -208,6 +208,8 @@ pub enum Then {
     LastTry,
     /// The subtask is suspected of killing workers.
     Isolate,
+    /// The model refused the size of its dependencies' results, so they are condensed. This uses none of `attempts`.
+    Condense,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -343,5 +345,11 @@ pub struct Loaded<T> {
 impl<T> Loaded<T> {
     pub fn get(&self) -> &Arc<T> {
         self.value.as_ref().expect("the driver fetches a value before applying its decision")
+    }
+}
+
+impl Then {
+    pub fn uses_an_attempt(self) -> bool {
+        !matches!(self, Self::Repair | Self::Fallback | Self::Condense)
     }
 }

@@ -98,12 +98,15 @@ impl Run {
             return None;
         } else if failure.cause == Cause::NeedsReplan && self.can_replan(id) {
             return Some((Then::Retry, now));
+        } else if failure.cause == Cause::ContextOverflow && self.can_condense(id) {
+            return Some((Then::Condense, now));
         }
         let is_misshapen = failure.cause == Cause::BadOutput && role.is_some();
         let is_spent = failures >= setup.job.attempts() as usize
             || tries.last_try
             || failure.cause == Cause::NeedsReplan && self.can_supervise(id, failure.cause)
             || response == Response::GiveUp
+            || failure.is_permanent
             // The collected results would be the same, and so would the verdict.
             || response == Response::Correct && matches!(node.kind, Kind::Check | Kind::Join | Kind::Merge) && role.is_none();
         let has_fallback =

@@ -101,6 +101,8 @@ pub(super) struct Tries {
     /// Its command goes again on top of the patch that it conflicted with.
     pub is_replay: bool,
     pub feedback: Option<Blob>,
+    /// The size of the feeds that its model last refused.
+    pub refused_bytes: Option<u64>,
 }
 
 #[derive(Debug, Default, PartialEq)]

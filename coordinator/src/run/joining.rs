@@ -61,6 +61,11 @@ impl Run {
         self.joining.join.map(|join| &self.graph[join]).filter(|join| join.status == Status::Succeeded)
     }
 
+    /// What the branch changes.
+    pub(super) fn joined_diff(&self) -> Option<&Blob> {
+        self.joined()?.product.as_ref()?.exhibit.as_deref()
+    }
+
     /// Each result of a run that is retried has a name of its own, so that no branch is ever moved.
     pub fn branch(&self) -> Option<String> {
         self.joined()?;

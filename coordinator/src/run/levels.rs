@@ -114,6 +114,7 @@ impl Run {
         let mut assembly = Assembly { run: self, proposed, whole, ids: BTreeSet::new() };
         if let Some(top) = assembly.plan_of(TOP) {
             assembly.whole.conventions = top.conventions.clone();
+            assembly.whole.background = top.background.clone();
             assembly.add(TOP, top, "", None, &[]);
         }
         assembly.whole
@@ -129,6 +130,7 @@ impl<'a> Assembly<'a> {
     /// Adds a level's subtasks after those at `entries`, and returns those that nothing else of the level waits for.
     fn add(&mut self, node: NodeId, plan: &Plan, prefix: &str, part: Option<&Step>, entries: &[u32]) -> Vec<u32> {
         self.whole.left_alone.extend(plan.left_alone.iter().cloned());
+        self.whole.mendings.extend(plan.mendings.iter().cloned());
         let mut exits: Vec<Vec<u32>> = vec![vec![]; plan.subtasks.len()];
         for index in plan.order() {
             let subtask = &plan.subtasks[index];
@@ -149,7 +151,8 @@ impl<'a> Assembly<'a> {
                     }
                     let position = self.whole.subtasks.len() as u32;
                     self.whole.steps.push(step);
-                    self.whole.subtasks.push(Subtask { id, step: position, depends_on, ..subtask.clone() });
+                    let rule = subtask.rule.as_ref().map(|rule| format!("{prefix}{rule}"));
+                    self.whole.subtasks.push(Subtask { id, step: position, depends_on, rule, ..subtask.clone() });
                     vec![position]
                 }
             };

@@ -20,7 +20,7 @@ const LEAST_SAVING: u64 = 40_000;
 /// A shorter instruction stays at the end of the prompt, where models heed it best.
 const LEADING_INSTRUCTION: usize = 1 << 10;
 /// muster's own wording, and an agent's with its tools.
-const FRAME: u64 = 400;
+const FRAME: u64 = 150;
 const AGENT_FRAME: u64 = 2000;
 
 #[derive(Debug, Default, PartialEq)]
@@ -82,7 +82,7 @@ impl Run {
         }
         let frame = if self.is_code() || !step.tools.is_empty() { AGENT_FRAME } else { FRAME };
         let own = step.action.text().len() + step.done_when.as_ref().map_or(0, String::len);
-        let system = frame + plan.conventions_bytes() + step.prompt_bytes() - own as u64;
+        let system = frame + plan.common_bytes() + step.prompt_bytes() - own as u64;
         let references =
             if step.has_tool("read") && !self.is_code() { 0 } else { self.setup().bytes_of(&subtask.reads) };
         let results = self.dependencies(id).filter_map(|other| self.graph[other].product.as_ref());

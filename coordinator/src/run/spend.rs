@@ -106,7 +106,8 @@ impl Run {
     fn kept_back(&self) -> Amount {
         let Some(model) = self.setup().models.get(&Role::Synthesizer) else { return Amount::default() };
         // A request is bounded by its bytes as JSON, in which quotes and newlines take two.
-        let input = SYNTHESIS_FRAME + self.synthesis_bytes + self.synthesis_bytes / 6;
+        let bytes = self.synthesis_bytes + if self.is_code() { model.diff_room() } else { 0 };
+        let input = SYNTHESIS_FRAME + bytes + bytes / 6;
         worst(Some(model), Tokens { input, output: model.max_output_tokens, ..Tokens::default() }).amount()
     }
 

@@ -1,7 +1,7 @@
 //! What a reader of the report should know about how a run went.
 
 use muster_shared::{
-    plan::{Action, Origin},
+    plan::{Action, Origin, Plan},
     report::Status,
     text,
 };
@@ -19,6 +19,7 @@ impl Run {
                 "The planner gave no valid plan, so `plan_fallback` grouped the files into {groups}. {why}"
             ));
         }
+        warnings.extend(self.plan().into_iter().flat_map(Plan::mending_warnings));
         for node in self.graph.own().chain(self.merge) {
             if self.graph[node].feeds.first().is_some_and(|feed| self.graph[feed.node].kind == Kind::Condense) {
                 let name = self.name(node);
@@ -30,6 +31,9 @@ impl Run {
         let firsts = subtasks.filter(|subtask| subtask.part.as_ref().is_some_and(|part| part.number == 1));
         let split = firsts.flat_map(|it| &it.files).map(|&file| self.setup().file(file).name.clone());
         warnings.extend(listing("Too big for the model, so answered and checked in parts:", split));
+        warnings.extend(self.about("The model refused the whole, so it answered in parts for", |id, node| {
+            self.subtask(id).is_some() && node.product.as_ref().is_some_and(|product| product.in_parts)
+        }));
         warnings.extend(self.about("Degraded: the fallback model gave the result of", |_, node| node.is_degraded()));
         warnings.extend(self.cache_warning());
         let gaps = self.gaps();

@@ -65,6 +65,15 @@ pub struct Proxy {
     /// Contents, by their paths from its scratch HOME.
     #[serde(default)]
     pub files: BTreeMap<PathBuf, String>,
+    /// In place of all this, for a model that takes tools only through Responses.
+    pub responses: Option<Box<Proxy>>,
+}
+
+impl Proxy {
+    /// The route to a model that takes tools through `api`.
+    pub fn speaking(&self, api: Api) -> &Self {
+        self.responses.as_deref().filter(|_| api == Api::Responses).unwrap_or(self)
+    }
 }
 
 /// What a worker announces for the agent `name`.

@@ -96,9 +96,18 @@ opencode:
     usd: [/part/cost]
   proxy:
     api: chat
-    arguments: [-m, "muster/{model}"]
-    variables: {OPENCODE_DISABLE_AUTOUPDATE: "1", OPENCODE_DISABLE_MODELS_FETCH: "1", OPENCODE_DISABLE_LSP_DOWNLOAD: "1"}
+    arguments: &opencode-arguments [-m, "muster/{model}"]
+    variables: &opencode-variables
+      {OPENCODE_DISABLE_AUTOUPDATE: "1", OPENCODE_DISABLE_MODELS_FETCH: "1", OPENCODE_DISABLE_LSP_DOWNLOAD: "1"}
     files:
       .config/opencode/opencode.json: |
         {"provider": {"muster": {"npm": "@ai-sdk/openai-compatible",
           "options": {"baseURL": "{url}/v1", "apiKey": "{token}", "timeout": false}, "models": {"{model}": { } } } } }
+    responses:
+      api: responses
+      arguments: *opencode-arguments
+      variables: *opencode-variables
+      files:
+        .config/opencode/opencode.json: |
+          {"provider": {"muster": {"npm": "@ai-sdk/openai",
+            "options": {"baseURL": "{url}/v1", "apiKey": "{token}", "timeout": false}, "models": {"{model}": { } } } } }

@@ -33,6 +33,7 @@ impl Job {
         within(&mut faults, "attempts", self.attempts, 1..=100);
         check_bounds(&mut faults, self.max_output_tokens, self.timeout);
         check_budget(&mut faults, "budget", &self.budget);
+        self.params.check(&mut faults, "params");
         filled(&mut faults, "check", self.check.as_ref());
         for (name, command) in &self.checks {
             filled(&mut faults, &format!("checks.{name}"), Some(command));
@@ -144,6 +145,9 @@ impl Job {
         if subtask.split && by_user {
             faults.add(at("split"), "only the planner splits a subtask further; remove this key");
         }
+        if subtask.for_each_file && subtask.files.is_empty() {
+            faults.add(at("for_each_file"), "there are no `files` to go through; add some, or remove this key");
+        }
         within(faults, &at("max_iterations"), subtask.max_iterations, 1..=1000);
         filled(faults, &at("id"), Some(&subtask.id));
         if subtask.id.len() > 1024 {
@@ -178,7 +182,7 @@ fn filled(faults: &mut Faults, key: &str, text: Option<&String>) {
     }
 }
 
-pub(super) fn within<T: PartialOrd + Display>(
+pub(crate) fn within<T: PartialOrd + Display>(
     faults: &mut Faults,
     key: &str,
     value: Option<T>,

@@ -14,6 +14,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::check::within;
 use self::lenient::{List, Switch, list, switch};
 pub use self::{
     check::{check_bounds, check_budget},
@@ -27,6 +28,7 @@ pub use self::{
 use crate::{
     ids::{ModelName, Pool},
     money::Budget,
+    params::Params,
     wire::Patience,
 };
 
@@ -58,6 +60,9 @@ pub struct Job {
     pub model: Option<ModelName>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub models: Roles,
+    /// For every role's model. Each wins over the same one in the settings.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub params: Params,
     /// With `repo`: the outside agent that edits, such as codex or codex:openai/gpt-6.1-sol. Default: builtin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Entrant>,
@@ -78,10 +83,10 @@ pub struct Job {
     /// Where the task came from. --from and --label set it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
-    /// The most subtasks that the planner may make in one plan. Default: 12.
+    /// The most subtasks that the planner may make in one plan, where a rule counts as one. Default: 12.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_subtasks: Option<u32>,
-    /// The most subtasks that planning may make, over all its levels. Default: 1000.
+    /// The most subtasks that planning may make, over all its levels. Default: 1000, where a rule counts as one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_total_subtasks: Option<u32>,
     /// With `repo`: the most levels of planning. Default: 3.
@@ -151,7 +156,7 @@ pub struct Job {
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub timeout: Option<Duration>,
-    /// The cap on one model call's answer. Default: 8000.
+    /// The cap on one model call's answer. Default: 8000, and 32000 for a model that spends all of that on thinking.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_output_tokens: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -56,6 +56,9 @@ pub struct Each {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a plan: `subtasks`, and optionally `conventions`")]
 pub struct PlanSpec {
+    /// What every model subtask is told of the whole job. In a planner's plan, it is the task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub background: Option<String>,
     /// Decisions that every subtask follows.
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
@@ -89,6 +92,9 @@ pub struct SubtaskSpec {
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
     pub files: Vec<String>,
+    /// Makes this a rule: a subtask for each of `files`, with the id ID/FILE. What depends on ID waits for them all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub for_each_file: bool,
     /// Files that it only consults.
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]

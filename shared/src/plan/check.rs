@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::{
     Action, Brief, Origin, Plan, Step, Subtask, in_order,
     owners::{Field, check_overlap},
+    rules,
 };
 use crate::{
     fault::{Faults, suggest},
@@ -12,6 +13,7 @@ use crate::{
     limits,
     outcome::PlanLimit,
     setup::{BYTES_PER_TOKEN, Setup},
+    text,
 };
 
 /// Checks all that needs no files, and returns each subtask's dependencies by position.
@@ -98,14 +100,57 @@ pub fn resolve(spec: &PlanSpec, setup: &Setup, origin: Origin, brief: Option<&Br
     };
     let is_ordered = graph.is_some();
     let field = Field::new(setup, origin, brief);
-    let mut plan = Plan { conventions: spec.conventions.clone(), ..Plan::new(origin, vec![], vec![]) };
-    let mut links = 0;
     let graph = graph.unwrap_or_else(|| vec![vec![]; spec.subtasks.len()]);
+    let mut plan = draft(&mut faults, spec, graph, &field)?;
+    let may_split = brief.map_or(1, |brief| brief.depth) < setup.job.max_depth();
+    for (index, subtask) in plan.subtasks.iter().enumerate() {
+        let key = format!("subtasks[{index}]");
+        if !plan.step(subtask).split {
+            check_fit(&mut faults, &key, &plan, subtask, setup, may_split);
+        } else if !may_split && origin != Origin::Job {
+            let message =
+                format!("max_depth is {}, so it cannot be split further; leave this out", setup.job.max_depth());
+            faults.add_past(Some(PlanLimit::MaxDepth), format!("{key}.split"), message);
+        }
+    }
+    let missed = field.cover(&mut faults, &mut plan, &spec.left_alone);
+    if !missed.is_empty() {
+        let names = text::some_of(missed.iter().map(|&file| setup.file(file).name.as_str()), 20);
+        let or = if setup.repository.is_some() { ", or under `left_alone` with a reason" } else { "" };
+        faults.add(
+            "subtasks",
+            format!("no subtask is assigned {names}; put every input file in some subtask's `files`{or}"),
+        );
+    }
+    if is_ordered && setup.repository.is_some() {
+        check_overlap(&mut faults, &plan, setup);
+    }
+    faults.into_result()?;
+    rules::expand(plan, setup)
+}
+
+/// The plan with a subtask for each entry of `spec`, so that a rule has all of its files.
+pub(super) fn draft(
+    faults: &mut Faults,
+    spec: &PlanSpec,
+    graph: Vec<Vec<u32>>,
+    field: &Field<'_>,
+) -> Result<Plan, Faults> {
+    let mut plan = Plan {
+        background: spec.background.clone(),
+        conventions: spec.conventions.clone(),
+        ..Plan::new(field.origin, vec![], vec![])
+    };
+    let mut links = 0;
     for ((subtask, depends_on), index) in spec.subtasks.iter().zip(graph).zip(0..) {
         let key = format!("subtasks[{index}]");
-        let (files, writes) = field.owned(&mut faults, &key, subtask);
-        let reads = field.read(&mut faults, &format!("{key}.reads"), &subtask.reads);
-        let reads: Vec<u32> = reads.difference(&files).copied().collect();
+        let (files, writes) = if subtask.for_each_file {
+            field.ruled(faults, &key, subtask, &spec.left_alone)
+        } else {
+            field.owned(faults, &key, subtask)
+        };
+        let reads = field.read(faults, &format!("{key}.reads"), &subtask.reads);
+        let reads: Vec<u32> = reads.into_iter().filter(|file| subtask.for_each_file || !files.contains(file)).collect();
         links += files.len() + reads.len() + depends_on.len();
         if links > limits::LINKS {
             return Err(Faults::one(
@@ -113,7 +158,7 @@ pub fn resolve(spec: &PlanSpec, setup: &Setup, origin: Origin, brief: Option<&Br
                 format!("they name over {} files and dependencies in all; split the job", limits::LINKS),
             ));
         }
-        plan.steps.push(Step { writes, ..step(subtask, &setup.job) });
+        plan.steps.push(Step { writes, ..step(subtask, &field.setup.job) });
         plan.subtasks.push(Subtask {
             id: subtask.id.clone(),
             step: index,
@@ -121,21 +166,10 @@ pub fn resolve(spec: &PlanSpec, setup: &Setup, origin: Origin, brief: Option<&Br
             files: files.into_iter().collect(),
             reads,
             part: None,
+            rule: None,
         });
-        let may_split = brief.map_or(1, |brief| brief.depth) < setup.job.max_depth();
-        if !subtask.split {
-            check_fit(&mut faults, &key, &plan, setup, may_split);
-        } else if !may_split && origin != Origin::Job {
-            let message =
-                format!("max_depth is {}, so it cannot be split further; leave this out", setup.job.max_depth());
-            faults.add_past(Some(PlanLimit::MaxDepth), format!("{key}.split"), message);
-        }
     }
-    field.cover(&mut faults, &mut plan, &spec.left_alone);
-    if is_ordered && setup.repository.is_some() {
-        check_overlap(&mut faults, &plan, setup);
-    }
-    faults.into_result().map(|()| plan)
+    Ok(plan)
 }
 
 fn step(spec: &SubtaskSpec, job: &Job) -> Step {
@@ -158,13 +192,13 @@ fn step(spec: &SubtaskSpec, job: &Job) -> Step {
         conventions: spec.conventions.clone(),
         max_iterations: spec.max_iterations,
         split: spec.split,
+        rule: spec.for_each_file.then(|| spec.files.clone()),
         ..usual
     }
 }
 
-/// Checks that the model can read all of the plan's last subtask in one call.
-fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup, may_split: bool) {
-    let Some(subtask) = plan.subtasks.last() else { return };
+/// Checks that the model can read all of a subtask in one call, or all of each that a rule makes.
+fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, subtask: &Subtask, setup: &Setup, may_split: bool) {
     let step = plan.step(subtask);
     let judge = step.critic.then_some(Role::Judge);
     let alone = Entrant { agent: step.agent.clone(), model: step.model.clone() };
@@ -178,7 +212,8 @@ fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup, may_spl
     }
     let Some(model) = setup.role_for(step).map(|role| &setup.models[&role]) else { return };
     // An agent reads a large file in pieces, and a person may give it as many as they see fit.
-    let has_tools = setup.repository.is_some() && (plan.origin == Origin::Job || subtask.files.len() < 2);
+    let has_one_file = subtask.files.len() < 2 || step.rule.is_some();
+    let has_tools = setup.repository.is_some() && (plan.origin == Origin::Job || has_one_file);
     if has_tools || step.has_tool("read") {
         return;
     }
@@ -189,7 +224,11 @@ fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup, may_spl
     }
     // A person's own plan is not refused on a guess at the context.
     let judged = model.context.is_some() || plan.origin != Origin::Job;
-    let bytes = setup.prompt_bytes(plan, subtask);
+    let largest = subtask.files.iter().copied().max_by_key(|&file| setup.file(file).prompt_bytes());
+    let bytes = match step.rule {
+        Some(_) => setup.prompt_bytes(plan, &Subtask { files: largest.into_iter().collect(), ..subtask.clone() }),
+        None => setup.prompt_bytes(plan, subtask),
+    };
     if judged && bytes > model.room() {
         let (needs, has) = (bytes / BYTES_PER_TOKEN, model.room() / BYTES_PER_TOKEN);
         let message = format!(
@@ -204,7 +243,9 @@ fn check_fit(faults: &mut Faults, key: &str, plan: &Plan, setup: &Setup, may_spl
 
 /// The limit that a planner's whole plan passes. A part that is yet to be split counts as one subtask.
 pub fn excess(whole: &Plan, job: &Job) -> Option<(PlanLimit, String)> {
-    let (count, most) = (whole.subtasks.len(), job.max_total_subtasks());
+    // A rule is bounded by the job's files, as `each` is, so only a limit that a user chose counts its subtasks.
+    let count = if job.max_total_subtasks.is_some() { whole.subtasks.len() } else { whole.entries().len() };
+    let most = job.max_total_subtasks();
     if count > most {
         let why = format!("it brings the job to {count} subtasks, and max_total_subtasks is {most}; combine some");
         return Some((PlanLimit::MaxTotalSubtasks, why));

@@ -1,8 +1,10 @@
 //! A checked plan, as a run stores it. Subtasks and files are referred to by position.
 
 pub mod check;
+pub mod mend;
 mod owners;
 pub mod revision;
+mod rules;
 mod spec;
 
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
@@ -11,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::rules::Entry;
 use crate::{
     blob::Blob,
     ids::{ModelName, Pool},
@@ -30,6 +33,12 @@ pub struct Plan {
     pub subtasks: Vec<Subtask>,
     #[serde(default)]
     pub left_alone: Vec<LeftAlone>,
+    /// What every model subtask is told of the whole job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub background: Option<String>,
+    /// What code changed in the planner's answer, a sentence for each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mendings: Vec<String>,
 }
 
 /// Inputs that no subtask is given.
@@ -107,6 +116,9 @@ pub struct Step {
     /// The most bytes of output that are accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub most_bytes: Option<u64>,
+    /// Set if it is a rule, which has a subtask for each file of these patterns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,6 +170,7 @@ impl Step {
             samples: None,
             critic: false,
             most_bytes: None,
+            rule: None,
         }
     }
 
@@ -186,6 +199,9 @@ pub struct Subtask {
     pub reads: Vec<u32>,
     /// Set when the subtask's one file is too big for the model, and this is its share.
     pub part: Option<Part>,
+    /// The id of the rule that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -199,7 +215,7 @@ pub struct Part {
 
 impl Plan {
     pub fn new(origin: Origin, steps: Vec<Step>, subtasks: Vec<Subtask>) -> Self {
-        Self { origin, conventions: vec![], steps, subtasks, left_alone: vec![] }
+        Self { origin, conventions: vec![], steps, subtasks, left_alone: vec![], background: None, mendings: vec![] }
     }
 
     /// The positions of the subtasks, in the order in which their patches are joined.
@@ -231,8 +247,13 @@ impl Plan {
         &self.steps[subtask.step as usize]
     }
 
-    pub fn conventions_bytes(&self) -> u64 {
-        listed_bytes(&self.conventions)
+    /// The bytes that it adds to every subtask's prompt.
+    pub fn common_bytes(&self) -> u64 {
+        listed_bytes(&self.conventions) + self.background.as_ref().map_or(0, String::len) as u64
+    }
+
+    pub fn mending_warnings(&self) -> impl Iterator<Item = String> {
+        self.mendings.iter().map(|mending| format!("The plan was mended: {mending}."))
     }
 }
 

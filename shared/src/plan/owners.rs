@@ -14,8 +14,8 @@ use crate::{
 
 /// The files that one plan may hand out.
 pub struct Field<'a> {
-    setup: &'a Setup,
-    origin: Origin,
+    pub setup: &'a Setup,
+    pub origin: Origin,
     catalogue: Catalogue<'a>,
     /// For a lower level of planning: its part's files, and the patterns that the part may write.
     part: Option<(BTreeSet<u32>, Vec<Pattern>)>,
@@ -80,8 +80,32 @@ impl<'a> Field<'a> {
         (files, writes)
     }
 
-    /// Adds to `plan` what it leaves alone, and names the inputs that it says nothing of.
-    pub fn cover(&self, faults: &mut Faults, plan: &mut Plan, left_alone: &[LeftAloneSpec]) {
+    /// A rule's files, and in a code job the patterns for new ones that each of its subtasks may write.
+    pub fn ruled(
+        &self,
+        faults: &mut Faults,
+        key: &str,
+        rule: &SubtaskSpec,
+        left_alone: &[LeftAloneSpec],
+    ) -> (BTreeSet<u32>, Vec<String>) {
+        let (mut files, mut writes) = self.owned(faults, key, rule);
+        writes.retain(|pattern| self.catalogue.select(pattern).is_empty());
+        // A folder stands for the job's own files in it, where it has any.
+        if files.iter().any(|&file| self.setup.file(file).input) {
+            files.retain(|&file| self.setup.file(file).input);
+        }
+        for file in left_alone.iter().flat_map(|left| &left.files).flat_map(|pattern| self.catalogue.select(pattern)) {
+            files.remove(&file);
+        }
+        if files.is_empty() {
+            let message = format!("the rule `{}` has no file, so it makes no subtask; name files that exist", rule.id);
+            faults.add(format!("{key}.files"), message);
+        }
+        (files, writes)
+    }
+
+    /// Adds to `plan` what it leaves alone, and gives the inputs that it says nothing of.
+    pub fn cover(&self, faults: &mut Faults, plan: &mut Plan, left_alone: &[LeftAloneSpec]) -> BTreeSet<u32> {
         let mut missed: BTreeSet<u32> =
             self.setup.inputs().map(|(file, _)| file).filter(|&file| self.is_in_part(file)).collect();
         for subtask in &plan.subtasks {
@@ -98,18 +122,31 @@ impl<'a> Field<'a> {
             let files: Vec<u32> = named.into_iter().filter(|file| missed.remove(file)).collect();
             plan.left_alone.extend((!files.is_empty()).then(|| LeftAlone { files, reason: text::line(reason, 500) }));
         }
-        if !missed.is_empty() && !plan.steps.iter().any(|step| step.writes_anywhere()) {
-            let names = text::some_of(missed.iter().map(|&file| self.setup.file(file).name.as_str()), 20);
-            let or = if self.is_code() { ", or under `left_alone` with a reason" } else { "" };
-            let message = format!("no subtask is assigned {names}; put every input file in some subtask's `files`{or}");
-            faults.add("subtasks", message);
-        }
+        if plan.steps.iter().any(|step| step.writes_anywhere()) { BTreeSet::new() } else { missed }
     }
 }
 
-/// Names each pair of subtasks that write one file with neither waiting for the other. Those that may write anywhere
-/// are left to the join.
+/// Two subtasks that write the same files, with neither waiting for the other.
+pub struct Overlap<'a> {
+    pub first: usize,
+    pub second: usize,
+    pub names: Vec<&'a str>,
+}
+
 pub fn check_overlap(faults: &mut Faults, plan: &Plan, setup: &Setup) {
+    for Overlap { first, second, names } in overlaps(plan, setup).take(Faults::MOST) {
+        let message = format!(
+            "`{}` and `{}` may run together, and both write {}; give each file one owner, or make one depend on the other",
+            plan.subtasks[first].id,
+            plan.subtasks[second].id,
+            text::some_of(names, 5)
+        );
+        faults.add(format!("subtasks[{second}].files"), message);
+    }
+}
+
+/// Subtasks that may write anywhere are left to the join, and so are the new files of a rule.
+pub fn overlaps<'a>(plan: &'a Plan, setup: &'a Setup) -> impl Iterator<Item = Overlap<'a>> {
     let patterns: BTreeSet<&str> = plan.steps.iter().flat_map(|step| &step.writes).map(String::as_str).collect();
     let patterns: Vec<&str> = patterns.into_iter().collect();
     // A pattern stands for the files that are yet to be made under it.
@@ -119,7 +156,8 @@ pub fn check_overlap(faults: &mut Faults, plan: &Plan, setup: &Setup) {
     for (rank, index) in order.into_iter().enumerate() {
         ranks[index] = rank;
         let subtask = &plan.subtasks[index];
-        let writes = plan.step(subtask).writes.iter().filter(|pattern| *pattern != ANYWHERE);
+        let step = plan.step(subtask);
+        let writes = step.writes.iter().filter(|pattern| *pattern != ANYWHERE && step.rule.is_none());
         let unmade = writes.flat_map(|pattern| future.matching(pattern)).map(|at| patterns[at as usize]);
         let names: BTreeSet<&str> =
             subtask.files.iter().map(|&file| setup.file(file).name.as_str()).chain(unmade).collect();
@@ -129,17 +167,8 @@ pub fn check_overlap(faults: &mut Faults, plan: &Plan, setup: &Setup) {
     for (name, writers) in writers {
         writers.windows(2).for_each(|pair| shared.entry((pair[0], pair[1])).or_default().push(name));
     }
-    for ((first, second), names) in shared {
-        if !faults.is_full() && !waits_for(plan, &ranks, second, first) {
-            let message = format!(
-                "`{}` and `{}` may run together, and both write {}; give each file one owner, or make one depend on the other",
-                plan.subtasks[first].id,
-                plan.subtasks[second].id,
-                text::some_of(names, 5)
-            );
-            faults.add(format!("subtasks[{second}].files"), message);
-        }
-    }
+    let overlaps = shared.into_iter().map(|((first, second), names)| Overlap { first, second, names });
+    overlaps.filter(move |overlap| !waits_for(plan, &ranks, overlap.second, overlap.first))
 }
 
 fn waits_for(plan: &Plan, ranks: &[usize], later: usize, earlier: usize) -> bool {

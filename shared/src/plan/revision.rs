@@ -1,5 +1,7 @@
 //! Changes that a model makes to a plan which is under way. They pass every check that a plan does.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Origin, Plan, check};
@@ -34,7 +36,7 @@ pub struct Revision {
 impl Revision {
     /// `plan` with these changes. With `heirs`, whatever waited for a dropped subtask waits for the new ones.
     pub fn apply(&self, plan: &Plan, standings: &[Standing], setup: &Setup, heirs: bool) -> Result<Plan, Faults> {
-        let (mut spec, mut faults, job) = (plan.spec(setup), Faults::default(), &setup.job);
+        let (mut spec, mut faults, job) = (plan.expanded_spec(setup), Faults::default(), &setup.job);
         if self.subtasks.len() > job.max_subtasks() {
             let message =
                 format!("there are {}, and max_subtasks is {}; combine some", self.subtasks.len(), job.max_subtasks());
@@ -61,6 +63,9 @@ impl Revision {
         let ancestor = self.drop.first().filter(|_| heirs).and_then(|id| position(id));
         for (index, written) in self.subtasks.iter().enumerate() {
             job.check_subtask(&mut faults, &format!("subtasks[{index}]"), written, false);
+            if written.for_each_file {
+                faults.add(format!("subtasks[{index}].for_each_file"), "a revision holds no rule; write each subtask");
+            }
             let at = position(&written.id).filter(|_| !self.drop.contains(&written.id));
             let subtask =
                 at.or(ancestor).map_or(written.clone(), |at| self.inherit(written, &spec.subtasks[at], heirs));
@@ -84,14 +89,28 @@ impl Revision {
             faults.0.iter_mut().for_each(|fault| fault.key.clear());
             faults
         };
-        let revised =
-            Plan { origin: plan.origin, ..check::resolve(&spec, setup, Origin::Job, None).map_err(unplaced)? };
+        let resolved = check::resolve(&spec, setup, Origin::Job, None).map_err(unplaced)?;
+        let mut revised = Plan { origin: plan.origin, mendings: plan.mendings.clone(), ..resolved };
+        self.keep_rules(plan, &mut revised);
         let has_grown = revised.subtasks.len() > plan.subtasks.len() || revised.waves() > plan.waves();
         let mut faults = Faults::default();
         if let Some((limit, why)) = check::excess(&revised, job).filter(|_| has_grown) {
             faults.add_past(Some(limit), "subtasks", why);
         }
         faults.into_result().map(|()| revised)
+    }
+
+    /// Gives each subtask that a rule made, and that is not replaced, back to that rule.
+    fn keep_rules(&self, plan: &Plan, revised: &mut Plan) {
+        let ruled = plan.subtasks.iter().filter(|old| old.rule.is_some());
+        let kept = ruled.filter(|old| self.subtasks.iter().all(|written| written.id != old.id));
+        let kept: HashMap<&str, _> = kept.map(|old| (old.id.as_str(), old)).collect();
+        for subtask in &mut revised.subtasks {
+            if let Some(old) = kept.get(subtask.id.as_str()) {
+                subtask.rule = old.rule.clone();
+                revised.steps[subtask.step as usize] = plan.step(old).clone();
+            }
+        }
     }
 
     /// `written` in place of `old`. What a user set for that, and the check that it had to pass, stay.

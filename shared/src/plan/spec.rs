@@ -1,7 +1,12 @@
 //! A stored plan as a person would write it.
 
-use super::{Action, LeftAlone, Plan, Subtask};
+use std::collections::BTreeSet;
+
+use indexmap::IndexSet;
+
+use super::{Action, LeftAlone, Origin, Plan, Subtask, owners::Field};
 use crate::{
+    fault::Faults,
     job::{Entrant, LeftAloneSpec, PlanSpec, SubtaskSpec, Tools},
     pattern::Pattern,
     setup::Setup,
@@ -10,13 +15,52 @@ use crate::{
 impl Plan {
     /// Checking this gives the plan again, unless `each` made it.
     pub fn spec(&self, setup: &Setup) -> PlanSpec {
+        let mut spec = self.spec_without_subtasks(setup);
+        let field = Field::new(setup, Origin::Job, None);
+        for entry in self.entries() {
+            let subtasks = || entry.subtasks.iter().map(|&position| &self.subtasks[position]);
+            let first = &self.subtasks[entry.subtasks[0]];
+            let awaited = subtasks().flat_map(|it| &it.depends_on).map(|&other| &self.subtasks[other as usize]);
+            let awaited: IndexSet<&String> = awaited.map(|other| other.rule.as_ref().unwrap_or(&other.id)).collect();
+            let mut written = SubtaskSpec {
+                id: entry.id.into(),
+                depends_on: awaited.into_iter().cloned().collect(),
+                ..self.subtask_spec(first, setup)
+            };
+            if let Some(patterns) = &self.step(first).rule {
+                let files: BTreeSet<u32> = subtasks().flat_map(|it| &it.files).copied().collect();
+                let reads: BTreeSet<u32> = subtasks().flat_map(|it| &it.reads).copied().collect();
+                written = SubtaskSpec { files: patterns.clone(), for_each_file: true, ..written };
+                written.reads = names(setup, &Vec::from_iter(reads));
+                // A lower level's patterns may match files outside its part.
+                if field.ruled(&mut Faults::default(), "", &written, &spec.left_alone).0 != files {
+                    written.files = [names(setup, &Vec::from_iter(files)), self.step(first).writes.clone()].concat();
+                }
+            }
+            spec.subtasks.push(written);
+        }
+        spec
+    }
+
+    /// The same with no rule, so that each subtask is at its own position.
+    pub(super) fn expanded_spec(&self, setup: &Setup) -> PlanSpec {
+        let written = |subtask: &Subtask| match subtask.rule {
+            // The new files that a rule's subtasks may make are none of their own.
+            Some(_) => SubtaskSpec { files: names(setup, &subtask.files), ..self.subtask_spec(subtask, setup) },
+            None => self.subtask_spec(subtask, setup),
+        };
+        PlanSpec { subtasks: self.subtasks.iter().map(written).collect(), ..self.spec_without_subtasks(setup) }
+    }
+
+    fn spec_without_subtasks(&self, setup: &Setup) -> PlanSpec {
         let left = |LeftAlone { files, reason }: &LeftAlone| LeftAloneSpec {
             files: names(setup, files),
             reason: reason.clone(),
         };
         PlanSpec {
+            background: self.background.clone(),
             conventions: self.conventions.clone(),
-            subtasks: self.subtasks.iter().map(|subtask| self.subtask_spec(subtask, setup)).collect(),
+            subtasks: vec![],
             left_alone: self.left_alone.iter().map(left).collect(),
         }
     }
@@ -61,6 +105,7 @@ impl Plan {
             max_iterations: step.max_iterations,
             pool: step.pool,
             split: false,
+            for_each_file: false,
         }
     }
 }

@@ -67,6 +67,15 @@ pub struct Assignment {
     pub caching: Option<Caching>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sharing: Option<Sharing>,
+    /// The plan's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub background: Option<String>,
+    /// Whether a planner will read the summary of its result.
+    #[serde(default)]
+    pub wants_summary: bool,
+    /// Whether inputs that are too much for the model may be answered in parts.
+    #[serde(default)]
+    pub may_split: bool,
 }
 
 /// When an attempt gives up.
@@ -97,8 +106,13 @@ pub enum Purpose {
     Work {},
     /// Shorten a share of the results that are too much for one later call.
     Condense {},
-    /// Write the final answer. Both texts are cut to fit the model.
-    Synthesize { plan: String, missing: String },
+    /// Write the final answer. Both texts are cut to fit the model, and so is a code job's diff.
+    Synthesize {
+        plan: String,
+        missing: String,
+        #[serde(default)]
+        diff: Option<Blob>,
+    },
     /// Run the job's `check` on the collected results, or with `of_answer`, on the one result that it is given.
     Check {
         #[serde(default)]

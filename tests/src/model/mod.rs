@@ -35,7 +35,7 @@ pub struct Call {
     pub model: String,
     pub system: String,
     pub user: String,
-    /// The start of the prompt that is marked for Anthropic's cache.
+    /// The start of the prompt that is marked for the provider's cache.
     pub marked: String,
     /// The native structured output that was asked for, or null.
     pub schema: Value,
@@ -45,6 +45,8 @@ pub struct Call {
     /// For each of the model's earlier turns in this conversation, the tool results and the notes that answered it.
     pub heard: Vec<String>,
     /// The whole request.
+    pub body: Arc<Value>,
+    pub headers: HeaderMap,
     pub bytes: usize,
     /// How many calls before this one had the same `subject`.
     pub earlier: usize,
@@ -52,11 +54,11 @@ pub struct Call {
 
 impl Call {
     pub fn is_planning(&self) -> bool {
-        self.schema["properties"].get("subtasks").is_some() || self.tools.iter().any(|tool| tool == "submit_plan")
+        self.system.starts_with("You split")
     }
 
     pub fn is_synthesis(&self) -> bool {
-        self.schema["properties"].get("conflicts").is_some()
+        self.system.starts_with("You write the final answer")
     }
 
     pub fn is_condensing(&self) -> bool {
@@ -80,7 +82,7 @@ impl Call {
     /// What the prompt holds between `<tag …>` and `</tag>`, each time.
     pub fn tagged(&self, tag: &str) -> Vec<&str> {
         let bodies = self.user.split(&format!("<{tag} ")).collect::<Vec<_>>().into_iter().skip(1);
-        bodies.map(|rest| rest.split_once(">\n").unwrap().1.split_once(&format!("</{tag}>")).unwrap().0).collect()
+        bodies.filter_map(|rest| Some(rest.split_once(">\n")?.1.split_once(&format!("</{tag}>"))?.0)).collect()
     }
 
     pub fn prompt(&self) -> String {
@@ -90,6 +92,11 @@ impl Call {
     /// The reply for this turn of the conversation. Past the last, it says that it is done.
     pub fn turn(&self, turns: impl IntoIterator<Item = Reply>) -> Reply {
         turns.into_iter().nth(self.heard.len()).unwrap_or_else(|| Reply::text(format!("Did {}.", self.subject())))
+    }
+
+    /// Hands in a plan, in whichever way the call asks for one.
+    pub fn plan(&self, plan: impl ToString) -> Reply {
+        if self.tools.is_empty() { Reply::text(plan) } else { Reply::tool("submit_plan", plan) }
     }
 
     /// An answer that names the call: `RESULT(subject)`.
@@ -111,13 +118,24 @@ pub enum End {
 
 #[derive(Clone)]
 pub enum Reply {
-    Stream { text: String, tools: Vec<(String, String)>, end: End, tokens: Option<Tokens> },
-    Http { status: u16, headers: Vec<(&'static str, &'static str)>, body: String },
+    /// With `output`, a server that enforces the schema gives that in the form asked for, and not `text`.
+    Stream {
+        text: String,
+        output: Option<Value>,
+        tools: Vec<(String, String)>,
+        end: End,
+        tokens: Option<Tokens>,
+    },
+    Http {
+        status: u16,
+        headers: Vec<(&'static str, &'static str)>,
+        body: String,
+    },
 }
 
 impl Reply {
     pub fn text(text: impl ToString) -> Self {
-        Self::Stream { text: text.to_string(), tools: vec![], end: End::Finished, tokens: None }
+        Self::Stream { text: text.to_string(), output: None, tools: vec![], end: End::Finished, tokens: None }
     }
 
     pub fn tool(name: &str, arguments: impl ToString) -> Self {
@@ -137,7 +155,21 @@ impl Reply {
     }
 
     pub fn output(output: impl Into<Value>) -> Self {
-        Self::text(json!({"ok": true, "output": output.into(), "summary": "Done.", "notes": ""}))
+        let output = output.into();
+        let text = json!({"ok": true, "output": output, "summary": "Done.", "notes": ""}).to_string();
+        Self::Stream { text, output: Some(output), tools: vec![], end: End::Finished, tokens: None }
+    }
+
+    /// A stream of exactly these events. The server's meter does not count it.
+    pub fn events(events: impl IntoIterator<Item = Value>) -> Self {
+        let body =
+            events.into_iter().map(|event| format!("data: {event}\n\n")).collect::<String>() + "data: [DONE]\n\n";
+        Self::Http { status: 200, headers: vec![("content-type", "text/event-stream")], body }
+    }
+
+    /// An error with exactly this body.
+    pub fn refusal(status: u16, body: Value) -> Self {
+        Self::Http { status, headers: vec![("content-type", "application/json")], body: body.to_string() }
     }
 
     pub fn error(status: u16, code: &str, message: &str) -> Self {
@@ -266,8 +298,13 @@ fn response(reply: Reply, call: Option<&Call>, seen: &Mutex<Seen>) -> Response<B
             .fold(Response::builder().status(status), |response, (name, value)| response.header(name, value))
             .body(body.into())
             .unwrap(),
-        Reply::Stream { text, tools, end, tokens } => {
+        Reply::Stream { text, output, tools, end, tokens } => {
             let call = call.unwrap();
+            let fields = call.schema["properties"].as_object().filter(|fields| fields.contains_key("output"));
+            let text = output.zip(fields).map_or(text, |(output, fields)| {
+                let whole = json!({"output": output, "summary": "Done.", "conflicts": []});
+                fields.keys().map(|field| (field, whole[field].clone())).collect::<Value>().to_string()
+            });
             let tokens = tokens.unwrap_or(Tokens {
                 input: call.prompt().len() as u64 / 4,
                 output: (text.len() + tools.iter().map(|(_, arguments)| arguments.len()).sum::<usize>()) as u64 / 4,

@@ -1,5 +1,7 @@
 //! Reading a request, and refusing what the vendors' own servers are documented to refuse.
 
+use std::sync::Arc;
+
 use axum::http::HeaderMap;
 use serde_json::Value;
 
@@ -10,7 +12,20 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
     let require = |holds: bool, what: &str| if holds { Ok(()) } else { Err(format!("the request must {what}")) };
     require(headers.get("authorization").is_some_and(|key| *key == format!("Bearer {KEY}")), "carry the key")?;
     require(body["stream"] == true, "stream")?;
-    require(["temperature", "top_p", "top_k"].iter().all(|key| body.get(key).is_none()), "leave sampling alone")?;
+    let model = body["model"].as_str().unwrap_or_default();
+    let is_gpt_6 = model.starts_with("gpt-6");
+    if let Some(key) = ["temperature", "top_p", "top_k"].into_iter().find(|key| body.get(key).is_some())
+        && (path == "/v1/messages" || is_gpt_6)
+    {
+        return Err(format!("`{key}` is not supported with this model"));
+    } else if is_gpt_6 && path == "/v1/chat/completions" {
+        check_chat_with_gpt_6(body)?;
+    }
+    let has_breakpoints =
+        body["prompt_cache_options"].is_object() || body.to_string().contains("prompt_cache_breakpoint");
+    require(is_gpt_6 || !has_breakpoints, "have no prompt_cache_breakpoint for this model")?;
+    // Responses takes the system prompt as `instructions`, or as a first message.
+    let first_user = usize::from(path == "/v1/chat/completions" || body["input"][0]["role"] == "developer");
     let (api, system, user, cap, format) = match path {
         "/v1/messages" => {
             require(headers.contains_key("anthropic-version"), "name a version")?;
@@ -24,8 +39,8 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
         }
         "/v1/responses" => (
             Api::Responses,
-            &body["instructions"],
-            &body["input"][0]["content"],
+            body.get("instructions").unwrap_or(&body["input"][0]["content"]),
+            &body["input"][first_user]["content"],
             &body["max_output_tokens"],
             &body["text"]["format"],
         ),
@@ -44,13 +59,18 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
     };
     if api == Api::Messages && !format.is_null() || format["strict"] == true {
         check_schema(&format["schema"], api)?;
+        let unions = format["schema"].to_string().matches(r#""anyOf":"#).count();
+        let is_small = unions <= 16 && format["schema"].to_string().len() < 8000;
+        require(api != Api::Messages || is_small, "have a smaller schema: the compiled grammar is too large")?;
     }
-    let text = |value: &Value| match value.as_array().filter(|_| api == Api::Messages) {
+    let text = |value: &Value| match value.as_array() {
         Some(blocks) => Ok(blocks.iter().map(|block| block["text"].as_str().unwrap()).collect::<String>()),
         None => value.as_str().map(str::to_owned).ok_or("the request lacks a model or a prompt"),
     };
     let blocks = [system, user].into_iter().filter_map(Value::as_array).flatten();
-    let marked = blocks.take_while(|block| block["cache_control"]["type"] == "ephemeral");
+    let marked = blocks.take_while(|block| {
+        block["cache_control"]["type"] == "ephemeral" || block["prompt_cache_breakpoint"]["mode"] == "explicit"
+    });
     let max_output_tokens = cap.as_u64().ok_or("the request must cap its output")?;
     let messages = body.get("input").unwrap_or(&body["messages"]).as_array().ok_or("the request lacks messages")?;
     let name = |tool: &Value| {
@@ -59,11 +79,13 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
             Api::Responses => (tool, "parameters"),
             Api::Chat => (&tool["function"], "parameters"),
         };
-        tool["name"].as_str().filter(|_| tool[schema]["type"] == "object").map(Into::into).ok_or("a tool is misshapen")
+        let is_object = tool[schema]["type"] == "object"
+            && ["anyOf", "oneOf", "allOf"].iter().all(|it| tool[schema].get(it).is_none());
+        tool["name"].as_str().filter(|_| is_object).map(Into::into).ok_or("a tool is misshapen")
     };
     Ok(Call {
         tools: body["tools"].as_array().into_iter().flatten().map(name).collect::<Result<_, _>>()?,
-        heard: history::read(api, &messages[if api == Api::Chat { 2 } else { 1 }..])?,
+        heard: history::read(api, &messages[first_user + 1..])?,
         bytes: body.to_string().len(),
         api,
         model: text(&body["model"])?,
@@ -72,11 +94,26 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
         marked: marked.map(|block| block["text"].as_str().unwrap()).collect(),
         schema: format["schema"].clone(),
         max_output_tokens,
+        body: Arc::new(body.clone()),
+        headers: headers.clone(),
         earlier: 0,
     })
 }
 
+fn check_chat_with_gpt_6(body: &Value) -> Result<(), String> {
+    if body.get("max_tokens").is_some() {
+        Err("Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.".into())
+    } else if body.get("tools").is_some() {
+        Err("Function tools with reasoning_effort are not supported in /v1/chat/completions. Please use /v1/responses instead.".into())
+    } else {
+        Ok(())
+    }
+}
+
 pub fn read_any(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, String> {
+    if path == "/v1/chat/completions" && body["model"].as_str().is_some_and(|model| model.starts_with("gpt-6")) {
+        check_chat_with_gpt_6(body)?;
+    }
     let (api, cap) = match path {
         "/v1/messages" => (Api::Messages, body["max_tokens"].as_u64()),
         "/v1/responses" => (Api::Responses, body["max_output_tokens"].as_u64()),
@@ -95,6 +132,8 @@ pub fn read_any(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, S
         tools: vec![],
         heard: vec![],
         bytes: body.to_string().len(),
+        body: Arc::new(body.clone()),
+        headers: headers.clone(),
         earlier: 0,
     })
 }
@@ -107,6 +146,9 @@ fn check_schema(schema: &Value, api: Api) -> Result<(), String> {
         ["oneOf", "not", "allOf", "if"].into_iter().chain(anthropic).find(|keyword| schema.get(keyword).is_some())
     {
         return Err(format!("the schema may not use {keyword}"));
+    }
+    if api == Api::Messages && schema["type"].is_array() && schema.get("enum").is_some() {
+        return Err("an enum must match its declared type".into());
     }
     let properties = schema["properties"].as_object();
     if schema["type"] == "object" {

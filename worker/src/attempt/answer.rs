@@ -6,14 +6,15 @@ use serde_json::value::RawValue;
 /// Bounds the search in an answer that is mostly braces.
 const MOST_FALSE_STARTS: usize = 1000;
 
+/// Servers for reasoning models may leave the reasoning in, drafts and all.
+pub fn without_thinking(text: &str) -> &str {
+    let after = text.trim_start().strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
+    after.map_or(text, |(_, answer)| answer)
+}
+
 /// The one JSON object in `text` that reads as a `T`.
 pub fn find<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    // Servers for reasoning models may leave the reasoning in, drafts and all.
-    let text = text
-        .trim_start()
-        .strip_prefix("<think>")
-        .and_then(|rest| rest.split_once("</think>"))
-        .map_or(text, |(_, answer)| answer);
+    let text = without_thinking(text);
     let (mut found, mut misfit): (Option<(&str, T)>, _) = (None, None);
     for object in objects(text) {
         match (serde_json::from_str::<T>(object), &found) {

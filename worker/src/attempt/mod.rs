@@ -3,6 +3,7 @@
 mod agent;
 mod answer;
 mod asking;
+mod calling;
 mod checkpoint;
 mod citing;
 mod code;
@@ -101,6 +102,8 @@ pub struct Made {
     signalled: bool,
     doubt: Option<Box<Doubt>>,
     ruling: Option<Box<Ruling>>,
+    #[serde(default)]
+    in_parts: bool,
     /// These two are of one run, so the cache leaves them out.
     #[serde(skip)]
     exhibit: Option<Box<Blob>>,
@@ -111,7 +114,7 @@ pub struct Made {
 impl Made {
     fn plain(output: Bytes, form: Form) -> Self {
         let (summary, notes, conflicts, signalled, doubt, ruling, exhibit, cached) = Default::default();
-        Self { output, form, summary, notes, conflicts, signalled, doubt, ruling, exhibit, cached }
+        Self { output, form, summary, notes, conflicts, signalled, doubt, ruling, exhibit, cached, in_parts: false }
     }
 }
 
@@ -159,7 +162,15 @@ async fn load(bus: &Bus, ticket: &Ticket) -> Result<Assignment> {
     let assignment: Assignment = bus.get_record(&ticket.run, &ticket.assignment).await?;
     let Purpose::Delegated { task } = &assignment.purpose else { return Ok(assignment) };
     let Task { step, sources } = bus.get_record(&ticket.run, task).await?;
-    Ok(Assignment { purpose: Purpose::Work {}, step, files: sources, encoding: None, cites: false, ..assignment })
+    Ok(Assignment {
+        purpose: Purpose::Work {},
+        step,
+        files: sources,
+        encoding: None,
+        cites: false,
+        may_split: false,
+        ..assignment
+    })
 }
 
 /// Marks a result that gives its own `confidence` as less than `least`.
@@ -295,6 +306,7 @@ impl Done {
                 ruling: made.ruling.clone(),
                 exhibit: made.exhibit.clone(),
                 cached: made.cached.clone(),
+                in_parts: made.in_parts,
             }),
             Err(Halt::Failed { failure, feedback: Some(feedback) }) => Outcome::Failed {
                 failure: failure.clone(),

@@ -1,38 +1,48 @@
 //! Anthropic Messages.
 
-use muster_shared::{money::Tokens, setup::Model};
+use muster_shared::{money::Tokens, settings::StructuredOutput};
 use serde_json::{Value, json};
 
-use super::{Exchange, Prompt, Said, Stop, Tool, ToolCall, ToolResult, count, prompt::append, schema};
+use super::{
+    Exchange, Said, Tool, ToolCall, ToolResult,
+    exchange::{Stop, count},
+    prompt::append,
+    request::Form,
+    schema,
+};
 
 pub const VERSION: &str = "2026-10-21";
 
-pub fn body(model: &Model, prompt: &Prompt) -> Value {
+pub fn body(form: &mut Form<'_>) -> Value {
+    let prompt = form.prompt;
     let result = |it: &ToolResult| json!({"type": "tool_result", "tool_use_id": it.id, "content": it.text, "is_error": it.is_error});
     let results =
         |all: &[ToolResult]| vec![json!({"role": "user", "content": all.iter().map(result).collect::<Value>()})];
     let mut body = json!({
-        "model": model.name.name(),
         "system": prompt.system,
         "messages": prompt.messages(results),
-        "max_tokens": model.max_output_tokens,
         "stream": true,
     });
     let marked = |text: &str| json!({"type": "text", "text": text, "cache_control": {"type": "ephemeral"}});
-    if prompt.shared.is_some() {
+    if prompt.shared.is_some() && form.offers("cache_control") {
         body["system"] = json!([marked(&prompt.system)]);
+        if let Some((start, rest)) = prompt.divided() {
+            body["messages"][0]["content"] = json!([marked(start), {"type": "text", "text": rest}]);
+        }
     }
-    if let Some((start, rest)) = prompt.divided() {
-        body["messages"][0]["content"] = json!([marked(start), {"type": "text", "text": rest}]);
-    }
-    if let Some(schema) = prompt.schema.as_ref().and_then(schema::for_anthropic) {
-        body["output_config"] = json!({"format": {"type": "json_schema", "schema": schema}});
+    let schema = prompt.schema.as_ref().filter(|_| form.format == StructuredOutput::Schema);
+    match schema.and_then(schema::for_anthropic) {
+        Some(schema) => body["output_config"] = json!({"format": {"type": "json_schema", "schema": schema}}),
+        // This protocol has no JSON mode.
+        None => form.format = StructuredOutput::None,
     }
     if !prompt.tools.is_empty() {
         let tool = |it: &Tool| json!({"name": it.name, "description": it.description, "input_schema": it.parameters});
         body["tools"] = prompt.tools.iter().map(tool).collect();
         // Each call of a conversation repeats the one before, and the cache charges far less for that part.
-        body["cache_control"] = json!({"type": "ephemeral"});
+        if form.offers("cache_control") {
+            body["cache_control"] = json!({"type": "ephemeral"});
+        }
     }
     body
 }
@@ -52,7 +62,7 @@ pub fn said(Exchange { text, items, .. }: Exchange) -> Said {
         }
     }
     let native = (!blocks.is_empty()).then(|| json!({"role": "assistant", "content": blocks}));
-    Said { text, calls, native: native.into_iter().collect() }
+    Said { text, calls, native: native.into_iter().collect(), api: None }
 }
 
 pub fn read(event: &Value, exchange: &mut Exchange) {
@@ -72,14 +82,14 @@ pub fn read(event: &Value, exchange: &mut Exchange) {
         "message_delta" => {
             update(&mut exchange.early_tokens, &event["usage"]);
             let Some(reason) = event["delta"]["stop_reason"].as_str() else { return };
-            exchange.tokens = event["usage"].is_object().then_some(exchange.early_tokens);
+            if event["usage"].is_object() {
+                exchange.count(exchange.early_tokens);
+            }
             exchange.stop = Some(match reason {
-                "end_turn" | "stop_sequence" | "tool_use" => Stop::Finished,
-                "max_tokens" | "model_context_window_exceeded" => Stop::CutOff,
                 "refusal" => Stop::Refused(
                     event["delta"]["stop_details"]["explanation"].as_str().unwrap_or("it gave no reason").into(),
                 ),
-                other => Stop::Error(format!("the model stopped with `{other}`").into()),
+                other => Stop::named(other),
             });
         }
         "message_stop" => exchange.closed = true,

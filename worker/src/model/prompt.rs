@@ -1,9 +1,10 @@
 //! What a model is sent and what it says, whatever the protocol.
 
+use muster_shared::settings::Api;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Prompt {
     pub system: String,
     pub user: String,
@@ -16,7 +17,7 @@ pub struct Prompt {
     pub turns: Vec<Turn>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Tool {
     pub name: String,
     pub description: String,
@@ -51,6 +52,9 @@ pub struct Said {
     pub calls: Vec<ToolCall>,
     /// The same in the provider's own form, reasoning included, to be sent back as it came.
     pub(super) native: Vec<Value>,
+    /// The protocol that `native` is in, where that was recorded.
+    #[serde(default)]
+    pub(super) api: Option<Api>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -62,16 +66,30 @@ pub struct ToolCall {
 }
 
 impl Said {
-    /// The words of an outside agent, with the call of muster's own tool that they stand for, if any.
+    /// Words that are no turn of a conversation, such as an outside agent's, with the call of muster's own tool that they stand for, if any.
     pub fn outside(text: String, tool: Option<(&str, Value)>) -> Self {
-        let call = |(name, arguments): (&str, Value)| ToolCall::new(&name.into(), &name.into(), &arguments);
-        Self { text, calls: tool.map(call).into_iter().collect(), native: vec![] }
+        let call = |(name, arguments): (&str, Value)| ToolCall::of(name, &arguments);
+        Self { text, calls: tool.map(call).into_iter().collect(), native: vec![], api: None }
+    }
+
+    /// Whether a conversation can go on after it.
+    pub fn can_be_replayed(&self) -> bool {
+        !self.native.is_empty()
     }
 }
 
 impl ToolCall {
+    /// A call that muster makes for what a model said in words.
+    pub fn of(name: &str, arguments: &Value) -> Self {
+        Self { id: name.into(), name: name.into(), arguments: arguments.to_string() }
+    }
+
     pub(super) fn new(id: &Value, name: &Value, arguments: &Value) -> Self {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = |value: &Value| match value {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        };
         Self { id: text(id), name: text(name), arguments: text(arguments) }
     }
 
@@ -98,6 +116,21 @@ impl Prompt {
             Turn::Note(note) => note.len(),
         };
         self.fixed_bytes() + self.user.len() + self.turns.iter().map(turn).sum::<usize>()
+    }
+
+    /// The bytes that any server reads as text. It may drop the model's own earlier reasoning.
+    pub(super) fn bytes_read(&self) -> usize {
+        let turn = |turn: &Turn| match turn {
+            Turn::Said(said) => said.text.len() + said.calls.iter().map(|call| call.arguments.len()).sum::<usize>(),
+            Turn::Results(results) => results.iter().map(|result| result.text.len()).sum(),
+            Turn::Note(note) => note.len(),
+        };
+        self.fixed_bytes() + self.user.len() + self.turns.iter().map(turn).sum::<usize>()
+    }
+
+    /// The protocol that its turns were made in, and so have to be sent back in.
+    pub(super) fn api(&self) -> Option<Api> {
+        self.turns.iter().find_map(|turn| if let Turn::Said(said) = turn { said.api } else { None })
     }
 
     /// The shared start of `user` and the rest, if it has both.

@@ -1,18 +1,20 @@
 //! The model servers that this worker's settings and environment let it call.
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, OnceLock},
+};
 
 use muster_shared::{
     fault::suggest,
     ids::ModelName,
     outcome::{Cause, Failure},
     service::{self, variable},
-    settings::{Api, OutputCap, ProviderSettings, Settings, is_http_url},
+    settings::{Api, HeaderSetting, OutputCap, ProviderSettings, Settings, StructuredOutput, is_http_url},
 };
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
-use reqwest::header::CONTENT_TYPE;
-
-use super::{Request, messages};
+use super::{Request, dialect::Dialect, messages};
 
 /// Why a provider cannot be called, with the remedy.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -24,7 +26,17 @@ pub struct Providers(BTreeMap<String, Result<Provider, Unavailable>>);
 pub struct Provider {
     pub(super) name: String,
     pub(super) api: Api,
-    pub(super) output_cap: OutputCap,
+    /// Whether the settings name `api`.
+    pub(super) has_chosen_api: bool,
+    /// `None` unless the settings choose one.
+    pub(super) output_cap: Option<OutputCap>,
+    pub(super) structured_output: StructuredOutput,
+    /// By the model's name.
+    pub(super) dialects: Mutex<HashMap<String, Arc<Dialect>>>,
+    /// The settings' own.
+    headers: HeaderMap,
+    /// The key, and the values of the headers that come from variables.
+    secrets: Vec<String>,
     base: String,
     /// That of its own API, parsed once.
     endpoint: reqwest::Url,
@@ -94,18 +106,21 @@ impl Provider {
         let missing =
             |key: &String| Unavailable(format!("the provider `{name}` needs an API key, and {key} is not set; set it"));
         let key = key_variable.as_ref().map(|key| variable(key).ok_or_else(|| missing(key))).transpose()?;
-        let output_cap = settings.output_cap.unwrap_or(if name == "openai" {
-            OutputCap::MaxCompletionTokens
-        } else {
-            OutputCap::MaxTokens
-        });
+        let headers = read_headers(&name, &settings.headers)?;
+        let from_variables = headers.values().filter(|value| value.is_sensitive()).filter_map(|it| it.to_str().ok());
+        let secrets = from_variables.map(str::to_owned).chain(key.clone()).collect();
         let endpoint = address(&base, api)
             .parse()
             .map_err(|error| Unavailable(format!("the address of `{name}` is not a URL: {error}")))?;
         Ok(Self {
             name,
             api,
-            output_cap,
+            has_chosen_api: settings.api.is_some(),
+            output_cap: settings.output_cap,
+            structured_output: settings.structured_output,
+            dialects: Mutex::default(),
+            headers,
+            secrets,
             base,
             endpoint,
             key_variable,
@@ -127,7 +142,10 @@ impl Provider {
         }
     }
 
-    pub(super) fn post(&self, Request { api, body, headers }: &Request) -> Result<reqwest::RequestBuilder, Failure> {
+    pub(super) fn post(
+        &self,
+        Request { api, body, headers, .. }: &Request,
+    ) -> Result<reqwest::RequestBuilder, Failure> {
         let client = self.unpooled.get().unwrap_or_else(|| self.client.get_or_init(|| self.builder().build()));
         let client = client.as_ref().map_err(|error| {
             Failure::new(
@@ -141,8 +159,8 @@ impl Provider {
         if *api == Api::Messages {
             request = request.header("anthropic-version", messages::VERSION);
         }
-        let request = request.headers(headers.clone());
-        Ok(self.key.iter().fold(request, reqwest::RequestBuilder::bearer_auth))
+        let request = self.key.iter().fold(request, reqwest::RequestBuilder::bearer_auth);
+        Ok(request.headers(self.headers.clone()).headers(headers.clone()))
     }
 
     /// The address, without any password in it.
@@ -151,16 +169,37 @@ impl Provider {
     }
 
     pub(super) fn key_remedy(&self) -> String {
-        self.key_variable.as_ref().map_or_else(
-            || "name the key's variable with `api_key_env` in the settings".into(),
-            |name| format!("check {name}"),
-        )
+        match &self.key_variable {
+            Some(name) => format!("check {name}"),
+            None if self.secrets.is_empty() => "name the key's variable with `api_key_env` in the settings".into(),
+            None => "check the variables that its `headers` name in the settings".into(),
+        }
     }
 
     pub(super) fn redact(&self, text: &str) -> String {
         // A stand-in such as "none" is no secret, and would blot out ordinary words.
-        self.key.as_ref().filter(|key| key.len() >= 8).map_or_else(|| text.to_owned(), |key| text.replace(key, "[key]"))
+        let secrets = self.secrets.iter().filter(|secret| secret.len() >= 8);
+        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[key]"))
     }
+}
+
+fn read_headers(provider: &str, settings: &BTreeMap<String, HeaderSetting>) -> Result<HeaderMap, Unavailable> {
+    let mut headers = HeaderMap::new();
+    for (name, setting) in settings {
+        let lacking = |why: &str| Unavailable(format!("the provider `{provider}` needs the header {name}, and {why}"));
+        let text = match setting {
+            HeaderSetting::Text(text) => text.clone(),
+            HeaderSetting::Number(number) => number.to_string(),
+            HeaderSetting::Switch(switch) => switch.to_string(),
+            HeaderSetting::Variable { env } => {
+                variable(env).ok_or_else(|| lacking(&format!("{env} is not set; set it")))?
+            }
+        };
+        let mut value = HeaderValue::try_from(text).map_err(|_| lacking("its value holds a control character"))?;
+        value.set_sensitive(matches!(setting, HeaderSetting::Variable { .. }));
+        headers.insert(HeaderName::try_from(name).map_err(|_| lacking("that is no header's name"))?, value);
+    }
+    Ok(headers)
 }
 
 fn address(base: &str, api: Api) -> String {

@@ -1,14 +1,11 @@
 //! An outside agent's request, made one whose worst case is known: the job's model, a capped output, and nothing that
 //! the provider would add to it or charge for on top.
 
-use muster_shared::{
-    settings::{Api, OutputCap},
-    setup::Model,
-};
+use muster_shared::{settings::Api, setup::Model};
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value, json};
 
-use super::{Provider, Request};
+use super::{Provider, Request, request::is_gpt_from};
 
 /// These make the provider read more than the request holds.
 const REFUSED: [&str; 4] = ["previous_response_id", "conversation", "prompt", "container"];
@@ -23,15 +20,23 @@ const LEAST_THINKING: u64 = 1024;
 
 impl Provider {
     /// The error is for the agent.
-    pub fn relayed(&self, model: &Model, api: Api, sent: &HeaderMap, body: &[u8]) -> Result<Request, String> {
-        let body = bounded(body, api, self.output_cap, model.name.name(), model.max_output_tokens)?;
+    pub fn relayed(&self, model: &Model, api: Api, sent: &HeaderMap, body: &[u8], cap: u64) -> Result<Request, String> {
+        let (body, cap) = bounded(body, api, cap)?;
         let headers = sent.iter().filter(|(name, _)| ["anthropic-version", "anthropic-beta"].contains(&name.as_str()));
         let headers = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
-        Ok(Request { api, body: body.to_string().into(), headers })
+        Ok(Request { headers, ..self.finish(model, api, body, cap) })
+    }
+
+    /// The protocol that an outside agent should speak, if it can. It cannot change in the middle of its work, so
+    /// OpenAI's newer models are taken to need Responses wherever `openai` leads, unless the settings say otherwise.
+    pub fn api_for_agents(&self, model: &Model) -> Api {
+        let needs_responses = self.name == "openai" && !self.has_chosen_api && is_gpt_from(model, (5, 4));
+        if needs_responses { Api::Responses } else { self.api_for_tools(model) }
     }
 }
 
-fn bounded(body: &[u8], api: Api, cap: OutputCap, model: &str, most: u64) -> Result<Value, String> {
+/// The body without any cap, and the cap that it is to have.
+fn bounded(body: &[u8], api: Api, most: u64) -> Result<(Value, u64), String> {
     let mut body: Map<String, Value> = serde_json::from_slice(body).map_err(|_| "the request is not a JSON object")?;
     if let Some(key) = REFUSED.iter().find(|key| body.get(**key).is_some_and(|value| !value.is_null())) {
         return Err(format!("muster cannot bound the cost of a request with `{key}`"));
@@ -48,16 +53,10 @@ fn bounded(body: &[u8], api: Api, cap: OutputCap, model: &str, most: u64) -> Res
             body["thinking"]["budget_tokens"] = (most / 2).into();
         }
     }
-    let key = match (api, cap) {
-        (Api::Responses, _) => "max_output_tokens",
-        (Api::Chat, OutputCap::MaxCompletionTokens) => "max_completion_tokens",
-        _ => "max_tokens",
-    };
-    body.extend([("model".into(), model.into()), (key.into(), most.into())]);
     if api == Api::Chat && body.get("stream") == Some(&Value::Bool(true)) {
         body.insert("stream_options".into(), json!({"include_usage": true}));
     }
-    Ok(body.into())
+    Ok((body.into(), most))
 }
 
 #[cfg(test)]
@@ -66,13 +65,13 @@ mod tests {
 
     #[test]
     fn an_agent_cannot_choose_what_a_call_may_cost() {
-        let bound = |body: Value, api| bounded(body.to_string().as_bytes(), api, OutputCap::MaxTokens, "ours", 4000);
+        let bound = |body: Value, api| bounded(body.to_string().as_bytes(), api, 4000);
         let tools = json!([{"name": "edit"}, {"type": "web_search_20250305"}]);
         let greedy =
             json!({"model": "dear", "max_tokens": 64000, "n": 8, "tools": tools, "thinking": {"budget_tokens": 31999}});
-        let expected = json!({"model": "ours", "max_tokens": 4000, "tools": [{"name": "edit"}], "thinking": {"budget_tokens": 2000}});
-        assert_eq!(bound(greedy, Api::Messages), Ok(expected));
-        assert_eq!(bound(json!({"max_output_tokens": 5}), Api::Responses).unwrap()["max_output_tokens"], 5);
+        let expected = json!({"model": "dear", "tools": [{"name": "edit"}], "thinking": {"budget_tokens": 2000}});
+        assert_eq!(bound(greedy, Api::Messages), Ok((expected, 4000)));
+        assert_eq!(bound(json!({"max_output_tokens": 5}), Api::Responses).unwrap().1, 5);
         assert!(bound(json!({"previous_response_id": "r"}), Api::Responses).is_err());
     }
 }

@@ -1,35 +1,57 @@
 //! OpenAI Responses.
 
-use muster_shared::{blob::sha256, money::Tokens, setup::Model};
+use muster_shared::{blob::sha256, money::Tokens, settings::StructuredOutput};
 use serde_json::{Value, json};
 
-use super::{Exchange, Prompt, Said, Stop, Tool, ToolCall, ToolResult, count, schema};
+use super::{
+    Exchange, Said, Tool, ToolCall, ToolResult,
+    exchange::{Stop, billed_output, count},
+    request::Form,
+    schema,
+};
 
-pub fn body(model: &Model, prompt: &Prompt) -> Value {
+pub fn body(form: &mut Form<'_>) -> Value {
+    let prompt = form.prompt;
     let result = |it: &ToolResult| json!({"type": "function_call_output", "call_id": it.id, "output": it.text});
-    let mut body = json!({
-        "model": model.name.name(),
-        "instructions": prompt.system,
-        "input": prompt.messages(|results| results.iter().map(result).collect()),
-        "max_output_tokens": model.max_output_tokens,
-        "store": false,
-        "stream": true,
-    });
-    if prompt.shared.is_some() {
-        // OpenAI finds the prefix by itself. The key sends the calls that share it to the same cache.
+    let mut input = prompt.messages(|results| results.iter().map(result).collect());
+    let mut body = json!({"store": false, "stream": true});
+    match form.with_breakpoints("input_text") {
+        // `instructions` cannot carry a breakpoint.
+        Some([system, user]) => {
+            input[0]["content"] = user;
+            input.insert(0, json!({"role": "developer", "content": system}));
+            form.cache_only_breakpoints(&mut body);
+        }
+        None => body["instructions"] = prompt.system.as_str().into(),
+    }
+    body["input"] = input.into();
+    if prompt.shared.is_some() && form.offers("prompt_cache_key") {
+        // The key sends the calls that share a prefix to the same cache.
         let start = format!("{}{}", prompt.system, prompt.divided().unwrap_or_default().0);
         body["prompt_cache_key"] = sha256(start.as_bytes())[..32].into();
     }
-    if let Some(schema) = &prompt.schema {
-        body["text"]["format"] = schema::for_openai(schema);
-        body["text"]["format"]["type"] = "json_schema".into();
+    match (form.format, &prompt.schema) {
+        (StructuredOutput::Schema, Some(schema)) => {
+            body["text"]["format"] = schema::for_openai(schema);
+            body["text"]["format"]["type"] = "json_schema".into();
+        }
+        (StructuredOutput::Json, _) => {
+            body["text"]["format"] = json!({"type": "json_object"});
+            // JSON mode needs that word in the input, and `instructions` are not part of it.
+            if let Value::Array(input) = &mut body["input"] {
+                input.push(json!({"role": "user", "content": "Answer in JSON."}));
+            }
+        }
+        _ => {}
     }
     if !prompt.tools.is_empty() {
         // Strict mode has no optional parameters.
         let tool = |Tool { name, description, parameters }: &Tool| json!({"type": "function", "name": name, "description": description, "parameters": parameters, "strict": false});
         body["tools"] = prompt.tools.iter().map(tool).collect();
         // Nothing is stored with the provider, so the reasoning has to travel with the conversation.
-        body["include"] = json!(["reasoning.encrypted_content"]);
+        if form.offers("encrypted") {
+            body["include"] = json!(["reasoning.encrypted_content"]);
+        }
     }
     body
 }
@@ -40,7 +62,7 @@ pub fn said(Exchange { text, items, .. }: Exchange) -> Said {
     let mut native: Vec<Value> = items.into_values().collect();
     // The API refuses reasoning that nothing follows.
     while native.pop_if(|item| item["type"] == "reasoning").is_some() {}
-    Said { text, calls, native }
+    Said { text, calls, native, api: None }
 }
 
 pub fn read(event: &Value, exchange: &mut Exchange) {
@@ -66,10 +88,10 @@ fn finish(response: &Value, completed: bool, exchange: &mut Exchange) {
     let usage = &response["usage"];
     if usage["input_tokens"].is_u64() {
         let cache = &usage["input_tokens_details"];
-        let (input, output) = (count(&usage["input_tokens"]), count(&usage["output_tokens"]));
-        exchange.tokens = Some(Tokens {
+        let input = count(&usage["input_tokens"]);
+        exchange.count(Tokens {
             input,
-            output,
+            output: billed_output(usage, input, count(&usage["output_tokens"])),
             cache_read: count(&cache["cached_tokens"]),
             cache_write: count(&cache["cache_write_tokens"]),
         });
@@ -86,9 +108,7 @@ fn finish(response: &Value, completed: bool, exchange: &mut Exchange) {
     let refusal = parts.into_iter().flatten().find_map(|part| part["refusal"].as_str());
     exchange.stop.get_or_insert(match (refusal, response["incomplete_details"]["reason"].as_str()) {
         (Some(why), _) => Stop::Refused(why.into()),
-        (_, Some("content_filter")) => Stop::Refused("the provider's content filter stopped it".into()),
-        (_, Some("max_output_tokens")) => Stop::CutOff,
-        (_, Some(other)) => Stop::Error(format!("the model stopped with `{other}`").into()),
+        (_, Some(reason)) => Stop::named(reason),
         (None, None) if completed => Stop::Finished,
         (None, None) => Stop::Error(response["error"].clone()),
     });

@@ -1,6 +1,7 @@
 //! Fitting a JSON Schema to what each vendor's structured output accepts. What is sent may be looser
 //! than the schema: the answer is always checked against the original.
 
+use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
 /// The deepest nesting that OpenAI takes. It also ends the unrolling of a schema that refers to itself.
@@ -10,6 +11,11 @@ const MOST_NODES: usize = 5000;
 /// Anthropic's limits on optional and on union-typed properties.
 const MOST_OPTIONAL: usize = 24;
 const MOST_UNIONS: usize = 16;
+/// Anthropic compiles a schema to a grammar, and refuses one that is too large without saying where that starts.
+const MOST_COMPILED_NODES: usize = 100;
+
+/// How far unions and references at the top of a tool's schema are followed.
+const MOST_BRANCH_DEPTH: usize = 4;
 
 /// An object of these values themselves, where `json!` would copy them.
 pub(super) fn owning<const N: usize>(fields: [(&str, Value); N]) -> Value {
@@ -58,7 +64,56 @@ pub fn for_openai(schema: &Value) -> Value {
 /// `None` for a schema that Anthropic cannot enforce. The prompt states it in any case.
 pub fn for_anthropic(schema: &Value) -> Option<Value> {
     let mut fitter = Fitter::new(schema, &[]);
-    fitter.fit(schema, 0).filter(|_| fitter.optional <= MOST_OPTIONAL && fitter.unions <= MOST_UNIONS)
+    let fitted = fitter.fit(schema, 0)?;
+    let is_small = fitter.optional <= MOST_OPTIONAL && fitter.unions <= MOST_UNIONS;
+    (is_small && fitter.nodes <= MOST_COMPILED_NODES).then_some(fitted)
+}
+
+/// A tool's parameters as one object, since vendors refuse a union or a reference at the top. The branches'
+/// properties become optional ones, and the tool itself still checks its arguments.
+pub fn tool_parameters(schema: &Value) -> Value {
+    let mut flat = schema.as_object().cloned().unwrap_or_default();
+    let mut properties = Map::new();
+    let mut required = vec![];
+    gather(schema, schema, 0, &mut properties, Some(&mut required));
+    let keywords = flat.len();
+    flat.retain(|keyword, _| !["anyOf", "oneOf", "allOf", "$ref", "not", "enum"].contains(&keyword.as_str()));
+    if flat.len() < keywords {
+        flat.insert("required".into(), required.into());
+    }
+    flat.insert("type".into(), "object".into());
+    flat.insert("properties".into(), properties.into());
+    flat.into()
+}
+
+/// `required` is `None` within a branch that need not apply.
+fn gather(
+    root: &Value,
+    schema: &Value,
+    depth: usize,
+    properties: &mut Map<String, Value>,
+    mut required: Option<&mut Vec<Value>>,
+) {
+    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        let known = properties.entry(name).or_insert_with(|| property.clone());
+        if known != property {
+            *known = json!({"anyOf": [known.take(), property]});
+        }
+    }
+    if let Some(required) = &mut required {
+        let names = schema["required"].as_array().into_iter().flatten();
+        required.extend(names.filter(|name| !required.contains(name)).cloned().collect::<Vec<_>>());
+    }
+    if depth >= MOST_BRANCH_DEPTH {
+        return;
+    }
+    let target = schema["$ref"].as_str().and_then(|target| root.pointer(target.strip_prefix('#')?));
+    for part in schema["allOf"].as_array().into_iter().flatten().chain(target) {
+        gather(root, part, depth + 1, properties, required.as_deref_mut());
+    }
+    for branch in ["anyOf", "oneOf"].into_iter().filter_map(|keyword| schema[keyword].as_array()).flatten() {
+        gather(root, branch, depth + 1, properties, None);
+    }
 }
 
 struct Fitter<'a> {
@@ -104,9 +159,14 @@ impl<'a> Fitter<'a> {
 
     fn fit_typed(&mut self, schema: &'a Value, depth: usize) -> Option<Value> {
         let choices = schema.get("const").map(|only| vec![only.clone()]).or(schema["enum"].as_array().cloned());
+        if let Some(choices) =
+            choices.as_ref().filter(|all| schema["type"].is_array() || !all.iter().all(Value::is_string))
+        {
+            return choices_by_type(choices);
+        }
         let kind = match (schema.get("type"), &choices) {
             (Some(kind), _) => kind.clone(),
-            (None, Some(choices)) if choices.iter().all(Value::is_string) => "string".into(),
+            (None, Some(_)) => "string".into(),
             (None, None) if schema.get("properties").is_some() => "object".into(),
             (None, _) => return None,
         };
@@ -134,6 +194,26 @@ impl<'a> Fitter<'a> {
         }
         Some(fitted)
     }
+}
+
+/// A branch for each type among `choices`, since Anthropic refuses an `enum` beside a list of types.
+fn choices_by_type(choices: &[Value]) -> Option<Value> {
+    let mut by_type = IndexMap::<&str, Vec<&Value>>::new();
+    for choice in choices {
+        let kind = match choice {
+            Value::Null => "null",
+            Value::Bool(_) => "boolean",
+            Value::Number(number) if number.is_f64() => "number",
+            Value::Number(_) => "integer",
+            Value::String(_) => "string",
+            Value::Array(_) | Value::Object(_) => return None,
+        };
+        by_type.entry(kind).or_default().push(choice);
+    }
+    let branch =
+        |(kind, choices)| if kind == "null" { json!({"type": kind}) } else { json!({"type": kind, "enum": choices}) };
+    let mut branches: Vec<Value> = by_type.into_iter().map(branch).collect();
+    if branches.len() > 1 { Some(json!({"anyOf": branches})) } else { branches.pop() }
 }
 
 #[cfg(test)]
@@ -169,6 +249,31 @@ mod tests {
             assert_eq!(for_anthropic(&schema), None);
             assert_eq!(for_openai(&schema), json!({"name": "answer", "strict": false, "schema": schema}));
         }
+    }
+
+    #[test]
+    fn a_nullable_choice_becomes_a_union() {
+        let fitted = answer(json!({"anyOf": [{"type": "string", "enum": ["a", "b"]}, {"type": "null"}]}));
+        for nullable in
+            [json!({"type": ["string", "null"], "enum": ["a", "b", null]}), json!({"enum": ["a", "b", null]})]
+        {
+            assert_eq!(for_anthropic(&answer(nullable)).as_ref(), Some(&fitted));
+        }
+    }
+
+    #[test]
+    fn a_union_at_the_top_of_a_tool_becomes_one_object() {
+        let by =
+            |name: &str| json!({"properties": {"kind": {"const": name}, name: {"type": "string"}}, "required": [name]});
+        let union =
+            json!({"anyOf": [by("id"), {"$ref": "#/$defs/url"}], "required": ["kind"], "$defs": {"url": by("url")}});
+        let flat = tool_parameters(&union);
+        let kind = json!({"anyOf": [{"const": "id"}, {"const": "url"}]});
+        assert_eq!(flat["properties"], json!({"kind": kind, "id": {"type": "string"}, "url": {"type": "string"}}));
+        assert_eq!(
+            [&flat["type"], &flat["required"], &flat["anyOf"]],
+            [&json!("object"), &json!(["kind"]), &Value::Null]
+        );
     }
 
     #[test]

@@ -17,6 +17,7 @@ use muster_shared::{
     text,
     wire::{Hearsay, Reception, Settlement},
 };
+use reqwest::header::HeaderMap;
 
 use self::{
     launch::Launch,
@@ -24,6 +25,7 @@ use self::{
 };
 use crate::{
     attempt::{Attempt, Halt},
+    model::{Adaptation, Raw},
     process::{Finished, Folder, Running},
 };
 
@@ -40,25 +42,38 @@ pub struct Brief<'a> {
 impl Attempt<'_> {
     /// Gives the agent's last words.
     pub(crate) async fn drive(&mut self, brief: Brief<'_>) -> Result<String, Halt> {
+        let api = |attempt: &Self| Some(attempt.provider().ok()?.api_for_agents(attempt.assignment.model.as_ref()?));
+        let first = api(self);
+        match self.drive_once(&brief).await {
+            // The provider has said which protocol takes tools, so the agent starts again in that one.
+            Err(Halt::Failed { failure, .. }) if failure.cause == Cause::BadRequest && api(self) != first => {
+                self.drive_once(&brief).await
+            }
+            result => result,
+        }
+    }
+
+    async fn drive_once(&mut self, brief: &Brief<'_>) -> Result<String, Halt> {
         self.require_commands()?;
         let (name, settings) = (brief.name, &self.worker.options.settings);
         let agent = settings.all_agents().remove(name).filter(|agent| agent.program().is_some());
         let lacking = || format!("the agent `{name}` is not installed on the worker {}; install it", self.worker.name);
         let agent = agent.ok_or_else(|| Failure::new(Cause::Unavailable, lacking()))?;
-        let mut launch = Launch::new(&agent, &brief, settings.commands.clone());
+        let mut launch = Launch::new(&agent, brief, settings.commands.clone());
         launch.variables.extend(self.variables());
         self.log(&format!("prompt for {name}"), brief.prompt);
         let (finished, has_answer) = match agent.route().zip(self.assignment.model.as_ref()) {
             Some((route, model)) => {
+                let route = route.speaking(self.provider()?.api_for_agents(model));
                 let proxy = Proxy::start(route.api).await?;
                 let launch = launch.through(route, &proxy, model.name.name(), brief.folder)?;
-                self.drive_through(launch.start(&brief).await?, proxy, route.api, name).await?
+                self.drive_through(launch.start(brief).await?, proxy, route.api, name).await?
             }
             None if brief.code.must_meter => {
                 return Err(Failure::new(Cause::BadRequest, job::unmetered(name, "has no proxy")).into());
             }
             None => {
-                (self.drive_directly(launch.directly(&agent, self.usd_left(brief.code)), &agent, &brief).await?, false)
+                (self.drive_directly(launch.directly(&agent, self.usd_left(brief.code)), &agent, brief).await?, false)
             }
         };
         let printed = finished.printed();
@@ -106,27 +121,48 @@ impl Attempt<'_> {
 
     /// Answers one request. The inner error is one that the agent may get past, and the outer one ends its step.
     async fn relay(&mut self, api: Api, Queued { headers, body, reply }: Queued) -> Result<Result<(), Failure>, Halt> {
-        let (raw, verdict) = match self.provider()?.relayed(self.model()?, api, &headers, &body) {
-            Err(why) => (refusal(400, &why), Err(Failure::new(Cause::BadRequest, why))),
-            Ok(request) => {
-                let (exchange, result) = self.pass(&request, None).await?;
-                let raw = exchange.raw.unwrap_or_default();
-                match result {
-                    Ok(()) => (raw, Ok(())),
-                    Err(Halt::Failed { failure, feedback }) => match failure.cause {
-                        Cause::Truncated | Cause::Refused => (raw, Ok(())),
-                        Cause::BadRequest | Cause::ContextOverflow | Cause::ProviderError => {
-                            (if raw.status < 400 { refusal(502, &failure.reason) } else { raw }, Err(failure))
-                        }
-                        _ => return Err(Halt::Failed { failure, feedback }),
-                    },
-                    Err(halt) => return Err(halt),
-                }
-            }
-        };
+        let (raw, verdict) = self.forward(api, &headers, &body).await?;
         // An agent that has stopped listening has been charged all the same.
         let _ = reply.send(raw);
         Ok(verdict)
+    }
+
+    async fn forward(
+        &mut self,
+        api: Api,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Result<(Raw, Result<(), Failure>), Halt> {
+        let model = self.model()?;
+        let provider = self.provider()?;
+        let mut cap = model.max_output_tokens;
+        loop {
+            let request = match provider.relayed(model, api, headers, body, cap) {
+                Ok(request) => request,
+                Err(why) => return Ok((refusal(400, &why), Err(Failure::new(Cause::BadRequest, why)))),
+            };
+            let (mut exchange, result) = self.pass(&request, None).await?;
+            let raw = exchange.raw.take().unwrap_or_default();
+            let failure = match result {
+                Ok(()) => return Ok((raw, Ok(()))),
+                Err(Halt::Failed { failure, .. }) => failure,
+                Err(halt) => return Err(halt),
+            };
+            let failure = match provider.adapt(model, None, &request, &exchange, failure) {
+                Adaptation::Fail(failure) => failure,
+                Adaptation::Resend { cap: lower, .. } => {
+                    cap = lower;
+                    continue;
+                }
+            };
+            return match failure.cause {
+                Cause::Truncated | Cause::Refused if !failure.is_permanent => Ok((raw, Ok(()))),
+                Cause::BadRequest | Cause::BadOutput | Cause::ContextOverflow | Cause::ProviderError => {
+                    Ok((if raw.status < 400 { refusal(502, &failure.reason) } else { raw }, Err(failure)))
+                }
+                _ => Err(failure.into()),
+            };
+        }
     }
 
     /// What was left as the attempt started, less what its agent has reported since.

@@ -125,6 +125,24 @@ impl Cache {
         Ok(Change::list(&self.git.run(&["diff-tree", "-r", "-z", "--no-renames", from, to]).await?))
     }
 
+    /// All that `commit` changes of the base, for a model to read. git's own headers say little for their tokens.
+    pub async fn shown_diff(&self, commit: &str) -> Result<String> {
+        let diff = self.compare(commit, &["--patch", "--unified=1", "--no-prefix"]).await?;
+        let is_header = |line: &&str| line.starts_with("diff --git ") || line.starts_with("index ");
+        Ok(diff.split_inclusive('\n').filter(|line| !is_header(line)).collect())
+    }
+
+    /// The lines that `commit` adds to and removes from each file of the base.
+    pub async fn diff_stat(&self, commit: &str) -> Result<String> {
+        self.compare(commit, &["--numstat", "--shortstat"]).await
+    }
+
+    async fn compare(&self, commit: &str, format: &[&str]) -> Result<String> {
+        let relative = format!("--relative={}", self.base.prefix);
+        let args = [&["diff-tree", "-r", "--find-renames", &relative], format, &[&self.base.commit, commit]].concat();
+        Ok(String::from_utf8_lossy(&self.git.run(&args).await?).into_owned())
+    }
+
     /// Makes a commit of each message and its changes, in a line from the base. The same give the same ids.
     pub async fn commit(&self, commits: &[(&str, &[Change])]) -> Result<Commits> {
         self.commit_on(&self.base.commit, commits).await

@@ -122,7 +122,7 @@ impl Server {
         let offered = |tool: rmcp::model::Tool| Offered {
             name: tool.name.into(),
             description: tool.description.unwrap_or_default().into(),
-            parameters: Value::Object((*tool.input_schema).clone()),
+            parameters: crate::model::tool_parameters(&Value::Object((*tool.input_schema).clone())),
         };
         let tools = client.list_all_tools().await?.into_iter().map(offered).collect();
         Ok(Session { client, tools, _process: process })

@@ -128,8 +128,7 @@ pub fn unsplit(mut job: Job) -> Job {
         ..SubtaskSpec::default()
     };
     job.checks.extend(check.map(|check| (WHOLE.into(), check)));
-    let conventions = job.plan.take().unwrap_or_default().conventions;
-    let plan = Some(PlanSpec { conventions, subtasks: vec![whole], left_alone: vec![] });
+    let plan = Some(PlanSpec { subtasks: vec![whole], left_alone: vec![], ..job.plan.take().unwrap_or_default() });
     Job { plan, merge: Some(Merge::Collect), check: job.check.clone().filter(|_| job.repo.is_some()), ..job }
 }
 

@@ -9,7 +9,7 @@ use muster_shared::{
 use crate::{
     attempt::{
         Halt, Made,
-        answer::find,
+        answer::{find, without_thinking},
         asking::{Answer, shape},
         prompt::failure_alone,
     },
@@ -19,7 +19,7 @@ use crate::{
 /// The model's word that it has finished.
 pub struct Claim {
     pub text: String,
-    /// Whether it said so with a tool.
+    /// Whether it said so by writing the done file, or by handing in a plan.
     pub is_signal: bool,
 }
 
@@ -44,11 +44,13 @@ fn blocked(reason: &str) -> Halt {
 /// The result that a model's last words stand for. They may be prose, or the JSON of a subtask without tools.
 pub fn read_claim(assignment: &Assignment, text: &str) -> Result<Made, Halt> {
     let bad = |why: String| with_raw((Failure::new(Cause::BadOutput, &why), why));
-    let (output, summary, notes) = match find::<Answer>(text) {
-        Ok(Answer { ok, output: Some(output), summary, notes, .. }) if ok => (output.get().to_owned(), summary, notes),
-        Ok(Answer { ok: false, summary, notes, output: Some(_), .. }) => {
-            return Err(blocked(&[notes, summary].into_iter().flatten().find(|it| !it.is_empty()).unwrap_or_default()));
-        }
+    let text = without_thinking(text);
+    // An agent's result may have a field named `output` of its own, so only `ok` marks the JSON as a wrapping.
+    let (output, summary, notes) = match find::<Answer>(text).ok().filter(|it| it.ok.is_some() && it.has_output()) {
+        Some(answer) => match answer.refusal(assignment) {
+            Some(reason) => return Err(blocked(&reason)),
+            None => (answer.output().to_owned(), answer.summary, answer.notes),
+        },
         _ if assignment.step.schema.is_some() => {
             let whole = serde_json::from_str::<Box<serde_json::value::RawValue>>(text).or_else(|_| find(text));
             (whole.map_err(bad)?.get().to_owned(), None, None)
@@ -61,7 +63,7 @@ pub fn read_claim(assignment: &Assignment, text: &str) -> Result<Made, Halt> {
         }
     };
     let made = match shape(assignment, &output) {
-        Ok((made, _)) => made,
+        Ok(made) => made,
         Err(_) if assignment.step.schema.is_none() => Made::plain(Default::default(), Form::Text),
         Err(why) => return Err(bad(why)),
     };

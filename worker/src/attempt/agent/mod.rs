@@ -15,11 +15,11 @@ use muster_shared::{
     wire::Checkpoint,
 };
 
+use self::waiting::Pending;
 pub(super) use self::{
     claim::{Claim, give_up_tool, given_up, read_claim, with_raw},
-    talk::Memory,
+    talk::{Memory, Talk},
 };
-use self::{talk::Talk, waiting::Pending};
 use super::{Attempt, Halt, Made, prompt::Draft};
 use crate::{
     model::{Prompt, Said, ToolCall, ToolResult, Turn},
@@ -38,8 +38,16 @@ pub(super) trait Errand {
 
     /// The system prompt and the tools.
     fn frame(&self, attempt: &Attempt<'_>) -> Prompt;
+    /// The same as an earlier release had them. A conversation that it stored goes on under those.
+    fn earlier_frame(&self, _: &Attempt<'_>) -> Option<Prompt> {
+        None
+    }
+    /// A prompt with no tools, if one answer to the opening may do all of the work.
+    fn single_answer(&self, _: &Attempt<'_>, _opening: &Prompt) -> Option<Prompt> {
+        None
+    }
     /// The start of a conversation, in about `room` bytes, with the work as it now stands.
-    async fn opening(&mut self, attempt: &Attempt<'_>, room: usize) -> Result<Draft, Halt>;
+    async fn opening(&mut self, attempt: &Attempt<'_>, memory: &mut Memory, room: usize) -> Result<Draft, Halt>;
     async fn use_tool(
         &mut self,
         attempt: &mut Attempt<'_>,
@@ -48,7 +56,7 @@ pub(super) trait Errand {
         room: usize,
     ) -> Result<Used, Halt>;
     /// Decides whether the work is done, given what the model says of it. A failure with feedback is one to put right.
-    async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim) -> Result<Made, Halt>;
+    async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim, talk: &mut Talk) -> Result<Made, Halt>;
     /// Has an outside agent work on `prompt` until it stops.
     async fn hand_over(&mut self, _: &mut Attempt<'_>, agent: &str, _: &Prompt) -> Result<Said, Halt> {
         Err(Failure::new(Cause::BadRequest, format!("the agent `{agent}` works only in a repository")).into())
@@ -61,6 +69,8 @@ pub(super) trait Errand {
 pub(super) enum Used {
     Answered(Answer),
     Finished(Claim),
+    /// The tool did its work, and the model says with it that this is the last.
+    Last(String, Claim),
     /// The result is this text, followed by the subagents' answers.
     Deferred(String, Vec<Delegation>),
 }
@@ -72,7 +82,7 @@ pub(super) fn no_such_tool(call: &ToolCall) -> Answer {
 impl Attempt<'_> {
     /// `failure` is what a new conversation is told went wrong before.
     pub(super) async fn converse<E: Errand>(&mut self, errand: &mut E, failure: Option<String>) -> Result<Made, Halt> {
-        let mut talk = Talk::resume(self, errand.frame(self), failure).await?;
+        let mut talk = Talk::resume(self, errand, failure).await?;
         let result = self.iterate(errand, &mut talk).await;
         let mut checkpoint = self.checkpoint(errand, &mut talk).await?;
         checkpoint.conversation.take_if(|_| result.is_ok());
@@ -91,7 +101,7 @@ impl Attempt<'_> {
             match talk.unanswered() {
                 None => self.ask_next(errand, talk).await?,
                 Some(said) => match self.use_tools(errand, talk, said).await? {
-                    Some(claim) => match errand.judge(self, &claim).await {
+                    Some(claim) => match errand.judge(self, &claim, talk).await {
                         Ok(made) => {
                             talk.iterations += 1;
                             return Ok(made);
@@ -119,13 +129,20 @@ impl Attempt<'_> {
         if outside.is_some() {
             talk.prompt.turns.clear();
         }
-        if outside.is_some() || talk.is_spent(room) {
+        if outside.is_some() || talk.is_untried() || talk.is_spent(room) {
             let free = room.saturating_sub(talk.prompt.fixed_bytes());
-            talk.start_again(errand.opening(self, free / 2).await?, free, self.assignment.sharing.is_some());
+            let opening = errand.opening(self, &mut talk.state.memory, free / 2).await?;
+            talk.start_again(opening, free, self.assignment.sharing.is_some());
         }
-        let said = match outside {
-            Some(agent) => errand.hand_over(self, agent, &talk.prompt).await,
-            None => self.call(&talk.prompt).await,
+        let single = talk.is_untried().then(|| errand.single_answer(self, &talk.prompt)).flatten();
+        let said = match (outside, single) {
+            (Some(agent), _) => errand.hand_over(self, agent, &talk.prompt).await,
+            (None, Some(prompt)) => {
+                let said = self.call(&prompt).await;
+                // Words that were given to another prompt cannot be sent back.
+                said.map(|said| if said.calls.is_empty() { Said::outside(said.text, None) } else { said })
+            }
+            (None, None) => self.call(&talk.prompt).await,
         };
         match said {
             Ok(said) => {
@@ -176,7 +193,11 @@ impl Attempt<'_> {
                 Ok(Used::Answered(answer)) => answer,
                 Ok(Used::Finished(made)) => {
                     claim = Some(made);
-                    Ok("Handed in to be checked.".into())
+                    Ok("Handed in to be checked, unless another call of this turn failed.".into())
+                }
+                Ok(Used::Last(text, made)) => {
+                    claim = Some(made);
+                    Ok(text)
                 }
                 Ok(Used::Deferred(text, tasks)) => {
                     awaits = tasks.iter().map(|task| (task.key.clone(), task.units.clone())).collect();
@@ -199,6 +220,8 @@ impl Attempt<'_> {
             self.log("tool result", &text);
             results.push(Pending { result: ToolResult { id: call.id.clone(), text, is_error }, awaits });
         }
+        // It said that it was done before it knew that one of its calls would fail.
+        claim.take_if(|_| results.iter().any(|pending| pending.result.is_error));
         talk.state.pending = results;
         // What was answered for an earlier attempt is not paid for again.
         delegated.retain(|task| self.helped(&task.key).is_none_or(|result| result.is_err()));

@@ -12,7 +12,7 @@ use muster_shared::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::waiting::Pending;
+use super::{Errand, waiting::Pending};
 use crate::{
     attempt::{Attempt, prompt::Draft, reuse::Seen},
     model::{Prompt, Said, Turn},
@@ -75,6 +75,9 @@ pub struct Memory {
     pub in_turn: Vec<String>,
     /// The bytes of tool results that it has taken in.
     pub taken: usize,
+    /// The patch that was last judged, and whether the agent has been told since that it has changed nothing.
+    pub judged: Option<String>,
+    pub is_told_idle: bool,
     pub seen: Seen,
 }
 
@@ -91,21 +94,30 @@ impl State {
 
 impl Talk {
     /// Goes on from the attempt's checkpoint, or else starts after `failure`.
-    pub async fn resume(attempt: &mut Attempt<'_>, mut prompt: Prompt, failure: Option<String>) -> Result<Self> {
+    pub(super) async fn resume(
+        attempt: &mut Attempt<'_>,
+        errand: &impl Errand,
+        failure: Option<String>,
+    ) -> Result<Self> {
         let checkpoint = attempt.assignment.checkpoint.clone().unwrap_or_default();
-        let (bus, run) = (&attempt.worker.bus, &attempt.ticket.run);
-        let fingerprint = blob::sha256(
-            json!([attempt.assignment.model.as_ref().map(|it| &it.name), prompt.system, prompt.tools])
-                .to_string()
-                .as_bytes(),
-        );
         let stored: Option<State> = match &checkpoint.conversation {
-            Some(blob) => Some(bus.get_record(run, blob).await?),
+            Some(blob) => Some(attempt.worker.bus.get_record(&attempt.ticket.run, blob).await?),
             None => None,
         };
+        let model = attempt.assignment.model.as_ref().map(|model| &model.name);
+        let fingerprint =
+            |frame: &Prompt| blob::sha256(json!([model, frame.system, frame.tools]).to_string().as_bytes());
+        let mut prompt = errand.frame(attempt);
+        if let Some(stored) = stored.as_ref().filter(|stored| stored.fingerprint != fingerprint(&prompt)) {
+            prompt = errand.earlier_frame(attempt).filter(|it| fingerprint(it) == stored.fingerprint).unwrap_or(prompt);
+        }
+        let fingerprint = fingerprint(&prompt);
         let state = stored.filter(|state| state.fingerprint == fingerprint);
         let is_new = state.is_none();
         let mut state = state.unwrap_or(State { fingerprint, failure, ..State::default() });
+        if is_new && state.failure.is_some() {
+            state.memory.judged = checkpoint.patch.as_ref().map(|patch| patch.commit.clone());
+        }
         if is_new && checkpoint.patch.is_some() {
             // Nothing says what the conversation that made the patch had read.
             state.memory.seen.everything = true;
@@ -146,7 +158,18 @@ impl Talk {
     pub fn is_spent(&self, room: usize) -> bool {
         self.prompt.user.is_empty()
             || self.state.is_overflowing
+            || self.had_single_answer()
             || !self.prompt.turns.is_empty() && self.prompt.bytes() > room
+    }
+
+    /// Whether no model has had a go at the work yet.
+    pub fn is_untried(&self) -> bool {
+        self.iterations == 0 && self.state.calls == 0 && self.state.failure.is_none()
+    }
+
+    /// Whether it began with an answer that no conversation can go on from.
+    pub fn had_single_answer(&self) -> bool {
+        matches!(self.prompt.turns.first(), Some(Turn::Said(said)) if !said.can_be_replayed())
     }
 
     /// Takes note that the provider refused this much. Returns whether less is worth trying.
@@ -175,6 +198,9 @@ impl Talk {
     pub fn start_again(&mut self, mut opening: Draft, free: usize, is_shared: bool) {
         self.state.shared = is_shared.then_some(opening.shared);
         self.prompt.shared = self.state.shared;
+        if self.had_single_answer() {
+            self.prompt.turns.clear();
+        }
         let turns = std::mem::take(&mut self.prompt.turns);
         let latest = if let Some(Turn::Results(results)) = turns.last() { &results[..] } else { &[] };
         if let Some(failure) = &self.state.failure {

@@ -188,6 +188,23 @@ impl<'a> Desk<'a> {
         self.worktree().git().text(&["diff", "--cached", "--relative", "--find-renames", &self.start.commit]).await
     }
 
+    /// What the patches that it starts from have changed, with the names of their files, if that takes up to `most` bytes.
+    pub async fn earlier_diff(&self, most: usize) -> Result<Option<(String, Vec<String>)>> {
+        let files = self.start.tree.as_ref().map_or(0, Tree::changed_files);
+        // The diff of one file takes a hundred bytes or more.
+        if !(1..=most / 100).contains(&files) {
+            return Ok(None);
+        }
+        let diff = self.cache.shown_diff(&self.start.commit).await?;
+        Ok((!diff.is_empty() && diff.len() <= most).then(|| (diff, self.changed_earlier())))
+    }
+
+    /// The files that the patches which it starts from have changed.
+    pub fn changed_earlier(&self) -> Vec<String> {
+        let changes = self.start.tree.iter().flat_map(|tree| self.cache.tree.towards(tree));
+        changes.filter_map(|change| self.name(&change)).collect()
+    }
+
     /// Logs the diff, keeps it for the cache, and gives it for the critic, if the subtask has one.
     pub async fn exhibit(&self, attempt: &mut Attempt<'_>) -> Result<Option<Box<Blob>>> {
         let diff = if self.changes.is_empty() { String::new() } else { self.diff().await? };

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use muster_shared::{
-    code::{Blame, Code, Link},
+    code::{Blame, Code, DIFF_BYTES, Link},
     codec,
     outcome::{Cause, Failure, Form},
     text,
@@ -41,6 +41,11 @@ impl<'a> Attempt<'a> {
             let patch = Some(self.keep_patch(cache.bundle(&commits, line.tree.changed_files()).await?));
             self.kept.checkpoint = Some(Checkpoint { patch, ..Checkpoint::default() });
         }
+        let diff = match ids().next_back() {
+            Some(head) => account(&cache, head).await?,
+            None => "No file was changed.".into(),
+        };
+        let exhibit = Some(Box::new(self.keep(diff.into(), 0)));
         let mut touched = vec![];
         if let Some(check) = &self.assignment.step.check {
             let states: Vec<&String> = [&code.repository.base.commit].into_iter().chain(ids()).collect();
@@ -50,7 +55,7 @@ impl<'a> Attempt<'a> {
         let names = text::some_of(touched.iter().map(String::as_str), 5);
         let warning = format!("The job's check changed {names} as it passed. The branch lacks those changes.");
         let notes = if touched.is_empty() { String::new() } else { warning };
-        Ok(Made { notes, ..Made::plain(codec::encode(&made), Form::Text) })
+        Ok(Made { notes, exhibit, ..Made::plain(codec::encode(&made), Form::Text) })
     }
 
     /// Each commit's message and changes, and the position of each link's last. A pipeline has one for each stage.
@@ -147,4 +152,16 @@ impl<'a> Attempt<'a> {
             Err(halt) => Err(halt),
         }
     }
+}
+
+/// What the synthesis is shown of the changes up to `head`. Where the diff is long, it also has a line for each file.
+async fn account(cache: &Cache, head: &str) -> Result<String, Halt> {
+    let most = DIFF_BYTES as usize;
+    let diff = cache.shown_diff(head).await?;
+    if diff.len() <= most {
+        return Ok(diff);
+    }
+    let stat = cache.diff_stat(head).await?;
+    let stat = format!("Lines added and removed:\n{}\n", text::clip(&stat, most / 2));
+    Ok(format!("{stat}{}", text::clip(&diff, most - stat.len())))
 }

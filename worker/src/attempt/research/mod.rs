@@ -14,7 +14,7 @@ use muster_shared::{
 pub(super) use self::toolbox::Toolbox;
 use super::{
     Attempt, Halt, Made,
-    agent::{Claim, Errand, Memory, Used, give_up_tool, given_up, read_claim, with_raw},
+    agent::{Claim, Errand, Memory, Talk, Used, give_up_tool, given_up, read_claim, with_raw},
     asking::Piece,
     citing::CITE,
     prompt::Draft,
@@ -40,9 +40,10 @@ impl Errand for Researching<'_> {
     const GOES_ON: bool = true;
 
     fn frame(&self, attempt: &Attempt<'_>) -> Prompt {
-        let Assignment { conventions, step, cites, .. } = attempt.assignment;
+        let Assignment { conventions, step, cites, background, .. } = attempt.assignment;
         let mut system = Draft::default();
         system.paragraph(ROLE);
+        system.background(background.as_deref());
         system.conventions(conventions);
         let form = step.schema.as_ref().map(|schema| format!(" It is JSON that fits this schema: {schema}"));
         system.paragraph(&format!(
@@ -57,7 +58,7 @@ impl Errand for Researching<'_> {
         Prompt { system: system.text.trim_end().into(), tools, ..Prompt::default() }
     }
 
-    async fn opening(&mut self, attempt: &Attempt<'_>, _: usize) -> Result<Draft, Halt> {
+    async fn opening(&mut self, attempt: &Attempt<'_>, _: &mut Memory, _: usize) -> Result<Draft, Halt> {
         let Assignment { step, files, reads, research, .. } = attempt.assignment;
         // A subagent's files are what was read for it. Another agent reads its own, if it can.
         let is_given = files.iter().any(|file| file.row) || research.as_ref().is_some_and(|it| it.depth > 0);
@@ -87,7 +88,7 @@ impl Errand for Researching<'_> {
         self.toolbox.use_tool(attempt, call, memory, room).await
     }
 
-    async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim) -> Result<Made, Halt> {
+    async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim, _: &mut Talk) -> Result<Made, Halt> {
         let made = read_claim(attempt.assignment, &claim.text)?;
         if made.output.is_empty() {
             return Err(with_raw((

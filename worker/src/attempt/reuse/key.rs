@@ -7,7 +7,7 @@ use muster_shared::{
     money::Budget,
     plan::{Action, Step},
     reuse::Caching,
-    setup::{File, Setup},
+    setup::{File, Model, Setup},
     wire::{Assignment, Purpose},
 };
 use serde_json::{Value, json};
@@ -55,9 +55,11 @@ impl Attempt<'_> {
             "task": caching.task,
             "id": id,
             "purpose": purpose,
-            "step": Step { required: false, timeout: None, budget: Budget::default(), pool: None, ..step.clone() },
+            "step": Step { required: false, timeout: None, budget: Budget::default(), pool: None, rule: None, ..step.clone() },
             "conventions": conventions,
-            "model": model.as_ref().map(|model| &model.name),
+            "background": self.assignment.background,
+            "wants_summary": self.assignment.wants_summary,
+            "model": model.as_ref().map(|model| self.model_key(model)),
             "agent": agent.map(|agent| agent.command),
             "files": [own, files(reads), files(assets)],
             "part": part.as_ref().map(|part| (part.number, part.of, part.text.sha256())),
@@ -71,10 +73,19 @@ impl Attempt<'_> {
         Ok(Some(sha256(key.to_string().as_bytes())))
     }
 
+    /// A secret header counts by its variable's name, so that a new key loses no result.
+    fn model_key(&self, model: &Model) -> Value {
+        let provider = self.worker.options.settings.providers.get(model.name.provider()).cloned().unwrap_or_default();
+        json!([model.name, model.params, model.extra_body, provider.headers, provider.structured_output])
+    }
+
     async fn purpose_key(&self) -> Result<Option<Value>> {
         let purpose = &self.assignment.purpose;
         Ok(Some(match purpose {
-            Purpose::Work {} | Purpose::Condense {} | Purpose::Synthesize { .. } => json!(purpose),
+            Purpose::Work {} | Purpose::Condense {} => json!(purpose),
+            Purpose::Synthesize { plan, missing, diff } => {
+                json!({"synthesize": [plan, missing, diff.as_ref().map(Blob::sha256)]})
+            }
             Purpose::Merge { .. } if self.assignment.model.is_some() => json!(purpose),
             Purpose::Criticize { exhibit } => json!({"criticize": exhibit.as_ref().map(Blob::sha256)}),
             Purpose::Choose { exhibits } => json!({"choose": exhibits.iter().map(Blob::sha256).collect::<Value>()}),

@@ -63,6 +63,10 @@ impl Seen {
         self.sources.extend(readings.iter().map(|reading| reading.source.clone()));
     }
 
+    pub fn note_shown(&mut self, names: impl IntoIterator<Item = String>) {
+        self.read.extend(names);
+    }
+
     /// What a check prints may come from any file.
     pub fn note_failure(&mut self, halt: &Halt) {
         self.everything |= matches!(halt, Halt::Failed { failure, .. } if failure.cause == Cause::CheckFailed);

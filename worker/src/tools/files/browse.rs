@@ -1,6 +1,9 @@
 //! The tools that only read: `tree`, `search` and `read`.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::Path,
+};
 
 use muster_shared::{
     pattern::{Pattern, name_of},
@@ -14,6 +17,24 @@ use crate::{
     model::{Tool, ToolCall},
     tools::{MATCH_BYTES, piece},
 };
+
+const CONTEXT_LINES: usize = 2;
+/// A search that would take more than this with its context is a survey, and gets only the lines that match.
+const CONTEXT_BYTES: usize = 8 << 10;
+
+/// A line that a search has found.
+struct Line {
+    name: String,
+    number: String,
+    text: String,
+}
+
+impl Line {
+    /// As grep prints it: a match has the mark `:`, and a line near one `-`.
+    fn shown(&self, mark: char) -> String {
+        format!("{}{mark}{}{mark} {}\n", self.name, self.number, self.text)
+    }
+}
 
 #[derive(Deserialize)]
 struct Listing {
@@ -35,7 +56,8 @@ struct Reading {
 
 impl Files<'_> {
     pub fn browsing() -> Vec<Tool> {
-        let search = "Find lines that match a regular expression, in all files or under a path.";
+        let search =
+            "Find lines that match a regular expression, with those around them, in all files or under a path.";
         vec![
             Tool::new("tree", "List files and their sizes: all, or those of a folder or glob.", &[("path?", "string")]),
             Tool::new("search", search, &[("pattern", "string"), ("path?", "string")]),
@@ -76,8 +98,35 @@ impl Files<'_> {
             return Err(format!("there is no `{}`", place.name));
         }
         let under = if is_glob { Path::new(".") } else { &place.relative };
+        let glob = Pattern::new(&place.name);
+        let mut matches = self.grep(&pattern, under, 0).await?;
+        matches.retain(|line| !is_glob || glob.matches(&line.name));
+        if matches.is_empty() {
+            return Ok("No line matches.".into());
+        }
+        let mut lines = String::new();
+        for (shown, line) in matches.iter().map(|line| line.shown(':')).enumerate() {
+            if lines.len() + line.len() > self.room {
+                return Ok(format!("{lines}[At least {} more lines match. Narrow the search.]", matches.len() - shown));
+            }
+            lines += &line;
+        }
+        // The lines around each match often save a read, but must never take the place of another match.
+        let matched: HashSet<(&str, &str)> =
+            matches.iter().map(|line| (line.name.as_str(), line.number.as_str())).collect();
+        let around = self.grep(&pattern, under, CONTEXT_LINES).await?;
+        let around = around.iter().filter(|line| !is_glob || glob.matches(&line.name));
+        let mark = |line: &Line| if matched.contains(&(line.name.as_str(), line.number.as_str())) { ':' } else { '-' };
+        let with_context: String = around.map(|line| line.shown(mark(line))).collect();
+        Ok(if with_context.len() <= self.room.min(CONTEXT_BYTES) { with_context } else { lines })
+    }
+
+    /// The lines that match, each with `context` lines on either side.
+    async fn grep(&self, pattern: &str, under: &Path, context: usize) -> Result<Vec<Line>, String> {
+        let context = format!("--context={context}");
         let grep = async |syntax: &str| {
-            let args = ["grep", "-z", "-n", "-I", syntax, "--max-count=200", "-e", &pattern, "--"].map(Path::new);
+            let args =
+                ["grep", "-z", "-n", "-I", syntax, "--max-count=200", &context, "-e", pattern, "--"].map(Path::new);
             self.worktree.git().output(&[&args[..], &[under]].concat(), &[]).await.map_err(failed)
         };
         // Models write `\d` and `(?i)`, but git can be built without those.
@@ -88,22 +137,16 @@ impl Files<'_> {
         if !matches!(found.status.code(), Some(0 | 1)) {
             return Err(String::from_utf8_lossy(&found.stderr).into());
         }
-        let (glob, mut lines, mut more) = (Pattern::new(&place.name), String::new(), 0);
-        for line in found.stdout.split(|byte| *byte == b'\n') {
-            let [path, number, text] = line.splitn(3, |byte| *byte == 0).collect::<Vec<_>>()[..] else { continue };
-            let (name, text) = (name_of(path), self.encoding.decode_without_bom_handling(text).0);
-            let line = format!("{name}:{}: {}\n", name_of(number), text::clip(text.trim_end(), MATCH_BYTES));
-            match (!is_glob || glob.matches(&name), more == 0 && lines.len() + line.len() <= self.room) {
-                (true, true) => lines += &line,
-                (true, false) => more += 1,
-                (false, _) => {}
-            }
-        }
-        Ok(match more {
-            0 if lines.is_empty() => "No line matches.".into(),
-            0 => lines,
-            more => format!("{lines}[At least {more} more lines match. Narrow the search.]"),
-        })
+        let line = |line: &[u8]| {
+            let [path, number, text] = line.splitn(3, |byte| *byte == 0).collect::<Vec<_>>()[..] else { return None };
+            let text = self.encoding.decode_without_bom_handling(text).0;
+            Some(Line {
+                name: name_of(path),
+                number: name_of(number),
+                text: text::clip(text.trim_end(), MATCH_BYTES).into(),
+            })
+        };
+        Ok(found.stdout.split(|byte| *byte == b'\n').filter_map(line).collect())
     }
 
     async fn read(&self, Reading { path, from_line, to_line }: Reading) -> Answer {

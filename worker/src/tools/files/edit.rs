@@ -36,16 +36,19 @@ struct Delete {
 }
 
 impl Files<'_> {
-    pub fn editing() -> Vec<Tool> {
-        let (path, edit) = (
-            ("path", "string"),
-            "Replace `old` with `new` in a file. `old` must be there exactly once, unless `all` is set.",
-        );
+    /// With `may_end`, each takes `done`, with which the model says that this change is its last.
+    pub fn editing(may_end: bool) -> Vec<Tool> {
+        let tool = |name: &str, description: &str, parameters: &[(&str, &str)]| {
+            let done = may_end.then_some(("done?", "string"));
+            Tool::new(name, description, &parameters.iter().copied().chain(done).collect::<Vec<_>>())
+        };
+        let path = ("path", "string");
+        let edit = "Replace `old` with `new` in a file. `old` must be there exactly once, unless `all` is set.";
         vec![
-            Tool::new("edit", edit, &[path, ("old", "string"), ("new", "string"), ("all?", "boolean")]),
-            Tool::new("write", "Make a file, or replace all of one.", &[path, ("content", "string")]),
-            Tool::new("move", "Rename a file.", &[("from", "string"), ("to", "string")]),
-            Tool::new("delete", "Delete a file.", &[path]),
+            tool("edit", edit, &[path, ("old", "string"), ("new", "string"), ("all?", "boolean")]),
+            tool("write", "Make a file, or replace all of one.", &[path, ("content", "string")]),
+            tool("move", "Rename a file.", &[("from", "string"), ("to", "string")]),
+            tool("delete", "Delete a file.", &[path]),
         ]
     }
 

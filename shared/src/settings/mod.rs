@@ -1,5 +1,8 @@
 //! The settings file. Doc comments here become the descriptions in `muster schema settings`.
 
+mod models;
+mod providers;
+
 use std::{
     collections::BTreeMap,
     net::IpAddr,
@@ -9,8 +12,12 @@ use std::{
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+pub use self::{
+    models::{ModelSettings, RateLimits, check_models},
+    providers::{Api, HeaderSetting, OutputCap, ProviderSettings, StructuredOutput},
+};
 use crate::{
     agents::{self, Agent},
     breaker::BreakerSettings,
@@ -18,7 +25,6 @@ use crate::{
     fault::Faults,
     ids::{ModelName, Pool},
     limits,
-    money::Rates,
 };
 
 /// What an operator grants. The coordinator reads `model`, `models` and `breaker`, and workers the rest.
@@ -108,59 +114,6 @@ pub struct McpSettings {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a provider: `api` and `base_url`")]
-pub struct ProviderSettings {
-    /// The protocol. Default for a provider of your own: chat.
-    pub api: Option<Api>,
-    /// Such as http://127.0.0.1:8080/v1.
-    pub base_url: Option<String>,
-    /// The environment variable that holds the key. Without it, a provider of your own is sent no key.
-    pub api_key_env: Option<String>,
-    /// What a chat server calls the output cap. Default: max_completion_tokens for `openai`, max_tokens for others.
-    pub output_cap: Option<OutputCap>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Api {
-    /// Anthropic Messages.
-    Messages,
-    /// OpenAI Responses.
-    Responses,
-    /// Chat Completions, which most compatible servers speak.
-    Chat,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum OutputCap {
-    MaxTokens,
-    MaxCompletionTokens,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "keys such as `context` and `usd_per_million`")]
-pub struct ModelSettings {
-    /// The context window in tokens. Default: the bundled figure, or else room for 120,000 tokens of input.
-    pub context: Option<u64>,
-    /// Default: the bundled price, or else unknown.
-    pub usd_per_million: Option<Rates>,
-    /// Across the whole fleet. Default: no limit.
-    pub requests_per_minute: Option<u64>,
-    /// Across the whole fleet. Default: no limit.
-    pub tokens_per_minute: Option<u64>,
-    /// Calls at once, across the whole fleet. Default: no limit.
-    pub concurrency: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct RateLimits {
-    pub requests_per_minute: Option<u64>,
-    pub tokens_per_minute: Option<u64>,
-    pub concurrency: Option<u64>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct CommandSettings {
     /// Environment variables that commands and checks inherit, beyond the usual ones such as PATH and HOME.
@@ -176,12 +129,13 @@ impl Settings {
         let document = Document::read(path)?;
         let settings = document.parse::<Option<Self>>()?.unwrap_or_default();
         // No line is shown, since it may hold a key.
-        let is_name = |variable: &String| variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if let Some((name, _)) = settings.providers.iter().find(|(_, it)| !it.api_key_env.iter().all(is_name)) {
-            return Err(Rejected(format!(
-                "{}: providers.{name}.api_key_env: is not a variable's name; put the key in an environment variable, and name that",
-                path.display()
-            )));
+        for (name, provider) in &settings.providers {
+            if let Some(key) = provider.misplaced_secret() {
+                return Err(Rejected(format!(
+                    "{}: providers.{name}.{key}: is not a variable's name; put the key in an environment variable, and name that",
+                    path.display()
+                )));
+            }
         }
         settings.validate().map_err(|faults| document.reject(faults))?;
         Ok(settings)
@@ -215,18 +169,7 @@ impl Settings {
             faults.add("cache.max_mib", "is out of range; use 1 or more");
         }
         for (name, provider) in &self.providers {
-            match &provider.base_url {
-                None if !["anthropic", "openai"].contains(&name.as_str()) => {
-                    faults.add(
-                        format!("providers.{name}"),
-                        "has no `base_url`; add one, such as http://127.0.0.1:8080/v1",
-                    );
-                }
-                Some(url) if !is_http_url(url) => {
-                    faults.add(format!("providers.{name}.base_url"), "is not a URL; start it with http:// or https://");
-                }
-                _ => {}
-            }
+            provider.check(&mut faults, name);
         }
         check_models(&mut faults, &self.models);
         self.check_agents(&mut faults);
@@ -248,28 +191,4 @@ impl Settings {
 
 pub fn is_http_url(url: &str) -> bool {
     reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
-}
-
-pub fn check_models(faults: &mut Faults, models: &BTreeMap<ModelName, ModelSettings>) {
-    for (name, model) in models {
-        let counts = [
-            ("context", model.context, 256),
-            ("requests_per_minute", model.requests_per_minute, 1),
-            ("tokens_per_minute", model.tokens_per_minute, 1),
-            ("concurrency", model.concurrency, 1),
-        ];
-        for (key, value, least) in counts {
-            if value.is_some_and(|value| value < least) {
-                faults.add(
-                    format!("models.{name}.{key}"),
-                    format!("is out of range; use {least} or more, or remove the key"),
-                );
-            }
-        }
-        let rates =
-            model.usd_per_million.iter().flat_map(|r| [Some(r.input), Some(r.output), r.cache_read, r.cache_write]);
-        if rates.flatten().any(|rate| !(rate.is_finite() && rate >= 0.0)) {
-            faults.add(format!("models.{name}.usd_per_million"), "is out of range; use prices of 0 or more");
-        }
-    }
 }
