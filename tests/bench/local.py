@@ -122,7 +122,7 @@ def repairs(args: argparse.Namespace, folder: Path) -> None:
 
 def migrations(args: argparse.Namespace, folder: Path) -> None:
     """`muster eval` on the migration cases, with the same bounds on both sides, so that a slow model gets through."""
-    bounds = "job:\n  attempts: 1\n  max_iterations: 3\n  max_output_tokens: 700\n  timeout: 30m\n  merge: collect\n"
+    bounds = "job:\n  attempts: 1\n  max_iterations: 2\n  max_output_tokens: 700\n  timeout: 30m\n  merge: collect\n"
     for case in args.cases:
         copy = shutil.copytree(case, folder / case.name)
         (copy / "case.yaml").write_text((case / "case.yaml").read_text().replace("job:\n", bounds, 1))

@@ -151,7 +151,7 @@ fn an_agent_that_saw_a_checks_output_is_keyed_on_the_whole_tree() {
     let model = Model::new(|call| match call.subject() {
         "asks" => call.turn([Reply::tool("check", json!({"name": "show"})), Reply::write("new.txt", "new")]),
         _ => call.turn([
-            Reply::tool("write", json!({"path": "new.txt", "content": "wrong", "done": "Done."})),
+            Reply::tool("write", json!({"path": "new.txt", "content": "wrong", "done": true, "summary": "Done."})),
             Reply::write("new.txt", "right"),
         ]),
     });

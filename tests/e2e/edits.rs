@@ -24,9 +24,10 @@ fn small_files_are_edited_from_one_answer_and_the_loop_takes_over_when_that_fail
         ("whole", true) => whole("whole", &right),
         ("large", true) => Reply::text("<edit name=\"large\"><old>a % b, b</old><new>b, a % b</new></edit>"),
         ("wrong", true) => whole("wrong", &BROKEN.replace("a % b, b", "a, a")),
-        ("wrong", false) => {
-            Reply::tool("edit", json!({"path": "wrong", "old": "a, a", "new": "b, a % b", "done": "Swapped."}))
-        }
+        ("wrong", false) => Reply::tool(
+            "edit",
+            json!({"path": "wrong", "old": "a, a", "new": "b, a % b", "done": true, "summary": "Swapped."}),
+        ),
         ("wordy", true) => Reply::text("I must see the tests first."),
         _ => Reply::text("Use this:\n```python\ndef gcd(a, b):\n    return a if b == 0 else gcd(b, a % b)\n```"),
     });
@@ -60,11 +61,11 @@ fn an_agent_hears_that_it_changed_nothing_before_any_check_runs() {
 
 #[test]
 fn the_last_edit_ends_the_turn_unless_a_call_of_it_failed_and_tools_show_the_diff_and_context() {
-    let edit = |old: &str| json!({"path": "a", "old": old, "new": "changed", "done": "Changed it."});
+    let edit = |old: &str| json!({"path": "a", "old": old, "new": "changed", "done": true, "summary": "Changed it."});
     let model = Model::new(move |call| {
         call.turn([
             Reply::tool("edit", edit("absent"))
-                .and("write", json!({"path": "b", "content": "new\n", "done": "Made b."})),
+                .and("write", json!({"path": "b", "content": "new\n", "done": true, "summary": "Made b."})),
             Reply::tool("diff", "{}").and("search", json!({"pattern": "line 5$"})),
             Reply::tool("edit", edit("line 5")),
         ])

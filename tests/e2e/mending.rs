@@ -74,7 +74,9 @@ fn writers_of_one_file_are_put_in_order_and_a_forgotten_file_may_need_no_change(
 #[test]
 fn a_planned_subtask_whose_work_an_earlier_one_did_does_not_fail_for_it() {
     let model = Model::new(|call| match call.subject() {
-        "plan" => call.plan(json!({"subtasks": [over("one", "a", &[]), over("again", "a", &["one"])]})),
+        "plan" => {
+            call.plan(json!({"title": "A plan", "subtasks": [over("one", "a", &[]), over("again", "a", &["one"])]}))
+        }
         _ => Reply::text("<file name=\"a\">\nthe new name\n</file>"),
     });
     let user = Sandbox::with(&model);

@@ -12,7 +12,7 @@ fn settings(model: &Model) -> Value {
     let headers = json!({"x-team": "search", "api-key": {"env": "GATEWAY_KEY"}});
     let gateway = json!({"base_url": format!("{}/v1", model.url), "api_key_env": "OPENAI_API_KEY", "headers": headers, "structured_output": "json"});
     let small =
-        json!({"params": {"temperature": 1, "seed": 7}, "extra_body": {"top_k": 20, "stream_options": {"x": 1}}});
+        json!({"params": {"temperature": 1, "seed": 7}, "extra_body": {"top_k": 20, "response_format": {"x": 1}}});
     json!({"providers": {"gateway": gateway}, "models": {"gateway/small": small}})
 }
 
@@ -26,9 +26,8 @@ fn each_setting_reaches_the_request_and_is_part_of_the_cache_key() {
     user.settings(&settings.to_string()).run(&job, 0);
 
     let Call { body, headers, .. } = &model.calls()[0];
-    let sent =
-        ["temperature", "seed", "reasoning_effort", "top_k", "response_format", "stream_options"].map(|it| &body[it]);
-    assert_eq!(json!(sent), json!([0.0, 7, "low", 20, {"type": "json_object"}, {"include_usage": true, "x": 1}]));
+    let sent = ["temperature", "seed", "reasoning_effort", "top_k", "response_format"].map(|it| &body[it]);
+    assert_eq!(json!(sent), json!([0.0, 7, "low", 20, {"type": "json_object", "x": 1}]));
     assert_eq!([&headers["x-team"], &headers["api-key"]], ["search", SECRET]);
 
     let user = user.set("GATEWAY_KEY", "a-new-secret");

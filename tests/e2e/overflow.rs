@@ -104,6 +104,22 @@ fn a_request_larger_than_a_whole_rate_limit_is_shrunk_or_fails_at_once() {
 }
 
 #[test]
+fn an_overflow_that_the_output_cap_causes_lowers_the_cap_and_cuts_no_file() {
+    let model = Model::new(|call| match call.max_output_tokens {
+        cap @ 7000.. => {
+            let message = format!(
+                "This model's maximum context length is 8192 tokens (1200 in the messages, {cap} in the completion)."
+            );
+            Reply::error(400, "BadRequestError", &message)
+        }
+        _ => first_words(call),
+    });
+    let job = json!({"task": "t", "model": "openai/m", "files": "a.txt", "each": {}});
+    let report = Sandbox::with(&model).write("a.txt", lines(140)).run(job, 0);
+    assert_eq!((&report["warnings"], model.answered()), (&json!([]), 1));
+}
+
+#[test]
 fn an_answer_to_a_prompt_that_was_cut_short_is_never_accepted() {
     // Older releases of Ollama fill the context, and newer ones half of it.
     for kept in [2048, 1026] {

@@ -34,9 +34,11 @@ fn reasoning_that_only_the_total_counts_is_charged_even_past_the_cap() {
 
 #[test]
 fn a_server_that_reports_zeros_is_not_taken_to_be_free() {
-    let usage = json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0});
-    let model = Model::new(move |_| chat([json!({"content": r#"{"output": "x"}"#})], "stop", usage.clone()));
-    assert_eq!(Sandbox::with(&model).run(job(many(1), json!({})), 0)["usage"]["unmetered_calls"], 1);
+    for (input, output) in [(0, 0), (50, 0), (0, 10)] {
+        let usage = json!({"prompt_tokens": input, "completion_tokens": output});
+        let model = Model::new(move |_| chat([json!({"content": r#"{"output": "x"}"#})], "stop", usage.clone()));
+        assert_eq!(Sandbox::with(&model).run(job(many(1), json!({})), 0)["usage"]["unmetered_calls"], 1);
+    }
 }
 
 #[test]

@@ -122,17 +122,19 @@ impl Mender<'_> {
             .or_else(|| only(&|subtask| subtask.files.iter().any(|file| file == written)))
     }
 
-    /// Adds the folders that a file's name lacks. In a code job, a name that matches nothing may be a new file's.
+    /// Adds the folders that a file's name lacks. In a code job it may be a new file's, unless the other has no subtask.
     fn mend_file_names(&mut self) {
-        if self.setup.repository.is_some() {
-            return;
-        }
         let catalogue = self.setup.catalogue();
+        let patterns = self.spec.subtasks.iter().flat_map(|subtask| &subtask.files);
+        let taken: BTreeSet<u32> = patterns.flat_map(|pattern| catalogue.select(pattern)).collect();
+        let is_forgotten = |file: u32| self.setup.file(file).input && !taken.contains(&file);
+        let may_be_meant =
+            |name: &&str| self.setup.repository.is_none() || catalogue.exact(name).is_some_and(is_forgotten);
         let mut mendings = vec![];
         for name in self.spec.subtasks.iter_mut().flat_map(|subtask| &mut subtask.files) {
             let ending = format!("/{name}");
             let whole = only_one(catalogue.names().filter(|whole| whole.ends_with(&ending)));
-            if let Some(whole) = whole.filter(|_| catalogue.select(name).is_empty()) {
+            if let Some(whole) = whole.filter(may_be_meant).filter(|_| catalogue.select(name).is_empty()) {
                 mendings.push(format!("`{name}` is taken for the file `{whole}`"));
                 *name = whole.into();
             }

@@ -83,6 +83,15 @@ impl Revision {
                 subtask.depends_on.extend(self.subtasks.iter().map(|heir| heir.id.clone()));
             }
         }
+        // To depend on a rule is to depend on each subtask that it made.
+        for rule in plan.entries().iter().filter(|entry| entry.is_rule) {
+            let made = rule.subtasks.iter().map(|&at| &plan.subtasks[at].id).filter(|id| !self.drop.contains(id));
+            for subtask in &mut spec.subtasks {
+                if subtask.depends_on.extract_if(.., |id| id == rule.id).count() > 0 {
+                    subtask.depends_on.extend(made.clone().cloned());
+                }
+            }
+        }
         spec.left_alone.extend(self.left_alone.iter().cloned());
         // Each fault names its subtask, whose position here would mean nothing to the model.
         let unplaced = |mut faults: Faults| {

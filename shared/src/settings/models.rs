@@ -10,7 +10,7 @@ use crate::{fault::Faults, ids::ModelName, money::Rates, params::Params};
 
 /// The fields of a request that muster must set itself, to read the answer and to know its worst case.
 const RESERVED_FIELDS: &str = "best_of conversation input instructions max_completion_tokens max_output_tokens \
-    max_tokens messages model n n_predict previous_response_id stream system tools";
+    max_tokens messages model n n_predict previous_response_id stream stream_options system tools";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "keys such as `context` and `usd_per_million`")]

@@ -103,6 +103,8 @@ impl ProviderSettings {
                 faults.add(key, "is not a header's name; use letters, digits and `-`");
             } else if RESERVED_HEADERS.contains(&header.to_lowercase().as_str()) {
                 faults.add(key, "is a header that muster sets itself; remove it");
+            } else if matches!(value, HeaderSetting::Text(text) if text.contains("${")) {
+                faults.add(key, "would be sent as it is; to send a variable's value, write {env: VARIABLE}");
             } else if matches!(value, HeaderSetting::Text(text) if HeaderValue::try_from(text).is_err()) {
                 faults.add(key, "holds a line break or a control character; remove that");
             }

@@ -9,7 +9,9 @@ const MOST_FALSE_STARTS: usize = 1000;
 /// Servers for reasoning models may leave the reasoning in, drafts and all.
 pub fn without_thinking(text: &str) -> &str {
     let after = text.trim_start().strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
-    after.map_or(text, |(_, answer)| answer)
+    // Some chat templates write the opening tag themselves.
+    let unopened = || text.split_once("</think>\n").filter(|(thought, _)| !thought.contains("<think>"));
+    after.or_else(unopened).map_or(text, |(_, answer)| answer)
 }
 
 /// The one JSON object in `text` that reads as a `T`.
@@ -75,6 +77,7 @@ mod tests {
             format!("```json\n{json}\n```"),
             format!("Sure {{name}}, é {{ here: {json} Hope that helps :-}}"),
             format!("Given {{\"a\": 1}}, the answer is\n{json}\nAgain: {json}"),
+            format!("{{\"output\": \"draft\"}}\n</think>\n{json}"),
             format!("<think>{{\"output\": \"draft\"}}</think>{json}"),
         ] {
             assert_eq!(find::<Answer>(&text).unwrap().output.get(), output, "{text}");

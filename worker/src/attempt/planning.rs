@@ -11,7 +11,8 @@ use muster_shared::{
     setup::{BYTES_PER_TOKEN, File, LABEL_BYTES, Setup},
     text,
 };
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
 use super::{
     Attempt, Halt, Made,
@@ -30,6 +31,7 @@ const MOST_LISTED: usize = 50;
 /// Of more files than this, a planner sees their folders and a sample.
 const MOST_SURVEYED: usize = 500;
 const MOST_UNRULED: usize = 8;
+const REMARKS: [&str; 6] = ["name", "notes", "rationale", "reasoning", "summary", "title"];
 const SAMPLE_FILES: usize = 20;
 /// A planner's survey of the files is not shrunk below this.
 const LEAST_SURVEY: u64 = 2 << 10;
@@ -77,7 +79,7 @@ impl Attempt<'_> {
         setup: &Setup,
         brief: Option<&Brief>,
     ) -> Result<Made, (Failure, String)> {
-        let spec = find(reply).map_err(|why| Faults::one("", why));
+        let spec = read_plan(reply).map_err(|why| Faults::one("", why));
         let plan = spec.and_then(|spec| mend::resolve(tidy(spec), setup, brief));
         plan.map(|plan| Made::plain(codec::encode(&plan), Form::Text)).map_err(|faults| self.refuse("plan", &faults))
     }
@@ -254,6 +256,22 @@ pub(super) fn subtask_schema(setup: &Setup, files: &[File], switches: &[&'static
         fields.push(("tools", list(json!({"type": "string", "enum": setup.job.tools}))));
     }
     object(fields)
+}
+
+/// The plan in `reply`, without the remarks that a model adds where no schema is enforced.
+pub(super) fn read_plan(reply: &str) -> Result<PlanSpec, String> {
+    #[derive(Deserialize)]
+    struct Written {
+        subtasks: Vec<Map<String, Value>>,
+        #[serde(flatten)]
+        rest: Map<String, Value>,
+    }
+    let Written { mut subtasks, mut rest } = find(reply)?;
+    for fields in subtasks.iter_mut().chain([&mut rest]) {
+        fields.retain(|key, _| !REMARKS.contains(&key.as_str()));
+    }
+    rest.insert("subtasks".into(), subtasks.into());
+    serde_json::from_value(rest.into()).map_err(|error| format!("the answer's JSON has the wrong shape: {error}"))
 }
 
 fn tidy(mut spec: PlanSpec) -> PlanSpec {

@@ -67,11 +67,17 @@ pub fn body(form: &mut Form<'_>) -> Value {
             fill_in(turn, &json!({"reasoning_content": ""}));
         }
     }
+    // Some chat templates have no place for a system prompt.
+    if !form.offers("system role") {
+        messages.remove(0);
+        messages[0]["content"] = format!("{}\n\n{}", prompt.system, prompt.user).into();
+    }
+    let has_system = messages[0]["role"] == "system";
     let mut body = schema::owning([("messages", messages.into()), ("stream", true.into())]);
     if form.offers("stream_options") {
         body["stream_options"] = json!({"include_usage": true});
     }
-    if let Some([system, user]) = form.with_breakpoints("text") {
+    if let Some([system, user]) = form.with_breakpoints("text").filter(|_| has_system) {
         body["messages"][0]["content"] = system;
         body["messages"][1]["content"] = user;
         form.cache_only_breakpoints(&mut body);

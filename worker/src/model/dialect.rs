@@ -162,7 +162,8 @@ impl Provider {
         let names_cap =
             rejection.says(&["max_tokens", "max_completion_tokens", "max_output_tokens", "maxoutputtokens"]);
         let is_too_large = rejection.says(&["too large", "at most", "less than", "range", "maximum", "exceed"]);
-        let cap = Some(request.cap / 2).filter(|cap| names_cap && is_too_large && *cap >= LEAST_CAP)?;
+        let is_about_cap = names_cap && is_too_large || rejection.says(&["in the completion", "max_new_tokens"]);
+        let cap = Some(request.cap / 2).filter(|cap| is_about_cap && *cap >= LEAST_CAP)?;
         // What overflows the context is this prompt's affair alone.
         if rejection.cause() == Cause::BadRequest {
             self.learn(model, |dialect| dialect.most_output = Some(cap));

@@ -43,6 +43,9 @@ const TOO_LONG_WORDS: &[&str] = &[
     "input token count",
     "input tokens exceed",
     "too many tokens",
+    "range of input length",
+    "model token limit",
+    "max_new_tokens",
     "reduce the length",
 ];
 const BAD_KEY_CODES: &[&str] = &["authentication_error", "invalid_api_key"];

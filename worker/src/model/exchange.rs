@@ -220,6 +220,9 @@ impl Provider {
     /// Succeeds only if the model finished its answer.
     pub async fn send(&self, request: &Request, exchange: &mut Exchange) -> Result<(), Failure> {
         let result = self.exchange(request, exchange).await;
+        // A report that counts none of the input, or none of an answer, is of only a part of the cost.
+        let has_output = exchange.has_output();
+        exchange.tokens.take_if(|tokens| has_output && (tokens.input == 0 || tokens.output == 0));
         // Some servers quote the key in their errors, and a proxy may put those in an answer.
         exchange.text = self.redact(&exchange.text);
         exchange.raw.iter_mut().for_each(|raw| raw.body = self.redact(&raw.body));
@@ -252,7 +255,9 @@ impl Provider {
             let body = serde_json::from_str(&text).unwrap_or(Value::String(text));
             return Err(self.reject(Rejection::read(Some(status.as_u16()), &body), request, exchange));
         }
-        if is_json {
+        if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html")) {
+            return Err(broken(format_args!("{} answers with a web page; check the address", self.place())));
+        } else if is_json {
             let whole: Value = response.json().await.map_err(|_| broken("the answer broke off, or is not JSON"))?;
             exchange.record(|| whole.to_string());
             exchange.read_whole(request.api, whole);

@@ -11,8 +11,6 @@ use serde_json::{Value, json};
 
 use super::{Adaptation, Exchange, Prompt, Provider, Request, Tool, ToolResult, Turn, object};
 
-/// Leaves a reasoning model room to think.
-const CAP: u64 = 2000;
 const TINY_CAP: u64 = 16;
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -36,7 +34,12 @@ fn asking(user: &str) -> Prompt {
 impl Provider {
     /// Each thing that was tried, and what was found. Nothing more is tried once the first call has failed.
     pub async fn probe(&self, model: &Model) -> Vec<(&'static str, Finding)> {
-        let counting = self.try_call(model, &asking("Count from 1 to 200, with commas between."), TINY_CAP).await;
+        let prompt = asking("Count from 1 to 50, with commas between.");
+        let mut counting = self.try_call(model, &prompt, TINY_CAP).await;
+        // A budget for thinking needs a cap above it.
+        if counting.result.as_ref().is_err_and(|failure| failure.cause == Cause::BadRequest) {
+            counting = self.try_call(model, &prompt, model.max_output_tokens).await;
+        }
         if let Some(failure) = counting.result.as_ref().err().filter(|failure| failure.cause != Cause::Truncated) {
             let what = if failure.cause == Cause::BadKey { "key" } else { "call" };
             return vec![(what, Finding::Fails(failure.reason.clone()))];
@@ -70,7 +73,7 @@ impl Provider {
     async fn try_schema(&self, model: &Model) -> Finding {
         let schema = Some(object([("sky_colour", json!({"type": "string"}))]));
         let prompt = Prompt { schema, ..asking("What colour is a clear sky? Answer with a short JSON object.") };
-        let Called { request, exchange, result } = self.try_call(model, &prompt, CAP).await;
+        let Called { request, exchange, result } = self.try_call(model, &prompt, model.max_output_tokens).await;
         let fits = serde_json::from_str::<Value>(&exchange.text).is_ok_and(|answer| answer["sky_colour"].is_string());
         let how = match (result, request.format) {
             (Err(failure), _) => return Finding::Fails(failure.reason),
@@ -88,7 +91,7 @@ impl Provider {
         let mut prompt =
             Prompt { tools, ..asking("Call the tool get_code for the door \"north\", then tell me the code.") };
         let lacks = |why: &str| Finding::Lacks(format!("{why}; agents need them"));
-        let Called { request, exchange, result } = self.try_call(model, &prompt, CAP).await;
+        let Called { request, exchange, result } = self.try_call(model, &prompt, model.max_output_tokens).await;
         if let Err(failure) = result {
             return lacks(&failure.reason);
         }
@@ -100,7 +103,7 @@ impl Provider {
             said.calls.iter().map(|call| ToolResult { id: call.id.clone(), text: "4817".into(), is_error: false });
         let results = Turn::Results(results.collect());
         prompt.turns = vec![Turn::Said(said), results];
-        match self.try_call(model, &prompt, CAP).await.result {
+        match self.try_call(model, &prompt, model.max_output_tokens).await.result {
             Ok(()) => Finding::Works("the model calls one, and takes its result".into()),
             Err(failure) => lacks(&format!("a tool's result was refused: {}", failure.reason)),
         }
@@ -114,10 +117,11 @@ fn usage(counting: &Called) -> Finding {
     }
 }
 
-fn output_cap(Called { exchange, result, .. }: &Called) -> Finding {
+fn output_cap(Called { request, exchange, result }: &Called) -> Finding {
     // Each number is a token or more.
     let written = exchange.tokens.map_or(exchange.text.split(',').count() as u64, |tokens| tokens.output);
     match result {
+        _ if request.cap > TINY_CAP => Finding::Lacks("not tested, since the server refuses a small one".into()),
         _ if written > TINY_CAP + 1 => Finding::Fails(format!(
             "the model wrote {written} tokens under a cap of {TINY_CAP}, so a budget can be passed; \
              try the other `output_cap` in the settings, or a lower `effort`"

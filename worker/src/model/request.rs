@@ -107,8 +107,8 @@ impl Provider {
         for field in self.cap_fields(api, &dialect) {
             body[field] = cap.into();
         }
-        merge(&mut body, parameters(model, api));
         merge(&mut body, model.extra_body.clone().into());
+        merge(&mut body, parameters(model, api));
         Request {
             api,
             body: serde_json::to_vec(&body).expect("a value is JSON").into(),

@@ -50,7 +50,8 @@ impl Provider {
         // Ollama keeps the whole context less a token, or half of it and a few.
         let is_round = (tokens - 4..=tokens + 1).any(u64::is_power_of_two);
         let is_sparse = bytes > tokens * MOST_BYTES_PER_TOKEN;
-        let is_untried = bytes > reach.whole_bytes && (exchange.is_ollama || is_sparse);
+        let is_ollama = exchange.is_ollama || self.name.contains("ollama");
+        let is_untried = bytes > reach.whole_bytes && (is_ollama || is_sparse);
         (is_round || is_untried).then(|| {
             let padded = Prompt { user: format!("{PADDING}{}", prompt.user), shared: None, ..prompt.clone() };
             Suspicion { tokens, bytes, test: Some(self.request(model, &padded, TEST_CAP)) }

@@ -10,7 +10,7 @@ use muster_shared::text;
 
 pub use self::{
     fetch::{Fetcher, Page},
-    files::{Files, Scope, outline},
+    files::{Files, Scope, is_elision, outline},
     mcp::{Offered, Servers},
 };
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use muster_shared::{
     blob::Blob,
     code::Code,
-    job::{PlanSpec, Role},
+    job::Role,
     outcome::Cause,
     plan::Brief,
     setup::{BYTES_PER_TOKEN, File, Setup},
@@ -19,8 +19,9 @@ use crate::{
     attempt::{
         Attempt, Halt, Made,
         agent::{Claim, Errand, Memory, Talk, Used, no_such_tool, with_raw},
-        answer::find,
-        planning::{BACKGROUND, describe, grant_rules, plan_fields, rule_advice, subtask_schema, takes_rules},
+        planning::{
+            BACKGROUND, describe, grant_rules, plan_fields, read_plan, rule_advice, subtask_schema, takes_rules,
+        },
         prompt::{Draft, MATERIAL, feedback},
     },
     model::{Prompt, Tool, ToolCall, Turn, object},
@@ -252,7 +253,7 @@ impl Errand for Exploring<'_> {
     }
 
     async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim, talk: &mut Talk) -> Result<Made, Halt> {
-        let reply = match find::<PlanSpec>(&claim.text) {
+        let reply = match read_plan(&claim.text) {
             Ok(_) => claim.text.clone(),
             Err(_) => self.ask_for_plan(attempt, recap(&talk.prompt, talk.room(attempt))).await?,
         };

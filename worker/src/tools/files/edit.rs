@@ -2,9 +2,11 @@
 
 use std::{
     fs,
+    sync::LazyLock,
     time::{Duration, SystemTime},
 };
 
+use regex::Regex;
 use serde::Deserialize;
 
 use super::{Answer, Files, Place, Scope, failed, splice};
@@ -39,8 +41,8 @@ impl Files<'_> {
     /// With `may_end`, each takes `done`, with which the model says that this change is its last.
     pub fn editing(may_end: bool) -> Vec<Tool> {
         let tool = |name: &str, description: &str, parameters: &[(&str, &str)]| {
-            let done = may_end.then_some(("done?", "string"));
-            Tool::new(name, description, &parameters.iter().copied().chain(done).collect::<Vec<_>>())
+            let ending: &[_] = if may_end { &[("done?", "boolean"), ("summary?", "string")] } else { &[] };
+            Tool::new(name, description, &[parameters, ending].concat())
         };
         let path = ("path", "string");
         let edit = "Replace `old` with `new` in a file. `old` must be there exactly once, unless `all` is set.";
@@ -72,6 +74,10 @@ impl Files<'_> {
     async fn write(&self, Write { path, content }: Write, scope: &Scope) -> Answer {
         let place = self.writable(&path, scope).await?;
         let before = if place.exists() { self.own_contents(&place)? } else { vec![] };
+        let shown = splice::shown(&before, self.encoding).unwrap_or_default();
+        if content.len() < shown.len() && content.lines().any(|line| is_elision(line) && !shown.contains(line.trim())) {
+            return Err("`content` stands in for a part of the file; give all of it, or use `edit`".into());
+        }
         let written = splice::rewrite(&before, self.encoding, &content)?;
         self.store(&place, &written).await.map(|()| format!("Wrote `{}`.", place.name))
     }
@@ -128,6 +134,17 @@ impl Files<'_> {
         }
         self.worktree.stage(&place.relative).await.map_err(failed)
     }
+}
+
+/// Whether a line reads as a model's stand-in for text that it has left out.
+pub fn is_elision(line: &str) -> bool {
+    static ELISION: LazyLock<Regex> = LazyLock::new(|| {
+        let comment = r"(#|//|/\*|--|<!--|;|\(|\[)";
+        let words = r"(rest|remainder) of|(existing|other|remaining) (code|methods|functions)|unchanged|as before|omitted|(stays?|remains?) the same";
+        Regex::new(&format!(r"(?i)^\s*({comment}(.*({words})|\s*(\.\.\.|…))|(\.\.\.|…)\s*$)"))
+            .expect("the pattern is valid")
+    });
+    ELISION.is_match(line)
 }
 
 impl Place {

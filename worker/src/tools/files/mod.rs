@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use muster_shared::pattern::{is_inside, normalise};
 
-pub use self::{browse::outline, scope::Scope};
+pub use self::{browse::outline, edit::is_elision, scope::Scope};
 use super::Answer;
 use crate::repo::Worktree;
 

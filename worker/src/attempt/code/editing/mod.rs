@@ -2,6 +2,7 @@
 
 mod format_1;
 mod opening;
+mod rewrite;
 mod written;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use muster_shared::{
     wire::{Assignment, Purpose},
 };
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{desk::Desk, handover::OUTSIDE_ROLE};
 use crate::{
@@ -58,7 +60,8 @@ struct Arguments {
 /// What an editing tool is told beside its own arguments.
 #[derive(Deserialize)]
 struct Ending {
-    done: String,
+    done: Value,
+    summary: Option<String>,
 }
 
 impl<'a> Attempt<'a> {
@@ -128,7 +131,7 @@ impl Errand for Editing<'_> {
                 "When the work is done, answer without calling a tool, in JSON that fits this schema: {schema}\n{CHECKING}"
             ),
             None => format!(
-                "With your last edit, set `done` to a brief account of all that you changed, and of what those who build \
+                "With your last edit, set `done`, and say briefly in `summary` all that you changed, and what those who build \
                  on it must know. That ends your turn, and so does an answer with no tool call. {CHECKING}"
             ),
         });
@@ -186,10 +189,11 @@ impl Errand for Editing<'_> {
                 match files.change(call, &self.desk.scope).await {
                     Some(answer) => {
                         self.desk.is_changed = true;
-                        let ending = call.read::<Ending>().ok().filter(|ending| !ending.done.trim().is_empty());
+                        let ending = call.read::<Ending>().ok().filter(|it| it.done == true || it.done == "true");
                         match (answer, ending) {
-                            (Ok(said), Some(Ending { done })) => {
-                                return Ok(Used::Last(said, Claim { text: done, is_signal: false }));
+                            (Ok(said), Some(Ending { summary, .. })) => {
+                                let text = summary.unwrap_or_else(|| said.clone());
+                                return Ok(Used::Last(said, Claim { text, is_signal: false }));
                             }
                             (answer, _) => answer,
                         }

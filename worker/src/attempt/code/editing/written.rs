@@ -1,17 +1,13 @@
 //! Edits that a model writes out in its answer, in place of calling a tool.
-//!
-//! A model that was asked for a whole file may give only a piece of it. Such a piece is put in its place if that is
-//! plain, and refused if not. It never replaces the file.
+//! An answer is taken whole or not at all.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    sync::LazyLock,
-};
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use muster_shared::text;
 use regex::Regex;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::rewrite::{revised, starts_as};
 use crate::model::ToolCall;
 
 /// A subtask with more files, or larger ones, starts with tools.
@@ -35,15 +31,11 @@ static BLOCK: LazyLock<Regex> = LazyLock::new(|| {
     let suffixed = r#"<file-[0-9a-f]{8} name="(?<suffixed>[^"\n]+)">\n?(?<suffixed_text>.*?)</file-[0-9a-f]{8}>"#;
     let file = r#"<file name="(?<file>[^"\n]+)">\n?(?<text>.*?)</file>"#;
     let edit = r#"<edit name="(?<edit>[^"\n]+)">\s*<old>(?<old>.*?)</old>\s*<new>(?<new>.*?)</new>\s*</edit>"#;
-    let fence = r"^```[\w+-]*\n(?<fenced>(?:[^<].*?)?)^```[ \t]*$";
+    let fence = r"^```(?<language>[\w+-]*)\n(?<fenced>(?:[^<].*?)?)^```[ \t]*$";
     Regex::new(&format!("(?sm){suffixed}|{file}|{edit}|{fence}")).expect("the pattern is valid")
 });
-static ELISION: LazyLock<Regex> = LazyLock::new(|| {
-    let comment = r"^\s*(#|//|/\*|--|<!--|;)";
-    let words =
-        r"(\.\.\.|…|(rest|remainder) of (the )?(file|code|class|function)|(existing|other) (code|methods)|unchanged)";
-    Regex::new(&format!(r"(?i){comment}.*{words}|^\s*…\s*$|^\.\.\.$")).expect("the pattern is valid")
-});
+/// Fences of these kinds hold a command or its output.
+const NOT_CODE: [&str; 6] = ["bash", "console", "output", "sh", "shell", "text"];
 
 pub struct Written {
     /// The calls of the editing tools that it stands for.
@@ -66,37 +58,69 @@ pub fn may_hold_edits(answer: &str) -> bool {
 /// `own` has the name and the text of each of the subtask's files. The error is for the model.
 pub fn read(answer: &str, own: &[(String, String)], may_write: impl Fn(&str) -> bool) -> Result<Written, String> {
     let text_of = |name: &str| own.iter().find(|(own, _)| own == name).map(|(_, text)| text.as_str());
+    if BLOCK
+        .split(answer)
+        .flat_map(str::lines)
+        .any(|line| line.starts_with("<file name=") || line.starts_with("<edit name="))
+    {
+        return Err("one of its blocks is not closed".into());
+    }
     let mut calls = vec![];
+    let mut names = BTreeSet::new();
     let mut fenced = vec![];
     for block in BLOCK.captures_iter(answer) {
-        let part = |names: &[&str]| names.iter().find_map(|name| block.name(name)).map(|found| found.as_str());
-        match (part(&["suffixed", "file", "edit"]), part(&["suffixed_text", "text"])) {
-            (None, _) => fenced.extend(part(&["fenced"])),
-            // A model that is told of the whole task may go on to other subtasks' files.
-            (Some(name), _) if !may_write(name) => {}
-            (Some(name), Some(text)) => {
-                if block.name("file").is_some() && text_of(name).is_some_and(|before| before.contains("</file>")) {
-                    return Err(format!("`{name}` holds </file>, so it is not plain where its text ends"));
-                }
-                calls.push(rewrite(name, text_of(name), unfenced(name, text))?)
-            }
-            (Some(name), None) => {
-                let [old, new] = [&["old"], &["new"]].map(|side| part(side).unwrap_or_default());
-                let (old, new) = if old.starts_with('\n') { (unpadded(old), unpadded(new)) } else { (old, new) };
-                calls.push(ToolCall::of("edit", &json!({"path": name, "old": old, "new": new})));
-            }
+        let part = |parts: &[&str]| parts.iter().find_map(|part| block.name(part)).map(|found| found.as_str());
+        let Some(name) = part(&["suffixed", "file", "edit"]) else {
+            fenced.extend(part(&["fenced"]).filter(|_| !NOT_CODE.contains(&&block["language"])));
+            continue;
+        };
+        if !may_write(name) {
+            return Err(format!("`{name}` is not this subtask's to change"));
+        } else if block.name("file").is_some() && text_of(name).is_some_and(|before| before.contains("</file>")) {
+            return Err(format!("`{name}` holds </file>, so it is not plain where its text ends"));
         }
+        names.insert(name);
+        calls.push(match part(&["suffixed_text", "text"]) {
+            Some(text) => write(name, &whole_text(name, text_of(name), text)?),
+            None => edit(name, &block["old"], &block["new"]),
+        });
     }
-    if calls.is_empty() {
-        // Code with no name may be a quotation or an example, so it counts only where it plainly revises one file.
-        calls.extend(fenced.into_iter().rev().find_map(|code| revision(code, own)));
+    let unnamed: Vec<&(String, String)> = own.iter().filter(|(name, _)| !names.contains(name.as_str())).collect();
+    if let Some((name, content)) = read_fenced(&fenced, &unnamed, own, !calls.is_empty())? {
+        names.insert(name);
+        calls.push(write(name, &content));
     }
-    let words = if calls.is_empty() { answer.into() } else { words_around(answer, &calls) };
+    let words = if calls.is_empty() { answer.into() } else { words_around(answer, names) };
     Ok(Written { calls, words })
 }
 
+/// Code with no name may be a quotation or an example. So it counts only where one piece of it plainly revises one of the
+/// `unnamed` files, and the other pieces add nothing to that.
+fn read_fenced<'a>(
+    fenced: &[&str],
+    unnamed: &[&'a (String, String)],
+    own: &[(String, String)],
+    has_edits: bool,
+) -> Result<Option<(&'a str, String)>, String> {
+    let holds = |text: &str, code: &str| code.lines().all(|line| text.contains(line.trim()));
+    let new: Vec<&str> =
+        fenced.iter().copied().filter(|code| !own.iter().any(|(_, text)| text.contains(code.trim()))).collect();
+    let revises = |code: &&str| {
+        let revision = |(name, before): &&'a (String, String)| {
+            Some((name.as_str(), revised(before, code).ok().filter(|_| starts_as(before, code))?))
+        };
+        let mut revisions = unnamed.iter().filter_map(revision);
+        revisions.next().filter(|_| revisions.next().is_none())
+    };
+    match new.iter().rev().find_map(revises) {
+        Some((name, content)) if new.iter().all(|code| holds(&content, code)) => Ok(Some((name, content))),
+        None if !has_edits || new.is_empty() || unnamed.is_empty() => Ok(None),
+        _ => Err("it is not plain where each piece of its code goes".into()),
+    }
+}
+
 /// What the answer says beside its edits, or else the names of their files.
-fn words_around(answer: &str, calls: &[ToolCall]) -> String {
+fn words_around(answer: &str, names: BTreeSet<&str>) -> String {
     // A small model goes on to repeat its prompt, so only the first stretch of prose counts.
     let is_prose = |line: &&str| !["<", "```", "--- "].iter().any(|mark| line.starts_with(mark));
     for stretch in BLOCK.split(answer) {
@@ -108,133 +132,95 @@ fn words_around(answer: &str, calls: &[ToolCall]) -> String {
             return lines.join("\n");
         }
     }
-    let path = |call: &ToolCall| Some(call.read::<Value>().ok()?["path"].as_str()?.to_owned());
-    let names: BTreeSet<String> = calls.iter().filter_map(path).collect();
-    format!("Edited {}.", text::some_of(names.iter().map(String::as_str), 5))
+    format!("Edited {}.", text::some_of(names, 5))
 }
 
-/// Without the line ends that only set the text apart from its tags.
-fn unpadded(text: &str) -> &str {
-    let text = text.strip_prefix('\n').unwrap_or(text);
-    text.strip_suffix('\n').unwrap_or(text)
+fn write(name: &str, content: &str) -> ToolCall {
+    ToolCall::of("write", &json!({"path": name, "content": content}))
 }
 
-/// Without a code fence around the whole of it, unless the file is one that may hold that.
-fn unfenced<'a>(name: &str, text: &'a str) -> &'a str {
-    let inner = || Some(text.trim().strip_prefix("```")?.strip_suffix("```")?.split_once('\n')?.1);
-    inner().filter(|_| !name.ends_with(".md")).unwrap_or(text)
-}
-
-fn rewrite(name: &str, before: Option<&str>, text: &str) -> Result<ToolCall, String> {
-    let Some(before) = before else { return Ok(ToolCall::of("write", &json!({"path": name, "content": text}))) };
-    if text.lines().any(|line| ELISION.is_match(line) && !before.lines().any(|old| old.trim() == line.trim())) {
-        return Err(format!("it leaves out a part of `{name}`"));
+fn edit(name: &str, old: &str, new: &str) -> ToolCall {
+    /// Without the line ends that only set the text apart from its tags.
+    fn unpadded(text: &str) -> &str {
+        let text = text.strip_prefix('\n').unwrap_or(text);
+        text.strip_suffix('\n').unwrap_or(text)
     }
-    let content = match with_block_replaced(before, text) {
-        Some(whole) => whole,
-        None if text.len() * 2 < before.len() => return Err(format!("it has under half of the text of `{name}`")),
-        // A file is shown with a line end before its closing tag, whether it has one or not.
-        None => text.trim_end_matches('\n').to_owned() + &before[before.trim_end_matches('\n').len()..],
-    };
-    Ok(ToolCall::of("write", &json!({"path": name, "content": content})))
+    let [old, new] = if old.starts_with('\n') { [old, new].map(unpadded) } else { [old, new] };
+    ToolCall::of("edit", &json!({"path": name, "old": old, "new": new}))
 }
 
-/// The edit that unnamed `code` stands for, if it is a new version of one of the files or of a block in one.
-fn revision(code: &str, own: &[(String, String)]) -> Option<ToolCall> {
-    let lines: HashSet<&str> = code.lines().map(str::trim).collect();
-    let is_revised = |(_, before): &&(String, String)| {
-        let old: Vec<&str> = before.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        let has_both_ends = [old.first(), old.last()].into_iter().all(|end| end.is_some_and(|end| lines.contains(end)));
-        let is_mostly_kept = old.iter().filter(|line| lines.contains(*line)).count() * 2 > old.len();
-        let is_quoted = before.contains(code.trim());
-        !is_quoted && (has_both_ends && is_mostly_kept || with_block_replaced(before, code).is_some())
-    };
-    match own.iter().filter(is_revised).collect::<Vec<_>>()[..] {
-        [(name, before)] => rewrite(name, Some(before), code).ok(),
-        _ => None,
-    }
-}
-
-/// `before` with one block replaced, if `piece` is a single indented block, such as a function, whose first line is
-/// there once. Lines above it that the file has too, such as imports, may come with it.
-fn with_block_replaced(before: &str, piece: &str) -> Option<String> {
-    let old: Vec<&str> = before.split_inclusive('\n').collect();
-    let new: Vec<&str> = piece.trim_end().split_inclusive('\n').collect();
-    let is_known = |line: &&str| line.trim().is_empty() || old.iter().any(|old| old.trim_end() == line.trim_end());
-    let head = (0..new.len()).find(|&at| !new[at].trim().is_empty() && block_end(&new, at) > at + 1)?;
-    if block_end(&new, head) < new.len() || !new[..head].iter().all(is_known) {
-        return None;
-    }
-    let [start] = (0..old.len()).filter(|&at| old[at].trim_end() == new[head].trim_end()).collect::<Vec<_>>()[..]
-    else {
-        return None;
-    };
-    // Where only some of the lines above came with it, the others may have been removed on purpose.
-    let filled = |lines: &[&str]| lines.iter().filter(|line| !line.trim().is_empty()).count();
-    let end = block_end(&old, start);
-    let has_all_above = filled(&new[..head]) == filled(&old[..start]);
-    let leaves_out_the_rest = filled(&old[end..]) > 0 || old[..start].iter().any(|line| line.starts_with([' ', '\t']));
-    if !has_all_above && !leaves_out_the_rest {
-        return None;
-    }
-    let line_end = if old[end - 1].ends_with('\n') { "\n" } else { "" };
-    Some([&old[..start], &new[head..], &[line_end], &old[end..]].concat().concat())
-}
-
-/// Where the block that starts at `head` ends: after its last more deeply indented line, and a closing bracket.
-fn block_end(lines: &[&str], head: usize) -> usize {
-    let depth = |line: &str| line.len() - line.trim_start().len();
-    let mut end = head + 1;
-    for (at, line) in lines.iter().enumerate().skip(head + 1).filter(|(_, line)| !line.trim().is_empty()) {
-        let is_closing = depth(line) == depth(lines[head]) && line.trim_start().starts_with(['}', ')', ']']);
-        if depth(line) <= depth(lines[head]) && !is_closing {
-            break;
-        }
-        end = at + 1;
-    }
-    end
+/// What a file is to hold, given the `text` between its tags.
+fn whole_text(name: &str, before: Option<&str>, text: &str) -> Result<String, String> {
+    let fenced = || text.trim().strip_prefix("```")?.strip_suffix("```")?.split_once('\n');
+    // A fence around the whole of it is a wrapping, unless the file is Markdown that starts with one.
+    let is_own =
+        |language: &str| name.ends_with(".md") && before.map_or(!language.starts_with('m'), |it| it.starts_with("```"));
+    let text = fenced().filter(|(language, _)| !is_own(language)).map_or(text, |(_, inner)| inner);
+    before.map_or(Ok(text.into()), |before| revised(before, text).map_err(|why| format!("for `{name}`, {why}")))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
+    use serde_json::{Value, json};
 
     use super::read;
 
-    const GCD: &str = "import math\n\ndef gcd(a, b):\n    if b == 0:\n        return a\n    return gcd(a % b, b)\n\n\n\"\"\"\nThe greatest common divisor of two whole numbers, neither of which may be negative.\n\"\"\"\n";
+    const GCD: &str = "import math\n\ndef gcd(a, b):\n    if b == 0:\n        return a\n    return gcd(a % b, b)\n\n\ndef lcm(a, b):\n    product = a * b\n    return product // gcd(a, b)\n";
     const FUNCTION: &str = "def gcd(a, b):\n    if b == 0:\n        return a\n    return gcd(b, a % b)\n";
 
     fn arguments(answer: &str) -> Result<Vec<Value>, String> {
-        let written = read(answer, &[("gcd.py".into(), GCD.into())], |name| name == "gcd.py")?;
+        let own = [("gcd.py".into(), GCD.into()), ("small.md".into(), "A note.\n".into())];
+        let written = read(answer, &own, |name| name != "other.py")?;
         Ok(written.calls.iter().map(|call| call.read().unwrap()).collect())
+    }
+
+    fn tagged(text: &str) -> String {
+        format!("<file name=\"gcd.py\">\n{text}</file>\n")
+    }
+
+    fn fenced(text: &str) -> String {
+        format!("See:\n```python\n{text}```\n")
     }
 
     #[test]
     fn a_fix_is_read_however_it_is_written_and_the_rest_of_the_file_stays() {
         let fixed = GCD.replace("a % b, b", "b, a % b");
         for answer in [
-            format!("Swap them.\n<file name=\"gcd.py\">\n{fixed}</file>"),
-            format!("<file name=\"gcd.py\">\n```python\n{fixed}```\n</file>"),
-            format!("```xml\n<file name=\"gcd.py\">\n{fixed}</file>\n```"),
-            format!("<file name=\"gcd.py\">\n{FUNCTION}</file>\n<file name=\"other.py\">\nx\n</file>"),
-            format!("Here:\n```python\n{fixed}```"),
-            format!("It is:\n```python\nimport math\n\n{FUNCTION}```\nTry it:\n```python\nprint(gcd(4, 2))\n```"),
+            format!("Swap them.\n{}", tagged(&fixed)),
+            tagged(&format!("```python\n{fixed}```\n")),
+            format!("```xml\n{}```", tagged(&fixed)),
+            tagged(FUNCTION),
+            fenced(&fixed),
+            fenced("return gcd(a % b, b)\n") + &fenced("return gcd(b, a % b)\n") + &fenced(FUNCTION),
+            fenced(&format!("import math\n\n{FUNCTION}")) + "Try it:\n```sh\npytest\n```",
         ] {
-            assert_eq!(
-                arguments(&answer).unwrap(),
-                [serde_json::json!({"path": "gcd.py", "content": fixed})],
-                "{answer}"
-            );
+            assert_eq!(arguments(&answer).unwrap(), [json!({"path": "gcd.py", "content": fixed})], "{answer}");
         }
+        let wrapped = arguments("<file name=\"small.md\">\n```markdown\nA new note.\n```\n</file>").unwrap();
+        assert_eq!(wrapped[0]["content"], "A new note.\n");
     }
 
     #[test]
-    fn a_piece_never_replaces_a_file() {
-        for piece in ["return gcd(b, a % b)\n".to_owned(), GCD.replace("    if b == 0:", "    # ... as before")] {
-            assert!(arguments(&format!("<file name=\"gcd.py\">\n{piece}</file>")).is_err(), "{piece}");
-        }
-        for code in ["return gcd(b, a % b)\n", "    if b == 0:\n        return a\n", "pytest -q\n"] {
-            assert_eq!(arguments(&format!("See:\n```\n{code}```")).unwrap(), [] as [Value; 0], "{code}");
+    fn an_answer_that_would_lose_a_part_of_a_file_or_of_itself_changes_nothing() {
+        let pieces = [
+            "return gcd(b, a % b)\n".into(),
+            "def gcd(a, b):\n    if not b:\n        return a\n".into(),
+            "def lcm(a, b):\n    ...\n".into(),
+            GCD.replace("    product = a * b\n", "    # (the same as before)\n"),
+            GCD.replace("    return product // gcd(a, b)\n", "").replace("b == 0", "not b"),
+            GCD.replace("    if b == 0:", "-    if b == 0:\n+    if not b:"),
+            GCD.replace("    if b == 0:", "<<<<<<< SEARCH\n    if b == 0:\n=======\n    if not b:\n>>>>>>> REPLACE"),
+        ];
+        let mixed = [
+            fenced("import sys\n") + &fenced(FUNCTION),
+            fenced("def lcm(a, b):\n    both = a * b\n    return both // gcd(a, b)\n") + &fenced(FUNCTION),
+            tagged(FUNCTION) + "<file name=\"small.md\">\nNot closed.",
+            tagged(FUNCTION) + "<file name=\"other.py\">\nx = 1\n</file>",
+            tagged(FUNCTION) + &fenced("Another text.\n"),
+            "<file name=\"small.md\">No changes needed.</file>".into(),
+        ];
+        for answer in pieces.iter().flat_map(|piece| [tagged(piece), fenced(piece)]).chain(mixed) {
+            assert_eq!(arguments(&answer).unwrap_or_default(), [] as [Value; 0], "{answer}");
         }
     }
 }
