@@ -14,7 +14,7 @@ export function approvalSection(run, refresh) {
     const subtasks = pagedTable("Plan", {
       Subtask: (it) => it.id,
       Does: (it) => it.instruction ?? h("samp", {}, it.run),
-      Files: (it) => it.files?.join(", "),
+      Files: (it) => it.files && `${it.for_each_file ? "each file of " : ""}${it.files.join(", ")}`,
       After: (it) => it.depends_on?.join(", "),
     }, (it) => JSON.stringify(it));
     subtasks.update(job.plan?.subtasks ?? [{ id: "each input", instruction: job.each?.run ? null : (job.each?.instruction ?? job.task), run: job.each?.run }]);

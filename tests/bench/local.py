@@ -33,7 +33,7 @@ def muster(args: argparse.Namespace, *words: str) -> str:
 
 def run(args: argparse.Namespace, folder: Path, job: Json) -> Json:
     (folder / "job.json").write_text(json.dumps(job))
-    return json.loads(muster(args, "run", str(folder / "job.json"), "--slots", "1", "--json"))
+    return json.loads(muster(args, "run", str(folder / "job.json"), "--slots", args.slots, "--json"))
 
 
 def tokens(report: Json) -> int:
@@ -134,6 +134,7 @@ def main() -> None:
     parser.add_argument("--muster", required=True)
     parser.add_argument("--url", required=True)
     parser.add_argument("--config", required=True)
+    parser.add_argument("--slots", default="1", help="calls at once, for a server that takes several")
     parts = parser.add_subparsers(dest="part", required=True)
     for name, about, sides in [
         ("rows", "a CSV with the columns text and label", ["loop", "1", "auto"]),

@@ -91,7 +91,8 @@ fn four_hundred_interdependent_files_are_planned_in_two_levels_within_a_small_wi
     let told: Vec<String> = model
         .calls_about("plan")
         .iter()
-        .filter(|call| call.heard.len() == 2 && part(call).is_some())
+        // A prompt whose count happens to look cut short is sent again, with a tiny cap.
+        .filter(|call| call.heard.len() == 2 && part(call).is_some() && call.max_output_tokens > 16)
         .map(Call::prompt)
         .collect();
     assert_eq!(told.len(), 1);

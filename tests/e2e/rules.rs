@@ -56,7 +56,7 @@ fn what_depends_on_a_rule_waits_for_all_of_it_but_a_files_next_pass_only_for_its
 fn a_rules_subtasks_write_their_own_file_and_new_ones_that_it_names() {
     let model = Model::new(|call| {
         let name = if call.user.contains("name=\"a.ini\"") { "a" } else { "b" };
-        let moved = json!({"from": format!("{name}.ini"), "to": format!("{name}.json"), "done": "Moved."});
+        let moved = json!({"from": format!("{name}.ini"), "to": format!("{name}.json"), "done": true});
         if call.tools.is_empty() { Reply::text("I need tools.") } else { Reply::tool("move", moved) }
     });
     let user = Sandbox::with(&model);

@@ -48,6 +48,10 @@ pub(super) trait Errand {
     }
     /// The start of a conversation, in about `room` bytes, with the work as it now stands.
     async fn opening(&mut self, attempt: &Attempt<'_>, memory: &mut Memory, room: usize) -> Result<Draft, Halt>;
+    /// What ends the first message of a conversation that follows a failure.
+    fn closing(&self) -> Option<String> {
+        None
+    }
     async fn use_tool(
         &mut self,
         attempt: &mut Attempt<'_>,
@@ -133,6 +137,9 @@ impl Attempt<'_> {
             let free = room.saturating_sub(talk.prompt.fixed_bytes());
             let opening = errand.opening(self, &mut talk.state.memory, free / 2).await?;
             talk.start_again(opening, free, self.assignment.sharing.is_some());
+            if let Some(closing) = errand.closing().filter(|_| !talk.is_untried()) {
+                talk.prompt.user += &format!("\n\n{closing}");
+            }
         }
         let single = talk.is_untried().then(|| errand.single_answer(self, &talk.prompt)).flatten();
         let said = match (outside, single) {

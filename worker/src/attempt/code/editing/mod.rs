@@ -1,6 +1,7 @@
 //! The agent that edits: a subtask, the resolution of its conflict, or the repair of the joined tree.
 
 mod format_1;
+mod judging;
 mod opening;
 mod rewrite;
 mod written;
@@ -19,8 +20,7 @@ use super::{desk::Desk, handover::OUTSIDE_ROLE};
 use crate::{
     attempt::{
         Attempt, Halt, Made,
-        agent::{Claim, Errand, Memory, Talk, Used, give_up_tool, given_up, read_claim, with_raw},
-        answer::without_thinking,
+        agent::{Claim, Errand, Memory, Talk, Used, give_up_tool, given_up},
         prompt::{Draft, list_checks},
         research::Toolbox,
     },
@@ -150,10 +150,13 @@ impl Errand for Editing<'_> {
         let is_plain = *purpose == Purpose::Work {} && step.schema.is_none() && step.tools.is_empty();
         let is_fresh = checkpoint.as_ref().is_none_or(|checkpoint| checkpoint.patch.is_none());
         let format = written::format(self.shown.as_ref().filter(|_| is_plain && is_fresh)?)?;
+        // Leave to make new files often means that old ones are to go.
+        let moving =
+            if self.desk.code.writes.is_empty() { "" } else { "If a file must be moved or deleted, say only that. " };
         Some(Prompt {
             system: self.system_start(attempt, SINGLE_ROLE).text.trim_end().into(),
             // A small model heeds the form only at the end.
-            user: format!("{}\n\n{format}", opening.user),
+            user: format!("{}\n\n{moving}If you must see other files first, say only that. {format}", opening.user),
             shared: opening.shared,
             ..Prompt::default()
         })
@@ -161,6 +164,11 @@ impl Errand for Editing<'_> {
 
     async fn opening(&mut self, attempt: &Attempt<'_>, memory: &mut Memory, room: usize) -> Result<Draft, Halt> {
         self.write_opening(attempt, memory, room).await
+    }
+
+    /// A small model that cannot use the tools can still write out a file.
+    fn closing(&self) -> Option<String> {
+        written::format(self.shown.as_ref()?).map(|format| format!("Use the tools if you need them. {format}"))
     }
 
     async fn use_tool(
@@ -209,25 +217,7 @@ impl Errand for Editing<'_> {
     }
 
     async fn judge(&mut self, attempt: &mut Attempt<'_>, claim: &Claim, talk: &mut Talk) -> Result<Made, Halt> {
-        let memory = &mut talk.state.memory;
-        let mut words = without_thinking(&claim.text).to_owned();
-        let mut commit = self.desk.patch(attempt).await?.map(|patch| patch.commit);
-        if commit == memory.judged && attempt.assignment.step.agent.is_none() {
-            words = self.apply_written(attempt, &words).await?;
-            commit = self.desk.patch(attempt).await?.map(|patch| patch.commit);
-        }
-        let mut made = read_claim(attempt.assignment, &words)?;
-        let is_idle = commit == std::mem::replace(&mut memory.judged, commit.clone());
-        if is_idle {
-            let was_told = std::mem::replace(&mut memory.is_told_idle, true);
-            self.object_to_idleness(attempt, &claim.text, commit.is_some(), was_told)?;
-        } else {
-            memory.is_told_idle = false;
-        }
-        self.desk.verify(attempt, &String::from_utf8_lossy(&made.output)).await?;
-        made.exhibit = self.desk.exhibit(attempt).await?;
-        made.signalled = claim.is_signal;
-        Ok(made)
+        self.judge_work(attempt, claim, &mut talk.state.memory).await
     }
 
     async fn hand_over(&mut self, attempt: &mut Attempt<'_>, name: &str, prompt: &Prompt) -> Result<Said, Halt> {
@@ -264,66 +254,6 @@ impl Editing<'_> {
             system.paragraph(&format!("Only if your files need no change at all, say why, and end with {NO_CHANGE}."));
         }
         system
-    }
-
-    /// Makes the edits that the model wrote out in its answer, and gives the rest of its words.
-    async fn apply_written(&mut self, attempt: &mut Attempt<'_>, answer: &str) -> Result<String, Halt> {
-        if !written::may_hold_edits(answer) {
-            return Ok(answer.into());
-        }
-        let files = self.desk.files(attempt, usize::MAX);
-        let mut own = vec![];
-        for name in self.own_files(attempt).await?.into_iter().take(written::MOST_READ) {
-            own.extend(files.text(&name).await.map(|text| (name, text)));
-        }
-        let not_applied = |why: String| {
-            let told = format!("The edit in your answer was not made: {why}. Use the tools.");
-            with_raw((Failure::new(Cause::NoChange, format!("the edit in its answer could not be made: {why}")), told))
-        };
-        let written = written::read(answer, &own, |name| self.desk.scope.allows(name)).map_err(not_applied)?;
-        let mut result = Ok(());
-        for call in &written.calls {
-            attempt.log(&format!("written {}", call.name), &call.arguments);
-            if let Some(Err(why)) = files.change(call, &self.desk.scope).await {
-                result = Err(not_applied(why));
-                break;
-            }
-        }
-        self.desk.is_changed = true;
-        result.map(|()| written.words)
-    }
-
-    /// An answer that changed nothing hears of that before any check is run. If the agent then stands by it, a check
-    /// may yet show that nothing had to change.
-    fn object_to_idleness(
-        &self,
-        attempt: &Attempt<'_>,
-        answer: &str,
-        has_patch: bool,
-        was_told: bool,
-    ) -> Result<(), Halt> {
-        let step = &attempt.assignment.step;
-        let has_check = step.check.is_some() || self.desk.code.is_at_fault;
-        let says_so = answer.contains(NO_CHANGE);
-        let needs_none = step.rule.is_some() && says_so
-            || self.may_be_done_already && (says_so || was_told || written::may_hold_edits(answer));
-        // With a schema, the answer itself may be the work.
-        if step.schema.is_some() && !has_check || needs_none && !has_patch || was_told && (has_check || has_patch) {
-            return Ok(());
-        }
-        let (why, told) = match (has_patch, has_check) {
-            (true, _) => (
-                "no file was changed since the work last failed",
-                "Your answer changed no file, so the work would fail as before.",
-            ),
-            (false, true) => ("no file was changed", "Your answer changed no file."),
-            (false, false) => (
-                "no file was changed, and the subtask has no check of its own to show that none needs to be",
-                "Your answer changed no file.",
-            ),
-        };
-        let or = if has_check { "If none needs to change, say so." } else { "If it cannot be done, give up." };
-        Err(with_raw((Failure::new(Cause::NoChange, why), format!("{told} Make the change with the tools. {or}"))))
     }
 
     async fn run_check(&mut self, attempt: &mut Attempt<'_>, name: Option<&str>) -> Result<crate::tools::Answer, Halt> {

@@ -1,7 +1,7 @@
 //! Edits that a model writes out in its answer, in place of calling a tool.
 //! An answer is taken whole or not at all.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use muster_shared::text;
 use regex::Regex;
@@ -19,8 +19,7 @@ const WHOLE_BYTES: usize = 2 << 10;
 pub const MOST_READ: usize = 50;
 
 /// A model that writes the file first tends to copy it as it was.
-const START: &str = "If you must see other files first, say only that. Otherwise, start by saying in a sentence or two which \
-lines must change, and to what.";
+const START: &str = "Otherwise, start by saying in a sentence or two which lines must change, and to what.";
 const WHOLE_FORMAT: &str =
     "Then give all of the new text of each file that you change, as <file name=\"...\">...</file>.";
 const EDIT_FORMAT: &str = "Then give each change as <edit name=\"...\"><old>text that is in the file exactly once</old>\
@@ -48,7 +47,8 @@ pub struct Written {
 pub fn format(sizes: &[usize]) -> Option<String> {
     let total: usize = sizes.iter().sum();
     let format = if total <= WHOLE_BYTES { WHOLE_FORMAT } else { EDIT_FORMAT };
-    ((1..=MOST_FILES).contains(&sizes.len()) && total <= MOST_BYTES).then(|| format!("{START} {format}"))
+    ((1..=MOST_FILES).contains(&sizes.len()) && total <= MOST_BYTES)
+        .then(|| format!("{START} {format} Write nothing after that."))
 }
 
 pub fn may_hold_edits(answer: &str) -> bool {
@@ -66,7 +66,8 @@ pub fn read(answer: &str, own: &[(String, String)], may_write: impl Fn(&str) -> 
         return Err("one of its blocks is not closed".into());
     }
     let mut calls = vec![];
-    let mut names = BTreeSet::new();
+    // Each file as the edits so far leave it, so that none is made unless all can be.
+    let mut edited = BTreeMap::<&str, String>::new();
     let mut fenced = vec![];
     for block in BLOCK.captures_iter(answer) {
         let part = |parts: &[&str]| parts.iter().find_map(|part| block.name(part)).map(|found| found.as_str());
@@ -79,18 +80,26 @@ pub fn read(answer: &str, own: &[(String, String)], may_write: impl Fn(&str) -> 
         } else if block.name("file").is_some() && text_of(name).is_some_and(|before| before.contains("</file>")) {
             return Err(format!("`{name}` holds </file>, so it is not plain where its text ends"));
         }
-        names.insert(name);
-        calls.push(match part(&["suffixed_text", "text"]) {
-            Some(text) => write(name, &whole_text(name, text_of(name), text)?),
-            None => edit(name, &block["old"], &block["new"]),
-        });
+        if let Some(text) = part(&["suffixed_text", "text"]) {
+            let text = whole_text(name, text_of(name), text)?;
+            calls.push(write(name, &text));
+            edited.insert(name, text);
+            continue;
+        }
+        let [old, new] = unpadded([&block["old"], &block["new"]]);
+        let text = edited.entry(name).or_insert_with(|| text_of(name).unwrap_or_default().into());
+        if old.is_empty() || text.matches(old).count() != 1 {
+            return Err(format!("`{}` is not in `{name}` exactly once", text::line(old, 100)));
+        }
+        *text = text.replacen(old, new, 1);
+        calls.push(ToolCall::of("edit", &json!({"path": name, "old": old, "new": new})));
     }
-    let unnamed: Vec<&(String, String)> = own.iter().filter(|(name, _)| !names.contains(name.as_str())).collect();
+    let unnamed: Vec<&(String, String)> = own.iter().filter(|(name, _)| !edited.contains_key(name.as_str())).collect();
     if let Some((name, content)) = read_fenced(&fenced, &unnamed, own, !calls.is_empty())? {
-        names.insert(name);
         calls.push(write(name, &content));
+        edited.insert(name, content);
     }
-    let words = if calls.is_empty() { answer.into() } else { words_around(answer, names) };
+    let words = if calls.is_empty() { answer.into() } else { words_around(answer, edited.into_keys().collect()) };
     Ok(Written { calls, words })
 }
 
@@ -120,7 +129,7 @@ fn read_fenced<'a>(
 }
 
 /// What the answer says beside its edits, or else the names of their files.
-fn words_around(answer: &str, names: BTreeSet<&str>) -> String {
+fn words_around(answer: &str, names: Vec<&str>) -> String {
     // A small model goes on to repeat its prompt, so only the first stretch of prose counts.
     let is_prose = |line: &&str| !["<", "```", "--- "].iter().any(|mark| line.starts_with(mark));
     for stretch in BLOCK.split(answer) {
@@ -139,14 +148,12 @@ fn write(name: &str, content: &str) -> ToolCall {
     ToolCall::of("write", &json!({"path": name, "content": content}))
 }
 
-fn edit(name: &str, old: &str, new: &str) -> ToolCall {
-    /// Without the line ends that only set the text apart from its tags.
-    fn unpadded(text: &str) -> &str {
-        let text = text.strip_prefix('\n').unwrap_or(text);
-        text.strip_suffix('\n').unwrap_or(text)
+/// The two sides of an edit, without the line ends that only set them apart from their tags.
+fn unpadded(sides: [&str; 2]) -> [&str; 2] {
+    if !sides[0].starts_with('\n') {
+        return sides;
     }
-    let [old, new] = if old.starts_with('\n') { [old, new].map(unpadded) } else { [old, new] };
-    ToolCall::of("edit", &json!({"path": name, "old": old, "new": new}))
+    sides.map(|text| text.strip_prefix('\n').unwrap_or(text)).map(|text| text.strip_suffix('\n').unwrap_or(text))
 }
 
 /// What a file is to hold, given the `text` between its tags.
@@ -217,6 +224,7 @@ mod tests {
             tagged(FUNCTION) + "<file name=\"small.md\">\nNot closed.",
             tagged(FUNCTION) + "<file name=\"other.py\">\nx = 1\n</file>",
             tagged(FUNCTION) + &fenced("Another text.\n"),
+            tagged(FUNCTION) + "<edit name=\"small.md\"><old>absent</old><new>x</new></edit>",
             "<file name=\"small.md\">No changes needed.</file>".into(),
         ];
         for answer in pieces.iter().flat_map(|piece| [tagged(piece), fenced(piece)]).chain(mixed) {

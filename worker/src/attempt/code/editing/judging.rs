@@ -1,0 +1,98 @@
+//! What happens when an editing agent stops: edits in its answer are made, and the work is checked if there is any.
+
+use muster_shared::outcome::{Cause, Failure};
+
+use super::{Editing, NO_CHANGE, written};
+use crate::attempt::{
+    Attempt, Halt, Made,
+    agent::{Claim, Memory, read_claim, with_raw},
+    answer::without_thinking,
+};
+
+impl Editing<'_> {
+    pub(super) async fn judge_work(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        claim: &Claim,
+        memory: &mut Memory,
+    ) -> Result<Made, Halt> {
+        let mut words = without_thinking(&claim.text).to_owned();
+        let mut commit = self.desk.patch(attempt).await?.map(|patch| patch.commit);
+        if commit == memory.judged && attempt.assignment.step.agent.is_none() {
+            words = self.apply_written(attempt, &words).await?;
+            commit = self.desk.patch(attempt).await?.map(|patch| patch.commit);
+        }
+        let mut made = read_claim(attempt.assignment, &words)?;
+        let is_idle = commit == std::mem::replace(&mut memory.judged, commit.clone());
+        if is_idle {
+            let was_told = std::mem::replace(&mut memory.is_told_idle, true);
+            self.object_to_idleness(attempt, &claim.text, commit.is_some(), was_told)?;
+        } else {
+            memory.is_told_idle = false;
+        }
+        self.desk.verify(attempt, &String::from_utf8_lossy(&made.output)).await?;
+        made.exhibit = self.desk.exhibit(attempt).await?;
+        made.signalled = claim.is_signal;
+        Ok(made)
+    }
+
+    /// Makes the edits that the model wrote out in its answer, and gives the rest of its words.
+    async fn apply_written(&mut self, attempt: &mut Attempt<'_>, answer: &str) -> Result<String, Halt> {
+        if !written::may_hold_edits(answer) {
+            return Ok(answer.into());
+        }
+        let files = self.desk.files(attempt, usize::MAX);
+        let mut own = vec![];
+        for name in self.own_files(attempt).await?.into_iter().take(written::MOST_READ) {
+            own.extend(files.text(&name).await.map(|text| (name, text)));
+        }
+        let not_applied = |why: String| {
+            let told = format!("The edit in your answer was not made: {why}. Use the tools.");
+            with_raw((Failure::new(Cause::NoChange, format!("the edit in its answer could not be made: {why}")), told))
+        };
+        let written = written::read(answer, &own, |name| self.desk.scope.allows(name)).map_err(not_applied)?;
+        let mut result = Ok(());
+        for call in &written.calls {
+            attempt.log(&format!("written {}", call.name), &call.arguments);
+            if let Some(Err(why)) = files.change(call, &self.desk.scope).await {
+                result = Err(not_applied(why));
+                break;
+            }
+        }
+        self.desk.is_changed = true;
+        result.map(|()| written.words)
+    }
+
+    /// An answer that changed nothing hears of that before any check is run. If the agent then stands by it, a check
+    /// may yet show that nothing had to change.
+    fn object_to_idleness(
+        &self,
+        attempt: &Attempt<'_>,
+        answer: &str,
+        has_patch: bool,
+        was_told: bool,
+    ) -> Result<(), Halt> {
+        let step = &attempt.assignment.step;
+        let has_check = step.check.is_some() || self.desk.code.is_at_fault;
+        let says_so = answer.contains(NO_CHANGE);
+        let needs_none = step.rule.is_some() && says_so
+            || self.may_be_done_already && (says_so || was_told || written::may_hold_edits(answer));
+        // With a schema, the answer itself may be the work.
+        if step.schema.is_some() && !has_check || needs_none && !has_patch || was_told && (has_check || has_patch) {
+            return Ok(());
+        }
+        let (why, told) = match (has_patch, has_check) {
+            (true, _) => (
+                "no file was changed since the work last failed",
+                "Your answer changed no file, so the work would fail as before.",
+            ),
+            (false, true) => ("no file was changed", "Your answer changed no file."),
+            (false, false) => (
+                "no file was changed, and the subtask has no check of its own to show that none needs to be",
+                "Your answer changed no file.",
+            ),
+        };
+        let or = if has_check { "If none needs to change, say so." } else { "If it cannot be done, give up." };
+        Err(with_raw((Failure::new(Cause::NoChange, why), format!("{told} Make the change with the tools. {or}"))))
+    }
+}
