@@ -87,6 +87,23 @@ fn a_planned_subtask_whose_work_an_earlier_one_did_does_not_fail_for_it() {
 }
 
 #[test]
+fn a_subtask_may_make_the_file_that_its_instruction_turns_its_own_into() {
+    let plan =
+        json!({"subtasks": [{"id": "convert", "files": ["a.ini"], "instruction": "Replace a.ini with `a.json`."}]});
+    let model = Model::new(move |call| match call.subject() {
+        "plan" => call.plan(&plan),
+        _ if call.tools.is_empty() => Reply::text("A file must be moved."),
+        _ => Reply::tool("move", json!({"from": "a.ini", "to": "a.json", "done": true})),
+    });
+    let user = Sandbox::with(&model);
+    let report = user
+        .commit(&[("a.ini", "a")])
+        .run(json!({"task": "t", "repo": "repo", "model": "openai/m", "merge": "collect"}), 0);
+    assert_eq!(user.delivered(&report, "a.json"), "a");
+    assert_has(&report["warnings"], &["is to make `a.json`"]);
+}
+
+#[test]
 fn a_planner_that_ends_its_exploring_in_prose_is_asked_under_the_schema() {
     let model = Model::new(|call| match (call.subject(), call.schema.is_null()) {
         ("plan", true) => {

@@ -1,7 +1,7 @@
 # Every option of the chart that can be on at once.
 settings:
   models:
-    openai/worker: {context: 128000, tokens_per_minute: 2000000}
+    openai/worker: {context: 128000, tokens_per_minute: 2000000, params: {effort: low}, extra_body: {user: muster}}
 traces: {endpoint: "http://collector:4318", content: true}
 env: [{name: MUSTER_LOG, value: debug}]
 imagePullSecrets: [{name: registry}]

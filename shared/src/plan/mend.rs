@@ -10,6 +10,7 @@ use super::{
 use crate::{
     fault::Faults,
     job::{PlanSpec, Role, SubtaskSpec},
+    pattern::Pattern,
     setup::Setup,
     text,
 };
@@ -29,6 +30,7 @@ pub fn resolve(spec: PlanSpec, setup: &Setup, brief: Option<&Brief>) -> Result<P
         mender.mend_ids();
         mender.mend_dependencies();
         mender.mend_file_names();
+        mender.add_new_names();
         mender.add_forgotten_files();
         mender.order_writers();
     }
@@ -142,6 +144,26 @@ impl Mender<'_> {
         mendings.into_iter().for_each(|mending| self.note(mending));
     }
 
+    /// Lets a subtask make the file that its instruction turns one of its own into, such as `a.json` for `a.ini`.
+    fn add_new_names(&mut self) {
+        if self.setup.repository.is_none() {
+            return;
+        }
+        let catalogue = self.setup.catalogue();
+        for index in 0..self.spec.subtasks.len() {
+            let subtask = self.spec.subtasks[index].clone();
+            for name in destinations(subtask.instruction.as_deref().unwrap_or_default()) {
+                let is_new_form = |own: &String| stem(own).is_some() && stem(own) == stem(name);
+                let mut written = self.spec.subtasks.iter().flat_map(|other| &other.files);
+                let is_taken = catalogue.exact(name).is_some() || written.any(|it| Pattern::new(it).matches(name));
+                if !is_taken && subtask.files.iter().any(is_new_form) {
+                    self.note(format!("`{}` is to make `{name}`, so it may write that", subtask.id));
+                    self.spec.subtasks[index].files.push(name.into());
+                }
+            }
+        }
+    }
+
     /// A few forgotten files get a subtask each. To forget many is to have planned another task.
     fn add_forgotten_files(&mut self) {
         let Some(mut plan) = self.draft() else { return };
@@ -194,6 +216,18 @@ impl Mender<'_> {
             self.spec.subtasks[overlap.second].depends_on.push(first.clone());
         }
     }
+}
+
+/// The words of `instruction` that follow "to", "with" and the like, without their quotes and punctuation.
+fn destinations(instruction: &str) -> impl Iterator<Item = &str> {
+    let words = || instruction.split_whitespace();
+    let following = words().zip(words().skip(1)).filter(|(word, _)| ["to", "into", "with", "as"].contains(word));
+    following.map(|(_, name)| name.trim_matches(['`', '"', '\'', ',', ';', ':']).trim_end_matches(['.', '`']))
+}
+
+/// A path without its extension, if it has one.
+fn stem(path: &str) -> Option<&str> {
+    path.rsplit_once('.').filter(|(_, extension)| extension.chars().all(char::is_alphanumeric)).map(|(stem, _)| stem)
 }
 
 fn only_one<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
