@@ -34,9 +34,10 @@ fn reasoning_that_only_the_total_counts_is_charged_even_past_the_cap() {
 
 #[test]
 fn a_server_that_reports_zeros_is_not_taken_to_be_free() {
-    for (input, output) in [(0, 0), (50, 0), (0, 10)] {
+    for (input, output, length) in [(0, Some(0), 1), (50, None, 1), (50, Some(0), 300), (0, Some(10), 300)] {
         let usage = json!({"prompt_tokens": input, "completion_tokens": output});
-        let model = Model::new(move |_| chat([json!({"content": r#"{"output": "x"}"#})], "stop", usage.clone()));
+        let content = json!({"output": "x".repeat(length)}).to_string();
+        let model = Model::new(move |_| chat([json!({"content": content})], "stop", usage.clone()));
         assert_eq!(Sandbox::with(&model).run(job(many(1), json!({})), 0)["usage"]["unmetered_calls"], 1);
     }
 }

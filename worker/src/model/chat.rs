@@ -186,7 +186,8 @@ pub fn read(event: &Value, exchange: &mut Exchange) {
 }
 
 fn tokens(usage: &Value) -> Tokens {
-    if !usage["prompt_tokens"].is_u64() {
+    let counts_output = usage["completion_tokens"].is_u64() || usage["total_tokens"].is_u64();
+    if !usage["prompt_tokens"].is_u64() || !counts_output {
         return Tokens::default();
     }
     let input = count(&usage["prompt_tokens"]);

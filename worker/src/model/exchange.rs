@@ -16,6 +16,9 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{Provider, Request, Said, Tool, chat, error::Rejection, headers, messages, responses};
 
+/// A count of zero for the input or the output of a longer answer shows that the report is of only a part of the cost.
+const MOST_UNCOUNTED_BYTES: u64 = 200;
+
 /// An answer as the provider gave it, for an outside agent.
 #[derive(Default)]
 pub struct Raw {
@@ -109,6 +112,13 @@ impl Exchange {
 
     /// For an answer that was cut off: whether nearly all of its tokens went on thinking.
     pub fn was_all_thought(&self) -> bool {
+        // A token has a byte or more, so the bytes bound the answer's share.
+        let shown = self.answer_bytes();
+        shown == 0 || self.tokens.is_some_and(|tokens| shown * 2 < tokens.output)
+    }
+
+    /// Those of its text and its tool calls, without any thinking.
+    fn answer_bytes(&self) -> u64 {
         let is_thought =
             |item: &&Value| ["thinking", "redacted_thinking", "reasoning"].iter().any(|it| item["type"] == *it);
         let calls = self.items.values().filter(|item| !is_thought(item) && item["type"] != "text");
@@ -117,9 +127,7 @@ impl Exchange {
             Some(rest) => rest.split_once("</think>").map_or("", |(_, answer)| answer),
             None => &self.text,
         };
-        // A token of the answer has a byte or more, so this bounds the answer's share.
-        let shown = (answer.trim().len() + calls.sum::<usize>()) as u64;
-        shown == 0 || self.tokens.is_some_and(|tokens| shown * 2 < tokens.output)
+        (answer.trim().len() + calls.sum::<usize>()) as u64
     }
 
     /// Takes in a usage report. A server that does not count sends zeros, and that is no proof of a free call.
@@ -220,9 +228,8 @@ impl Provider {
     /// Succeeds only if the model finished its answer.
     pub async fn send(&self, request: &Request, exchange: &mut Exchange) -> Result<(), Failure> {
         let result = self.exchange(request, exchange).await;
-        // A report that counts none of the input, or none of an answer, is of only a part of the cost.
-        let has_output = exchange.has_output();
-        exchange.tokens.take_if(|tokens| has_output && (tokens.input == 0 || tokens.output == 0));
+        let is_long = exchange.answer_bytes() > MOST_UNCOUNTED_BYTES;
+        exchange.tokens.take_if(|tokens| is_long && (tokens.input == 0 || tokens.output == 0));
         // Some servers quote the key in their errors, and a proxy may put those in an answer.
         exchange.text = self.redact(&exchange.text);
         exchange.raw.iter_mut().for_each(|raw| raw.body = self.redact(&raw.body));
