@@ -136,7 +136,7 @@ SETTINGS
 # Builds the CLI alone, without optimisation. A job on a local model waits only for that model.
 build_quickly() {
   say "Building muster"
-  cargo build --manifest-path "$root/Cargo.toml" --locked --package muster
+  CARGO_INCREMENTAL=0 cargo build --manifest-path "$root/Cargo.toml" --locked --package muster
 }
 
 fetch_micromamba() {

@@ -13,7 +13,12 @@ import gguf
 import numpy as np
 
 Json = dict[str, Any]
+Array = np.ndarray
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
+BLOCK = 32
+BLOCKS_AT_ONCE = 2000
+# Adding this and dropping the fraction rounds halves away from zero.
+JUST_UNDER_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
 
 def add_shape(writer: gguf.GGUFWriter, config: Json) -> None:
@@ -47,6 +52,25 @@ def add_tokenizer(writer: gguf.GGUFWriter, config: Json, folder: Path) -> None:
     writer.add_add_bos_token(False)
 
 
+def widen(bf16: Array) -> Array:
+    return (bf16.astype(np.uint32) << 16).view(np.float32)
+
+
+def quantize(bf16: Array) -> Array:
+    """As `gguf.quantize` does for Q8_0, but faster: a block to each column, and few enough to stay in the cache."""
+    blocks = bf16.reshape(-1, BLOCK)
+    packed = np.empty(len(blocks), [("scale", np.float16), ("values", np.int8, BLOCK)])
+    for start in range(0, len(blocks), BLOCKS_AT_ONCE):
+        some = slice(start, start + BLOCKS_AT_ONCE)
+        values = widen(np.ascontiguousarray(blocks[some].T))
+        scale = np.abs(values).max(axis=0) / 127
+        values *= np.divide(1, scale, out=np.zeros_like(scale), where=scale != 0)
+        values += np.copysign(JUST_UNDER_HALF, values)
+        packed["scale"][some] = scale
+        packed["values"][some] = values.astype(np.int8).T
+    return packed.view(np.uint8).reshape(len(bf16), -1)
+
+
 def add_tensors(writer: gguf.GGUFWriter, config: Json, shard: Path) -> None:
     raw = np.memmap(shard, np.uint8, "r")
     start = 8 + struct.unpack("<Q", raw[:8].tobytes())[0]
@@ -58,14 +82,14 @@ def add_tensors(writer: gguf.GGUFWriter, config: Json, shard: Path) -> None:
         if entry["dtype"] != "BF16":
             sys.exit(f"{name} is {entry['dtype']}, and only BF16 can be converted")
         begin, end = (start + offset for offset in entry["data_offsets"])
-        tensor = (raw[begin:end].view(np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
+        tensor = np.asarray(raw[begin:end]).view(np.uint16).reshape(entry["shape"])
         if heads := rotary.get(name.split(".")[-2]):  # llama.cpp interleaves the rotary halves
             tensor = tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
         renamed = names.get_name(name, try_suffixes=(".weight",))
         if tensor.ndim == 1:
-            writer.add_tensor(renamed, np.array(tensor))
+            writer.add_tensor(renamed, widen(tensor))
         else:
-            writer.add_tensor(renamed, gguf.quantize(np.asarray(tensor), Q8_0), raw_dtype=Q8_0)
+            writer.add_tensor(renamed, quantize(tensor), raw_dtype=Q8_0)
 
 
 def main(folder: Path, out: Path) -> None:
