@@ -10,7 +10,9 @@ use muster_shared::{
     wire::Restart,
 };
 
-const EXIT_CODES: &str = "Exit codes of run, watch, resume and retry:
+const EXIT_CODES: &str = "RUN is a run's id, any part of one that is unique, or `last`.
+
+Exit codes of run, watch, resume and retry:
   0 succeeded   1 failed or cancelled   2 bad input, nothing started
   3 partial     4 paused                5 server unreachable   130 interrupted";
 
@@ -88,7 +90,7 @@ pub enum Command {
     /// Show each attempt's prompt, answer and check output
     Logs {
         run: RunId,
-        /// A subtask's or a helper's id, or a step such as `plan`, `join`, `merge`, `synthesis` or `check`
+        /// A subtask's or a helper's id, an input's name, or a step such as `plan`, `join`, `merge`, `synthesis` or `check`
         #[arg(allow_hyphen_values = true)]
         subtask: String,
         /// Print the attempts as JSON
@@ -140,6 +142,37 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Command {
+    /// The runs that it names.
+    pub fn runs_mut(&mut self) -> &mut [RunId] {
+        match self {
+            Self::Status(Shown { run, .. })
+            | Self::Watch(Shown { run, .. })
+            | Self::Result(ResultArgs { shown: Shown { run, .. }, .. })
+            | Self::Fetch(FetchArgs { run, .. })
+            | Self::Logs { run, .. }
+            | Self::Cancel { run, .. }
+            | Self::Resume { again: Again { run, .. }, .. }
+            | Self::Retry(Again { run, .. })
+            | Self::Approve(ApproveArgs { run, .. }) => std::slice::from_mut(run),
+            Self::Review(args) => args.run.as_mut_slice(),
+            Self::Gc(args) => &mut args.runs,
+            _ => &mut [],
+        }
+    }
+
+    pub fn deletes(&self) -> bool {
+        matches!(self, Self::Gc(_) | Self::Cancel { delete: true, .. })
+    }
+
+    pub fn job_mut(&mut self) -> Option<&mut JobArgs> {
+        match self {
+            Self::Run { job, label: None, .. } | Self::Plan { job, .. } | Self::Submit { job, .. } => Some(job),
+            _ => None,
+        }
+    }
+}
+
 #[derive(clap::Args, Clone)]
 pub struct PublishArgs {
     /// Push the result's branch
@@ -167,6 +200,12 @@ pub struct JobArgs {
     /// The material, in place of the job's `files`
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     pub files: Vec<String>,
+    /// What to leave out of the material, in place of the job's `exclude`
+    #[arg(long, value_name = "GLOB", num_args = 1..)]
+    pub exclude: Vec<String>,
+    /// A command that must pass on the final result, in place of the job's `check`
+    #[arg(long, value_name = "COMMAND")]
+    pub check: Option<String>,
     /// The git repository to edit, in place of the job's `repo`
     #[arg(long, value_name = "PATH")]
     pub repo: Option<PathBuf>,
@@ -234,6 +273,9 @@ pub struct Again {
     /// The cap on each call's output from now on
     #[arg(long, value_name = "N")]
     pub max_output_tokens: Option<u64>,
+    /// The share of subtasks, from 0 to 1, that may fail or be skipped from now on
+    #[arg(long, value_name = "SHARE")]
+    pub tolerate: Option<f64>,
     /// The fleet's pool of workers to use from now on, in place of the job's `pool`
     #[arg(long, value_name = "NAME")]
     pub pool: Option<Pool>,
@@ -243,13 +285,27 @@ pub struct Again {
 
 impl Again {
     pub fn changes(&self) -> Restart {
-        let (timeout, max_output_tokens) = (self.timeout, self.max_output_tokens);
-        Restart { pool: self.pool.clone(), budget: self.budget.budget(), finish: false, timeout, max_output_tokens }
+        Restart {
+            pool: self.pool.clone(),
+            budget: self.budget.budget(),
+            finish: false,
+            timeout: self.timeout,
+            max_output_tokens: self.max_output_tokens,
+            tolerate: self.tolerate,
+        }
     }
 
     pub fn unchanged(run: RunId, follow: &Follow) -> Self {
         let follow = follow.clone();
-        Self { run, budget: BudgetArgs::default(), timeout: None, max_output_tokens: None, pool: None, follow }
+        Self {
+            run,
+            budget: BudgetArgs::default(),
+            timeout: None,
+            max_output_tokens: None,
+            tolerate: None,
+            pool: None,
+            follow,
+        }
     }
 }
 
@@ -372,8 +428,8 @@ pub struct ResultArgs {
     pub shown: Shown,
     #[arg(long, value_name = "F", conflicts_with = "json")]
     pub format: Option<Format>,
-    /// Write a file per input into this folder
-    #[arg(long, value_name = "DIR")]
+    /// Write to this file, such as results.csv, or write a file per input into this folder
+    #[arg(long, value_name = "PATH")]
     pub out: Option<PathBuf>,
     /// Let --out replace files that hold something else
     #[arg(long, requires = "out")]

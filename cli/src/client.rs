@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::{Stream, TryStreamExt, stream};
 use muster_shared::{
     api::{Page, Problem},
     ids::RunId,
-    report::{Progress, Report},
+    report::{Progress, Report, SubtaskReport},
     service,
     settings::is_http_url,
 };
@@ -15,6 +16,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::exit::Exit;
 
+const HELD_BYTES: u64 = 32 << 20;
 pub struct Client {
     http: reqwest::Client,
     base: String,
@@ -55,13 +57,15 @@ impl Client {
 
     /// Every page of a list.
     pub async fn all<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
-        let (mut items, mut next) = (vec![], Some(0));
-        while let Some(offset) = next {
-            let page: Page<T> = self.get(path, &[("offset", &offset.to_string()), ("limit", "10000")]).await?;
-            items.extend(page.items);
-            next = page.next;
-        }
-        Ok(items)
+        self.pages(path.into()).try_concat().await
+    }
+
+    fn pages<T: DeserializeOwned>(&self, path: String) -> impl Stream<Item = Result<Vec<T>>> {
+        stream::try_unfold((path, Some(0)), move |(path, next): (String, Option<usize>)| async move {
+            let Some(offset) = next else { return Ok(None) };
+            let page: Page<T> = self.get(&path, &[("offset", &offset.to_string()), ("limit", "10000")]).await?;
+            Ok(Some((page.items, (path, page.next))))
+        })
     }
 
     pub async fn delete(&self, path: &str) -> Result<()> {
@@ -71,6 +75,21 @@ impl Client {
     /// The report without its inputs and subtasks.
     pub async fn head(&self, run: &RunId) -> Result<Report> {
         self.head_at(&format!("runs/{run}")).await
+    }
+
+    /// The same, without collected results that are too large to hold at once. `subtask_pages` gives those in turn.
+    pub async fn bounded_head(&self, run: &RunId) -> Result<Report> {
+        self.head_at(&format!("runs/{run}?most_bytes={HELD_BYTES}")).await
+    }
+
+    /// The same, without any result.
+    pub async fn brief_head(&self, run: &RunId) -> Result<Report> {
+        self.head_at(&format!("runs/{run}?brief=true")).await
+    }
+
+    /// The subtasks with their outputs. The server ends a page once those pass some tens of megabytes.
+    pub fn subtask_pages(&self, run: &RunId) -> impl Stream<Item = Result<Vec<SubtaskReport>>> {
+        self.pages(format!("runs/{run}/subtasks"))
     }
 
     async fn head_at(&self, path: &str) -> Result<Report> {
@@ -96,7 +115,7 @@ impl Client {
 
     /// The report without its inputs, its result or any output.
     pub async fn brief(&self, run: &RunId) -> Result<Report> {
-        let head = self.head_at(&format!("runs/{run}?brief=true")).await?;
+        let head = self.brief_head(run).await?;
         Ok(Report { subtasks: Some(self.all(&format!("runs/{run}/subtasks?brief=true")).await?), ..head })
     }
 

@@ -21,20 +21,36 @@ type Found = BTreeMap<String, PathBuf>;
 /// Reads every file that `job` names on the disk, and rewrites its patterns as relative to `base`, which is what the coordinator matches.
 pub fn gather(job: &mut Job, base: &Path) -> Result<Vec<Upload>, Faults> {
     let (mut found, mut searched, mut faults) = (Found::new(), BTreeSet::new(), Faults::default());
+    job.exclude.iter_mut().for_each(|pattern| *pattern = relative(pattern, base));
+    let is_excluded = job.exclusions();
+    let mut selected = Found::new();
     for (key, against, pattern) in job.patterns_mut() {
         if pattern.trim().is_empty() {
-            faults.add(key, "is empty; name a file, a folder or a glob");
+            faults.add(key, "is empty; name a file, a folder or a glob, or list one to leave out under `exclude`");
             continue;
         }
+        if pattern.starts_with('!') && !base.join(&pattern).exists() && key.starts_with("files[") {
+            faults.add(
+                key,
+                format!("`{pattern}` names no file; list what to leave out under `exclude`, or after --exclude"),
+            );
+            continue;
+        }
+        let is_input = key.starts_with("files[");
         *pattern = relative(pattern, base);
-        if against == Against::Sent && searched.insert(pattern.clone()) {
+        if against == Against::Sent && searched.insert((pattern.clone(), is_input)) {
             match search(pattern, base) {
+                Ok(matches) if is_input => selected.extend(matches),
                 Ok(matches) => found.extend(matches),
                 Err(message) => faults.add(key, message),
             }
         }
     }
     faults.into_result()?;
+    if job.repo.is_none() {
+        job.check_exclusions(selected.keys().map(String::as_str))?;
+    }
+    found.extend(selected.into_iter().filter(|(name, _)| !is_excluded(name)));
     read(found).map_err(|message| Faults::one("files", message))
 }
 

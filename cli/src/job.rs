@@ -8,10 +8,16 @@ use std::{
 
 use anyhow::{Context, Result};
 use muster_shared::{
-    api::Submission, document::Document, fault::Faults, ids::RunId, job::Job, pattern::normalise, template, text,
+    api::{JobFile, Submission},
+    document::Document,
+    fault::Faults,
+    ids::RunId,
+    job::Job,
+    pattern::normalise,
+    template, text,
 };
 
-use crate::{args::JobArgs, exit::Exit, files, repo, services::Spec};
+use crate::{args::JobArgs, exit::Exit, files, output, repo, services::Spec};
 
 /// The distinct checks whose syntax is read. Each takes a process.
 const MOST_READ: usize = 200;
@@ -24,15 +30,37 @@ pub struct Source {
     flags: Vec<(&'static str, &'static str)>,
 }
 
+/// `--files` and `--exclude` take every word that follows them. With no other job, a last one that is no pattern is it.
+pub fn recover_from_patterns(args: &mut JobArgs) {
+    for patterns in [&mut args.files, &mut args.exclude] {
+        let [others @ .., last] = &patterns[..] else { continue };
+        let is_task =
+            !Path::new(last).exists() && !last.contains('*') && (last.contains(' ') || !last.contains(['.', '/']));
+        let is_only_job_file = is_job_file(last) && !others.iter().any(|other| is_job_file(other));
+        if args.job.is_none() && args.from.is_none() && !others.is_empty() && (is_task || is_only_job_file) {
+            args.job = patterns.pop();
+        }
+    }
+}
+
+fn is_job_file(name: &str) -> bool {
+    [".yaml", ".yml", ".json"].iter().any(|ending| name.to_ascii_lowercase().ends_with(ending))
+}
+
 pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, Source)> {
     if args.job.is_none() && spec.is_none() {
-        return Err(Exit::BadInput.error("there is no job; give a job file, a task in quotes, or --from SOURCE"));
+        let order =
+            if args.files.len() > 1 { ". --files takes all the words after it, so put the job first" } else { "" };
+        return Err(Exit::BadInput
+            .error(format!("there is no job; give a job file, a task in quotes, or --from SOURCE{order}")));
     }
     let here = here()?;
     let (mut job, document, mut base) = compose(args, spec)?;
     let budget = args.budget.budget();
     let flags = [
         ("files", "--files", !args.files.is_empty()),
+        ("exclude", "--exclude", !args.exclude.is_empty()),
+        ("check", "--check", args.check.is_some()),
         ("repo", "--repo", args.repo.is_some()),
         ("model", "--model", args.model.is_some()),
         ("agent", "--agent", !args.agent.is_empty()),
@@ -42,6 +70,10 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, So
         ("budget.usd", "--budget-usd", budget.usd.is_some()),
         ("budget.tokens", "--budget-tokens", budget.tokens.is_some()),
     ];
+    let job_file = document.as_ref().zip(args.job.as_ref()).map(|(document, path)| JobFile {
+        path: here.join(path).to_string_lossy().into_owned(),
+        sha256: document.sha256(),
+    });
     let source = Source {
         document,
         flags: flags.into_iter().filter(|(_, _, given)| *given).map(|(key, flag, _)| (key, flag)).collect(),
@@ -50,17 +82,19 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, So
     if let Some(path) = &job.repo {
         base = repo::locate(path, &base).map_err(|faults| source.place(faults))?;
     }
-    if !args.files.is_empty() {
-        // From outside the repository, a pattern that does not lead into it can only be meant from within.
-        let is_from_here =
-            |path: &PathBuf| job.repo.is_none() || Path::new(&normalise(&path.to_string_lossy())).starts_with(&base);
-        let placed =
-            |pattern: &String| Some(here.join(pattern)).filter(is_from_here).unwrap_or_else(|| base.join(pattern));
-        job.files = args.files.iter().map(|pattern| placed(pattern).to_string_lossy().into_owned()).collect();
+    // From outside the repository, a pattern that does not lead into it can only be meant from within.
+    let has_repo = job.repo.is_some();
+    let is_from_here = |path: &PathBuf| !has_repo || Path::new(&normalise(&path.to_string_lossy())).starts_with(&base);
+    let placed = |pattern: &String| Some(here.join(pattern)).filter(is_from_here).unwrap_or_else(|| base.join(pattern));
+    for (given, own) in [(&args.files, &mut job.files), (&args.exclude, &mut job.exclude)] {
+        if !given.is_empty() {
+            *own = given.iter().map(|pattern| placed(pattern).to_string_lossy().into_owned()).collect();
+        }
     }
+
     (job.budget, job.priority) = (budget.or(job.budget), args.priority.unwrap_or(job.priority));
     let submission = submission(job, &base).await.map_err(|faults| source.place(faults))?;
-    Ok((Submission { pool: args.pool.clone(), ..submission }, source))
+    Ok((Submission { pool: args.pool.clone(), job_file, ..submission }, source))
 }
 
 /// `job` with its files, whose paths start from `base`. That is also its repository, if it has one.
@@ -72,7 +106,18 @@ pub async fn submission(mut job: Job, base: &Path) -> Result<Submission, Faults>
         None => None,
     };
     let (run, models) = (Some(RunId::generate()), Default::default());
-    Ok(Submission { run, job, files, repository, pool: None, plan_only: false, pilot: None, models, breaker: None })
+    Ok(Submission {
+        run,
+        job,
+        files,
+        repository,
+        pool: None,
+        plan_only: false,
+        pilot: None,
+        models,
+        breaker: None,
+        job_file: None,
+    })
 }
 
 fn here() -> Result<PathBuf> {
@@ -96,6 +141,7 @@ pub fn compose(args: &JobArgs, spec: Option<&Spec>) -> Result<(Job, Option<Docum
     }
     job.strategy = args.strategy.or(job.strategy);
     job.model = args.model.clone().or(job.model);
+    job.check = args.check.clone().or(job.check);
     Ok((job, document, base))
 }
 
@@ -110,8 +156,8 @@ pub fn repository(args: &JobArgs) -> Result<PathBuf> {
 /// The job, its file if it has one, and the folder that its paths start from.
 fn read(argument: Option<&str>, here: &Path) -> Result<(Job, Option<Document>, PathBuf)> {
     let Some(argument) = argument else { return Ok((Job::default(), None, here.to_owned())) };
-    let (path, lower) = (Path::new(argument), argument.to_ascii_lowercase());
-    if ![".yaml", ".yml", ".json"].iter().any(|ending| lower.ends_with(ending)) {
+    let path = Path::new(argument);
+    if !is_job_file(argument) {
         if path.exists() && argument.contains(['.', '/']) {
             return Err(Exit::BadInput.error(format!("`{argument}` is a path, not a task; a job file's name ends in .yaml, .yml or .json, and material goes after --files")));
         }
@@ -131,6 +177,16 @@ fn read(argument: Option<&str>, here: &Path) -> Result<(Job, Option<Document>, P
     let document = Document::read(path)?;
     let base = here.join(path).parent().unwrap_or(here).canonicalize()?;
     Ok((document.parse()?, Some(document), base))
+}
+
+/// Says so if a run's job file, where this machine has it, is no longer what the run was started with.
+pub fn warn_if_edited(JobFile { path, sha256 }: &JobFile) {
+    let is_edited = Path::new(path).is_file() && Document::read(Path::new(path)).is_ok_and(|it| it.sha256() != *sha256);
+    if is_edited {
+        output::note(&format!(
+            "Warning: {path} has been edited, and this run goes on with the job as it was. For the new one, use `muster run`."
+        ));
+    }
 }
 
 /// Has this machine's shell read the checks without running them. One that it cannot read would fail every paid answer.

@@ -7,6 +7,7 @@ mod exit;
 mod files;
 mod job;
 mod local;
+mod naming;
 mod output;
 mod repo;
 mod services;

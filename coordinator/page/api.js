@@ -1,5 +1,8 @@
 // The coordinator's API. The token goes in a header and never in a cookie, so no other site can have it sent.
 
+/** The status of a request that got no answer. */
+export const UNANSWERED = 0;
+
 export class Refusal extends Error {
   constructor(status, message) {
     super(message);
@@ -7,30 +10,74 @@ export class Refusal extends Error {
   }
 }
 
+export const hasToken = () => Boolean(sessionStorage.getItem("token"));
+
 export const setToken = (token) => sessionStorage.setItem("token", token.trim());
+
+/** Also forgets what was typed in filters. */
+export const signOut = () => sessionStorage.clear();
 
 /** An output's numbers stay as they were written, where the browser can do that. */
 const exact = (_, value, { source } = {}) =>
   Number.isInteger(value) && !Number.isSafeInteger(value) && JSON.rawJSON ? JSON.rawJSON(source) : value;
 
-async function call(path, options) {
-  const token = sessionStorage.getItem("token");
-  const headers = token ? { authorization: `Bearer ${token.replace(/[^ -~]/g, "?")}` } : {};
-  const response = await fetch(`v1/${path}`, { ...options, headers, cache: "no-store" });
-  const text = await response.text();
-  if (response.ok) return JSON.parse(text, /\d{16}/.test(text) ? exact : undefined);
-  throw new Refusal(response.status, text.startsWith("{") ? JSON.parse(text).error : text || response.statusText);
+function parse(text) {
+  try {
+    return JSON.parse(text, /\d{16}/.test(text) ? exact : undefined);
+  } catch {
+    return undefined;
+  }
 }
 
-export const get = (path) => call(path);
+/** The API words its refusals for the command line, and a proxy in front of it may send a whole page. */
+function explain(status, problem) {
+  if (status === 401) return "That token was not accepted.";
+  if (status === 403 && hasToken()) return "This token can only read. Sign out, and sign in with one that can write.";
+  if (typeof problem?.error !== "string") return `The coordinator cannot be reached (HTTP ${status}).`;
+  const message = problem.error.replace(/; `muster [^`]*` [^;]*$/, "").replaceAll("`", "");
+  return message.replace(/^(the|there|it|this|no|another) /, (word) => word[0].toUpperCase() + word.slice(1));
+}
 
-export const post = (path, body = {}) => call(path, { method: "POST", body: JSON.stringify(body) });
+/** A read that has not begun to answer in this time is sent again. It doubles each time, for a coordinator that is only slow. */
+const FIRST_PATIENCE = 5000;
+/** The API itself waits 30 seconds for a leader. */
+const WRITE_PATIENCE = 45_000;
+const patience = new Map();
+
+async function call(path, options, milliseconds) {
+  const token = sessionStorage.getItem("token");
+  const headers = token ? { authorization: `Bearer ${token.replace(/[^ -~]/g, "?")}` } : {};
+  const stall = new AbortController();
+  let timer = setTimeout(() => stall.abort(), milliseconds);
+  let response, text;
+  try {
+    response = await fetch(`v1/${path}`, { ...options, headers, cache: "no-store", signal: stall.signal });
+    clearTimeout(timer);
+    timer = setTimeout(() => stall.abort(), 2 * milliseconds);
+    text = await response.text();
+  } catch {
+    if (stall.signal.aborted) patience.set(path, Math.min(2 * milliseconds, 80_000));
+    throw new Refusal(UNANSWERED, "The coordinator does not answer.");
+  } finally {
+    clearTimeout(timer);
+  }
+  const answer = parse(text);
+  if (response.ok && answer !== undefined) return answer;
+  // A proxy's own 404 says nothing of the run.
+  const isOurs = answer?.error !== undefined || response.status === 401;
+  throw new Refusal(isOurs ? response.status : UNANSWERED, explain(response.status, answer));
+}
+
+export const get = (path) => call(path, {}, patience.get(path) ?? FIRST_PATIENCE);
+
+export const post = (path, body = {}) => call(path, { method: "POST", body: JSON.stringify(body) }, WRITE_PATIENCE);
 
 export async function all(path) {
   let items = [];
   for (let offset = 0; offset != null; ) {
     const page = await get(`${path}?limit=10000&offset=${offset}`);
-    [items, offset] = [items.concat(page.items), page.next];
+    items = items.concat(page.items);
+    offset = page.next;
   }
   return items;
 }

@@ -21,8 +21,8 @@ export function show(element, ...children) {
   const scrolled = element.querySelector(".scroll")?.scrollLeft;
   element.replaceChildren(...children.flat(Infinity).filter((child) => child !== false && child != null));
   if (scrolled) element.querySelector(".scroll")?.scrollTo(scrolled, 0);
-  if (focused && !focused.isConnected) {
-    const again = [...element.querySelectorAll(focused.tagName)].find((it) => key(it) === key(focused));
+  if (focused && focused !== document.activeElement) {
+    const again = focused.isConnected ? focused : [...element.querySelectorAll(focused.tagName)].find((it) => key(it) === key(focused));
     again?.focus({ preventScroll: true });
   }
   return element;
@@ -38,6 +38,22 @@ export function live(element, draw) {
   };
   return element;
 }
+
+let release = Promise.resolve();
+
+// A press that ends outside the window sends no event here.
+addEventListener("pointerdown", () => {
+  release = new Promise((resolve) => {
+    ["pointerup", "pointercancel"].forEach((name) => addEventListener(name, () => setTimeout(resolve, 50), { once: true }));
+    setTimeout(resolve, 2000);
+  });
+});
+
+/** Waits out a press of the pointer. An element that is replaced between press and release gets no click. */
+export const whenNotPressed = () => release;
+
+/** A message of muster's, in which backticks mark names. */
+export const prose = (text) => text.split(/`([^`]*)`/).map((part, nth) => (nth % 2 ? h("code", { class: "name" }, part) : part));
 
 export const badge = (word, label = word) => h("span", { class: `badge ${word}` }, label);
 
@@ -61,6 +77,11 @@ export function pre(text, lines = (all) => all) {
   const rest = text.length > MOST_SHOWN && `\n[${text.length - MOST_SHOWN} more characters. The CLI gives them all.]`;
   return h("pre", { tabindex: 0 }, lines(text.slice(0, MOST_SHOWN)), rest);
 }
+
+const coloured = (text) =>
+  text.split(/^/m).map((line) => (/^[+-]/.test(line) ? h("span", { class: line[0] === "+" ? "added" : "removed" }, line) : line));
+
+export const diff = (text) => pre(text, coloured);
 
 export const subtaskAddress = (run, id) => `#/runs/${run}/${encodeURIComponent(id)}`;
 

@@ -1,8 +1,8 @@
 // The fleet: pools, workers, limits and breakers.
 
 import { get } from "./api.js";
-import { badge, bar, h, live } from "./dom.js";
-import { number, words } from "./format.js";
+import { badge, bar, h, live, prose } from "./dom.js";
+import { number, time, words } from "./format.js";
 import { pagedTable, table } from "./table.js";
 
 const listed = (amounts) =>
@@ -15,18 +15,29 @@ const part = (title, none, columns) =>
 
 export function fleetView() {
   const pools = part("Pools", "No worker has joined. A local run has one only while it runs.", {
-    Pool: (it) => pool(it.name),
+    Pool: (it) => [pool(it.name), it.workers === 0 && it.ready + it.running > 0 && [" ", badge("failed", "has work and no workers")]],
     Workers: (it) => number(it.workers),
     Slots: (it) => [`${number(it.running)} of ${number(it.slots)} in use`, bar([["running", it.running / (it.slots || 1)]])],
     Ready: (it) => number(it.ready),
     "Held back": (it) => listed(it.held),
   });
   const workers = pagedTable("Workers", {
-    Worker: (it) => [it.name, it.draining && [" ", badge("paused", "draining")], it.trouble && h("p", { class: "notice failed" }, it.trouble)],
+    Worker: (it) => [
+      it.name,
+      it.draining && [" ", badge("paused", "draining")],
+      it.set_aside && [" ", badge("failed", "set aside")],
+      [it.set_aside, it.trouble].map((why) => why && h("p", { class: "notice failed" }, prose(why))),
+    ],
     Pool: (it) => pool(it.pool),
     Slots: (it) => [`${it.busy} of ${it.slots} in use`, bar([["running", it.busy / it.slots]])],
     Providers: (it) => it.providers.join(", ") || "none",
     Powers: (it) => [...(it.commands ? ["commands"] : []), ...it.powers].join(", ") || "none",
+  }, (it) => `${it.name} ${it.pool}`);
+  const lost = pagedTable("Workers lost in the last hour", {
+    Worker: (it) => [it.name, " ", badge("lost")],
+    Pool: (it) => pool(it.pool),
+    "Last heard": (it) => `${time(it.silent_seconds)} ago`,
+    "Attempts that it held": (it) => number(it.busy),
   }, (it) => `${it.name} ${it.pool}`);
   const limits = part("Limits", "No model has been called yet.", {
     Model: (it) => [it.model, it.held && [" ", badge("paused", "waiting out its limit")]],
@@ -41,11 +52,12 @@ export function fleetView() {
   });
   document.title = "Fleet · muster";
   return {
-    element: [h("h1", {}, "Fleet"), pools, workers, limits, breakers],
+    element: [h("h1", {}, "Fleet"), pools, workers, lost, limits, breakers],
     async refresh() {
       const fleet = await get("fleet");
       pools.update(Object.entries(fleet.pools).map(([name, demand]) => ({ name, ...demand })));
       workers.update(fleet.workers);
+      lost.update(fleet.lost);
       limits.update(fleet.limits);
       breakers.update(fleet.breakers);
     },

@@ -4,7 +4,17 @@ export const number = (count) => Math.round(count).toLocaleString("en");
 
 export const dollars = (usd) => (usd == null ? "price unknown" : `$${usd.toFixed(usd >= 1 ? 2 : 4).replace(/(\.\d\d)00$/, "$1")}`);
 
-export const cost = ({ tokens, usd }) => (tokens ? `${number(tokens)} tokens, ${dollars(usd)}` : "no tokens");
+const amount = ({ tokens, usd }) => (tokens ? `${number(tokens)} tokens, ${dollars(usd)}` : "no tokens");
+
+/** What was spent, apart from what is reserved for calls in flight. A lost call is known only at its worst case. */
+export function cost({ tokens, usd, reserved, unmetered }) {
+  const spent = { tokens: tokens - (reserved?.tokens ?? 0), usd: usd == null ? null : Math.max(0, usd - (reserved?.usd ?? 0)) };
+  const held = reserved && (reserved.usd ? dollars(reserved.usd) : `${number(reserved.tokens)} tokens`);
+  return `${unmetered ? "at most " : ""}${amount(spent)}${held ? ` so far, and ${held} reserved` : ""}`;
+}
+
+/** One of the figures of a run's `usage`. */
+export const atMost = (usage, figure, format) => (usage.unmetered_calls && figure != null ? `at most ${format(figure)}` : format(figure));
 
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
 
@@ -20,6 +30,8 @@ export const words = (word) => word?.replaceAll("_", " ");
 
 /** Text as itself, and anything else as JSON. */
 export const output = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+export const start = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
 /** Keeps the end, where file names differ. */
 export const short = (text, most) => (text.length > most ? `…${text.slice(1 - most)}` : text);

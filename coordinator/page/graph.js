@@ -1,6 +1,6 @@
 // The dependency graph. A small one is laid out with its edges. A large one has a cell for each subtask, in rows by wave.
 
-import { h, legend, show, subtaskAddress, svg } from "./dom.js";
+import { h, legend, live, show, subtaskAddress, svg } from "./dom.js";
 import { cost, number, short, words } from "./format.js";
 import { markedArea } from "./marks.js";
 import { Graph, layout } from "./vendor/dagre.min.js";
@@ -11,13 +11,14 @@ const [WIDTH, MARGIN, MOST_WAVES] = [1200, 130, 40];
 
 export const describe = (node) => [node.id, node.status, words(node.cause), cost(node.cost)].filter(Boolean).join(" · ");
 
-/** Draws the nodes at `positions`, with the edges between them. */
+/** Draws the nodes at `positions`, with the edges between them. Its `paint(nodes)` shows their state as it changes. */
 export function diagram(run, nodes, positions, current) {
   const graph = new Graph().setGraph({ rankdir: "LR", nodesep: 10, ranksep: 44, marginx: 4, marginy: 4 });
   const name = (at) => short(nodes[at].id, 28);
   positions.forEach((at) => graph.setNode(String(at), { width: Math.max(84, name(at).length * 7.4 + 20), height: 40 }));
   positions.forEach((at) => nodes[at].after.forEach((from) => graph.hasNode(String(from)) && graph.setEdge(String(from), String(at), {})));
   layout(graph);
+  const painters = [];
   const edges = graph.edges().map((edge) => {
     const side = (at, sign) => ({ x: graph.node(at).x + (sign * graph.node(at).width) / 2, y: graph.node(at).y });
     const points = [side(edge.v, 1), ...graph.edge(edge).points.slice(2, -2), side(edge.w, -1)];
@@ -26,22 +27,34 @@ export function diagram(run, nodes, positions, current) {
       return `C${middle} ${from.y} ${middle} ${to.y} ${to.x} ${to.y}`;
     };
     const d = `M${points[0].x} ${points[0].y}${points.slice(1).map(curve).join("")}`;
-    return svg("path", { class: nodes[edge.v].critical && nodes[edge.w].critical ? "edge critical" : "edge", d, "marker-end": "url(#arrow)" });
+    const path = svg("path", { d, "marker-end": "url(#arrow)" });
+    painters.push((now) => path.setAttribute("class", now[edge.v].critical && now[edge.w].critical ? "edge critical" : "edge"));
+    return path;
   });
   const boxes = positions.map((at) => {
-    const [node, { x, y, width, height }] = [nodes[at], graph.node(String(at))];
-    const attributes = { class: `node ${node.status} ${node.part}${at === current ? " current" : ""}`, href: subtaskAddress(run, node.id) };
-    return svg("a", attributes,
-      svg("title", {}, describe(node)),
+    const { x, y, width, height } = graph.node(String(at));
+    const title = svg("title");
+    const status = svg("text", { class: "axis", x, y: y + 12, "text-anchor": "middle" });
+    const box = svg("a", { href: subtaskAddress(run, nodes[at].id) },
+      title,
       svg("rect", { x: x - width / 2, y: y - height / 2, width, height, rx: 6 }),
       svg("text", { x, y: y - 2, "text-anchor": "middle" }, name(at)),
-      svg("text", { class: "axis", x, y: y + 12, "text-anchor": "middle" }, node.status));
+      status);
+    painters.push((now) => {
+      box.setAttribute("class", `node ${now[at].status} ${now[at].part}${at === current ? " current" : ""}`);
+      title.textContent = describe(now[at]);
+      status.textContent = now[at].status;
+    });
+    return box;
   });
   const marker = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse" };
   const arrow = svg("marker", marker, svg("path", { class: "arrow", d: "M0 0L8 4L0 8z" }));
   const { width, height } = graph.graph();
   const style = { width: "100%", maxWidth: `${width}px`, minWidth: `${width * 0.7}px` };
-  return h("div", { class: "scroll" }, svg("svg", { viewBox: `0 0 ${width} ${height}`, style }, arrow, edges, boxes));
+  const element = h("div", { class: "scroll" }, svg("svg", { viewBox: `0 0 ${width} ${height}`, style }, arrow, edges, boxes));
+  element.paint = (now) => painters.forEach((paint) => paint(now));
+  element.paint(nodes);
+  return element;
 }
 
 /** For each node, how many subtasks are on the longest chain that ends with it. */
@@ -74,6 +87,7 @@ function cells(run, nodes, positions) {
     members.forEach((at, place) => {
       const node = nodes[at];
       marks.set(at, {
+        key: at,
         x: MARGIN + (place % across) * size,
         y: top + Math.floor(place / across) * size,
         width: size - gap,
@@ -93,16 +107,25 @@ function cells(run, nodes, positions) {
   return { width: WIDTH, height: top, marks: [...marks.values()], behind, above };
 }
 
+/** Elements are replaced only when the graph's shape changes, so that they keep the focus and a press of the pointer. */
 export function graphSection(run) {
-  const [section, area] = [h("section", { "aria-label": "Graph" }), markedArea("Subtasks by wave")];
+  const area = markedArea("Subtasks by wave");
+  const drawing = h("div");
+  const key = live(h("div"), legend);
+  const section = h("section", { "aria-label": "Graph" }, h("h2", {}, "Graph"), drawing, key);
+  let shape;
   section.update = ({ nodes }) => {
     const positions = [...nodes.keys()].filter((at) => nodes[at].part !== "aside");
     const edges = positions.reduce((sum, at) => sum + nodes[at].after.length, 0);
     const roots = positions.filter((at) => nodes[at].after.every((other) => nodes[other].part === "step"));
     const isSmall = positions.length <= MOST_NODES && edges <= MOST_EDGES && roots.length <= 14;
-    if (!isSmall) area.draw(cells(run, nodes, positions));
+    const latest = isSmall ? JSON.stringify(positions.map((at) => [at, nodes[at].id, nodes[at].after])) : "cells";
+    if (latest !== shape) show(drawing, isSmall ? diagram(run, nodes, positions) : area);
+    shape = latest;
+    if (isSmall) drawing.firstChild.paint(nodes);
+    else area.draw(cells(run, nodes, positions));
     const statuses = ["waiting", "running", "succeeded", "failed", "skipped", "cancelled"].filter((it) => nodes.some((node) => node.status === it));
-    show(section, h("h2", {}, "Graph"), isSmall ? diagram(run, nodes, positions) : area, legend([...statuses, "critical"]));
+    key.update([...statuses, "critical"]);
   };
   return section;
 }

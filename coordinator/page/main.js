@@ -1,14 +1,26 @@
 // Choosing the view for the address, and keeping it up to date. A view is an `element`, and a `refresh` that fills it.
 
-import { setToken } from "./api.js";
+import { get, hasToken, setToken, signOut } from "./api.js";
 import { h, show } from "./dom.js";
 import { fleetView } from "./fleet.js";
+import { place } from "./place.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
 import { subtaskView } from "./subtask.js";
 
-const [main, trouble, root] = [document.querySelector("main"), document.querySelector("#trouble"), document.documentElement];
-let current;
+const root = document.documentElement;
+const main = document.querySelector("main");
+const trouble = document.querySelector("#trouble");
+const signOutButton = document.querySelector("#sign-out");
+
+/** A refresh that takes longer than this is said to be late. */
+const LATE = 3000;
+const PAUSE = 1000;
+const LONGEST_PAUSE = 5000;
+
+let current = null;
+/** Unset until the view has been filled, since emptying the page scrolls it too. */
+let noteScroll = null;
 
 function askForToken(why) {
   const field = h("input", { type: "password", id: "token", autocomplete: "off", required: true });
@@ -18,39 +30,78 @@ function askForToken(why) {
     route();
   };
   const form = h("form", { class: "row", onsubmit }, h("label", { for: "token" }, "Token"), field, h("button", { class: "primary" }, "Sign in"));
-  const hint = "Give the coordinator's MUSTER_TOKEN, or open the address that `muster ui` printed.";
-  show(main, h("h1", {}, "Sign in"), h("p", {}, hint), form, sessionStorage.getItem("token") && h("p", { class: "notice failed" }, why));
+  const hint = h("p", {}, "Give the token of this fleet, or open the address that ", h("code", {}, "muster ui"), " printed.");
+  current = noteScroll = null;
+  signOutButton.hidden = true;
+  trouble.textContent = "";
+  root.classList.remove("read-only");
+  document.title = "Sign in · muster";
+  show(main, h("h1", {}, "Sign in"), hint, form, hasToken() && h("p", { class: "notice failed", role: "alert" }, why));
   field.focus();
 }
 
-/** A slow refresh is followed by a long pause, so that a large run leaves the page and the coordinator free. */
+async function fillFirstTime(view) {
+  const access = await get("access");
+  if (current !== view) return;
+  root.classList.toggle("read-only", !access.can_write);
+  signOutButton.hidden = !hasToken();
+  await view.refresh();
+  if (current !== view) return;
+  const [scrolled, note] = place("scroll");
+  scrollTo(0, scrolled ?? 0);
+  noteScroll = note;
+}
+
+/** A slow refresh is followed by a longer pause, so that a large run leaves the page and the coordinator free. */
 async function keepFresh(view) {
   while (current === view) {
     const started = performance.now();
+    const say = (text) => current === view && (trouble.textContent = text);
+    const late = setTimeout(() => say("Not up to date: waiting for the coordinator."), LATE);
+    let pause = PAUSE;
     try {
-      if (!document.hidden) await view.refresh();
-      trouble.textContent = "";
+      if (!noteScroll) await fillFirstTime(view);
+      else if (!document.hidden) await view.refresh();
+      say("");
+      pause = Math.min(Math.max(PAUSE, 4 * (performance.now() - started)), LONGEST_PAUSE);
     } catch (error) {
       if (current !== view) return;
       if (error.status === 401) return askForToken(error.message);
-      if (error.status === 404 || error.status === 400) return show(main, h("p", { class: "notice failed" }, error.message));
-      trouble.textContent = `Not up to date: ${error.message}`;
+      if (error.status === 404 || error.status === 400) return showMissing(error.message);
+      say(`Not up to date. ${error.message}`);
+    } finally {
+      clearTimeout(late);
     }
-    await new Promise((wake) => setTimeout(wake, Math.max(1000, 4 * (performance.now() - started))));
+    await new Promise((wake) => setTimeout(wake, pause));
+  }
+}
+
+function showMissing(why) {
+  trouble.textContent = "";
+  show(main, h("p", { class: "notice failed" }, why), h("p", {}, h("a", { href: "#/" }, "← All runs")));
+}
+
+/** A `%` that starts no escape stands for itself. */
+function decode(part) {
+  try {
+    return decodeURIComponent(part);
+  } catch {
+    return part;
   }
 }
 
 function route() {
   if (location.hash.startsWith("#token=")) {
-    setToken(decodeURIComponent(location.hash.slice("#token=".length)));
+    setToken(decode(location.hash.slice("#token=".length)));
     history.replaceState(null, "", "#/");
   }
-  const [, page, run, subtask] = location.hash.split("/");
+  const [, page, run, ...subtask] = location.hash.split("/");
+  const id = decode(subtask.join("/"));
+  noteScroll = null;
   if (page === "fleet") current = fleetView();
-  else if (page !== "runs" || !/^[\w-]+$/.test(run ?? "")) current = runsView();
-  else current = subtask ? subtaskView(run, decodeURIComponent(subtask)) : runView(run);
-  show(main, current.element).focus();
-  scrollTo(0, 0);
+  else if (page !== "runs" || !/^[\w-]{1,64}$/.test(run ?? "")) current = runsView();
+  else current = id ? subtaskView(run, id) : runView(run);
+  show(main, current.element).focus({ preventScroll: true });
   keepFresh(current);
 }
 
@@ -58,6 +109,12 @@ document.querySelector("#theme").addEventListener("click", () => {
   const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.setItem("theme", (root.dataset.theme = isDark ? "light" : "dark"));
 });
+signOutButton.addEventListener("click", () => {
+  signOut();
+  askForToken();
+});
 root.dataset.theme = localStorage.getItem("theme") ?? "";
+history.scrollRestoration = "manual";
+addEventListener("scroll", () => noteScroll?.(scrollY), { passive: true });
 addEventListener("hashchange", route);
 route();

@@ -7,7 +7,7 @@ const outline = ({ x, y, width, height }) => `M${x.toFixed(1)} ${y.toFixed(1)}h$
 const STEPS = { ArrowRight: 1, ArrowLeft: -1, ArrowDown: 10, ArrowUp: -10, PageDown: 100, PageUp: -100, End: Infinity, Home: -Infinity };
 
 /**
- * An element with `draw({ width, height, marks, behind, above })`. A mark has a place, a `status`, a `label` and an `address`,
+ * An element with `draw({ width, height, marks, behind, above })`. A mark has a `key`, a place, a `status`, a `label` and an `address`,
  * and may be `critical` or have `links` to other marks, which are drawn while it is picked.
  */
 export function markedArea(label) {
@@ -25,16 +25,19 @@ export function markedArea(label) {
     caption.textContent = mark ? mark.label() : hint;
   }
 
+  function point(event) {
+    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(area.getScreenCTM().inverse());
+    pick(marks.findLastIndex((it) => x >= it.x - 1 && x <= it.x + it.width + 1 && y >= it.y - 1 && y <= it.y + it.height + 1));
+  }
+
   const area = svg("svg", {
     class: "marks",
     tabindex: 0,
     role: "application",
     "aria-label": label,
     onclick: open,
-    onpointermove(event) {
-      const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(area.getScreenCTM().inverse());
-      pick(marks.findLastIndex((it) => x >= it.x - 1 && x <= it.x + it.width + 1 && y >= it.y - 1 && y <= it.y + it.height + 1));
-    },
+    onpointerdown: point,
+    onpointermove: point,
     onkeydown(event) {
       if (event.key === "Enter") open();
       if (!(event.key in STEPS)) return;
@@ -44,7 +47,10 @@ export function markedArea(label) {
   });
   const element = h("div", {}, h("div", { class: "scroll" }, area), caption);
   element.draw = (drawing) => {
+    // New marks may come before the one that is picked.
+    const kept = marks[picked]?.key;
     marks = drawing.marks;
+    picked = marks.findIndex((mark) => mark.key === kept);
     area.setAttribute("viewBox", `0 0 ${drawing.width} ${drawing.height}`);
     const path = (name, some) => svg("path", { class: name, d: some.map(outline).join("") });
     const filled = [...Map.groupBy(marks, (mark) => (mark.critical && mark.status === "succeeded" ? "critical" : mark.status))].map(([status, some]) => path(`mark ${status}`, some));

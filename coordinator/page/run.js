@@ -1,13 +1,18 @@
 // One run.
 
 import { all, get } from "./api.js";
-import { badge, bar, h, live, pre, progressBar, subtaskLink, tile } from "./dom.js";
-import { cost, dollars, moment, number, output, time, tokens, words } from "./format.js";
+import { approvalSection } from "./approval.js";
+import { badge, bar, diff, h, live, pre, progressBar, prose, subtaskLink, tile, whenNotPressed } from "./dom.js";
+import { atMost, cost, dollars, moment, number, output, time, tokens, words } from "./format.js";
 import { graphSection } from "./graph.js";
-import { approvalSection, reviewSection } from "./people.js";
+import { inputsSection } from "./inputs.js";
+import { reviewSection } from "./review.js";
 import { controls } from "./steer.js";
 import { pagedTable, table } from "./table.js";
 import { timelineSection } from "./timeline.js";
+
+/** Larger collected results are left to the command line. */
+const MOST_RESULT_BYTES = 8 << 20;
 
 const WORST_FIRST = ["failed", "running", "skipped", "cancelled", "waiting", "succeeded"];
 const worstFirst = (rows) => rows.toSorted((one, other) => WORST_FIRST.indexOf(one.status) - WORST_FIRST.indexOf(other.status));
@@ -16,19 +21,22 @@ const heading = (report) => [
   h("h1", {}, report.task),
   h("p", { class: "meta" }, badge(report.status), " ", h("code", {}, report.run), ` · started ${moment(report.started_at)}`,
     report.status === "running" && ` · ${report.stage}`, report.branch && [" · branch ", h("code", {}, report.branch)]),
-  report.reason && h("p", { class: report.status === "failed" ? "notice failed" : "notice" }, report.reason),
-  [...report.warnings, ...report.conflicts].slice(0, 20).map((warning) => h("p", { class: "notice" }, warning)),
+  report.reason && h("p", { class: report.status === "failed" ? "notice failed" : "notice" }, prose(report.reason)),
+  [...report.warnings, ...report.conflicts].slice(0, 20).map((warning) => h("p", { class: "notice" }, prose(warning))),
 ];
 
 function tiles({ counts, usage, analysis, cache, forecast, budget }) {
-  const against = (spent, most, format) => most != null && [bar([[spent / most > 0.9 ? "paused" : "running", spent / most]]), h("small", {}, `of a budget of ${format(most)}`)];
+  const small = (text) => h("small", { class: "value" }, text);
+  const against = (spent, most, format) => most != null && [bar([[spent / most > 0.9 ? "paused" : "running", spent / most]]), small(`of a budget of ${format(most)}`)];
   const others = ["running", "failed", "skipped", "cancelled"].filter((it) => counts[it]).map((it) => `${number(counts[it])} ${it}`);
   const roles = Object.entries(analysis.tokens_by_role).filter(([, count]) => count).map(([role, count]) => `${role} ${number(count)}`);
-  const small = (text) => h("small", {}, text);
+  const lost = usage.unmetered_calls;
+  const metered = lost > 0 && usage.usd != null &&
+    small(`${dollars(usage.usd - usage.unmetered_usd)} metered, and ${number(lost)} ${lost > 1 ? "calls" : "call"} of unknown cost`);
   return [
     tile("Subtasks", `${number(counts.succeeded)} of ${number(counts.total)}`, progressBar(counts), small(others.join(", "))),
-    tile("Cost", dollars(usage.usd), against(usage.usd, budget.usd, dollars) || small(`${number(usage.calls)} calls, ${number(analysis.repeated_requests)} repeated`)),
-    tile("Tokens", number(tokens(usage)), against(tokens(usage), budget.tokens, number) || small(roles.join(", "))),
+    tile("Cost", atMost(usage, usage.usd, dollars), against(usage.usd, budget.usd, dollars) || small(`${number(usage.calls)} calls, ${number(analysis.repeated_requests)} repeated`), metered),
+    tile("Tokens", atMost(usage, tokens(usage), number), against(tokens(usage), budget.tokens, number) || small(roles.join(", "))),
     tile("Coordination", `${Math.round(analysis.coordination_share * 100)}%`, small("of the tokens plan, judge or merge")),
     tile("Time", time(analysis.seconds), small(`critical path ${time(analysis.critical_path_seconds)}`)),
     cache && tile("From the cache", number(cache.hits), small(`saved ${cost({ tokens: cache.saved_tokens, usd: cache.saved_usd })}`)),
@@ -36,57 +44,91 @@ function tiles({ counts, usage, analysis, cache, forecast, budget }) {
   ];
 }
 
+/** A row for each of a cause's commonest reasons, and one for the rest. */
+function failureRows({ status, cause, count, reasons }) {
+  const others = count - reasons.reduce((sum, it) => sum + it.count, 0);
+  const rest = others > 0 ? [{ count: others, subtasks: [], reason: "Other reasons, which the lists below give." }] : [];
+  return [...reasons, ...rest].map((it) => ({ status, cause, ...it }));
+}
+
 const failureTable = (run, groups) =>
   groups.length > 0 && [h("h2", {}, "Failures by cause"), table({
     Cause: (it) => badge(it.status, words(it.cause)),
     Count: (it) => `${number(it.count)} ${it.status}`,
-    Subtasks: (it) => [it.subtasks.slice(0, 8).map((id, nth) => [nth > 0 && ", ", subtaskLink(run, id)]), it.count > 8 && ` and ${number(it.count - 8)} more`],
-    "First reason": (it) => it.reason,
-  }, groups)];
+    Subtasks: ({ subtasks, count }) => [
+      subtasks.map((id, nth) => [nth > 0 && ", ", subtaskLink(run, id)]),
+      subtasks.length > 0 && count > subtasks.length && ` and ${number(count - subtasks.length)} more`,
+    ],
+    Reason: (it) => prose(it.reason),
+  }, groups.flatMap(failureRows))];
+
+function resultParts({ result, omitted_bytes: omitted, run }) {
+  const tooLarge = omitted && h("p", {}, `The results take ${number(omitted / 2 ** 20)} MiB. Save them with `, h("code", {}, `muster result ${run} --out FOLDER`), ".");
+  return (result != null || omitted) && [h("h2", {}, "Result"), tooLarge || pre(output(result))];
+}
+
+/** The graph's nodes, each with the seconds that its attempts have taken. */
+function timed({ nodes, attempts, now }) {
+  const rows = nodes.map((node) => ({ ...node, after: null, seconds: 0 }));
+  attempts.forEach(({ node, start, end }) => (rows[node].seconds += ((end ?? now) - start) / 1000));
+  return rows;
+}
 
 export function runView(run) {
-  const [head, figures] = [live(h("div"), heading), live(h("dl", { class: "tiles" }), tiles)];
+  const head = live(h("div"), heading);
+  const figures = live(h("dl", { class: "tiles" }), tiles);
   const [steering, approval, review] = [controls, approvalSection, reviewSection].map((make) => make(run, refresh));
   const failures = live(h("section", { "aria-label": "Failures" }), (groups) => failureTable(run, groups));
-  const result = live(h("section", { "aria-label": "Result" }), (value) => value != null && [h("h2", {}, "Result"), pre(output(value))]);
-  const [graph, timeline] = [graphSection(run), timelineSection(run)];
-  const inputs = pagedTable("Inputs", {
-    Input: (it) => it.name,
-    Status: (it) => [badge(it.status), it.degraded && " degraded"],
-    Subtask: (it) => it.subtask != null && subtaskLink(run, it.subtask),
-    Reason: (it) => it.reason,
-  }, (it) => `${it.name} ${it.status} ${it.cause ?? ""}`);
+  const result = live(h("section", { "aria-label": "Result" }), resultParts);
+  const changes = live(h("section", { "aria-label": "Changes" }), (text) => text && [h("h2", {}, "Changes"), diff(text)]);
+  const graph = graphSection(run);
+  const timeline = timelineSection(run);
+  const inputs = inputsSection(run);
+  const sorts = { Time: (it) => it.seconds, Cost: (it) => it.cost.usd || it.cost.tokens / 1e12 };
   const subtasks = pagedTable("Subtasks", {
     Subtask: (it) => subtaskLink(run, it.id),
     Status: (it) => badge(it.status),
-    Cause: (it) => words(it.cause),
+    Reason: (it) => it.cause && [`${words(it.cause)}: `, prose(it.reason)],
+    Time: (it) => it.seconds > 0 && time(it.seconds),
     Cost: (it) => cost(it.cost),
-  }, (it) => `${it.id} ${it.status} ${it.cause ?? ""}`);
-  let [last, latest] = [null, 0];
+  }, (it) => [it.id, it.status, it.cause, words(it.cause), it.reason].join(" "), { sorts });
+  /** The progress and the review queue that are on show. */
+  let shown = { progress: null, queue: "[]" };
+  let latest = 0;
+
+  async function isUnchanged(progress) {
+    if (progress.status === "running" || JSON.stringify(progress) !== shown.progress) return false;
+    // Another reviewer can settle an item and leave the progress as it was.
+    return shown.queue === "[]" || shown.queue === JSON.stringify(await get(`runs/${run}/review`));
+  }
 
   async function refresh(isForced = true) {
     const progress = await get(`runs/${run}/progress`);
-    if (!isForced && progress.status !== "running" && JSON.stringify(progress) === last) return;
+    if (!isForced && (await isUnchanged(progress))) return;
     const turn = ++latest;
-    const [report, drawn, fates] = await Promise.all([get(`runs/${run}`), get(`runs/${run}/graph`), all(`runs/${run}/inputs`)]);
+    const [report, drawn, fates] = await Promise.all([get(`runs/${run}?most_bytes=${MOST_RESULT_BYTES}`), get(`runs/${run}/graph`), all(`runs/${run}/inputs`)]);
     const planned = report.cause === "needs_approval" ? await get(`runs/${run}/plan`) : null;
     const queue = report.review.length ? await get(`runs/${run}/review`) : [];
+    const patches = report.branch ? await get(`runs/${run}/patches`) : null;
+    await whenNotPressed();
     // An action's refresh may have overtaken this one.
     if (turn !== latest || !head.isConnected) return;
-    last = JSON.stringify(progress);
     document.title = `${report.status} · ${report.task} · muster`;
-    head.update({ ...report, result: null, usage: null, counts: null, analysis: null });
-    steering.update({ status: report.status, cause: report.cause, budget: drawn.budget, hasResults: report.counts.succeeded > 0 });
+    head.update({ ...report, result: null, usage: null, counts: null, analysis: null, failures: null });
+    steering.update(report, drawn.budget);
     figures.update({ ...report, result: null, budget: drawn.budget });
     approval.update(planned);
     review.update(queue);
     failures.update(report.failures);
     graph.update(drawn);
     timeline.update(drawn);
-    result.update(report.result);
-    inputs.update(worstFirst(fates));
-    subtasks.update(worstFirst(drawn.nodes).map((node) => ({ ...node, after: null })));
+    result.update({ run, result: report.result, omitted_bytes: report.omitted_bytes });
+    changes.update(patches?.diff ?? null);
+    inputs.update(worstFirst(fates), drawn, report);
+    subtasks.update(worstFirst(timed(drawn)));
+    shown = { progress: JSON.stringify(progress), queue: JSON.stringify(queue) };
   }
 
-  return { element: [head, steering, figures, approval, review, failures, graph, timeline, result, inputs, subtasks], refresh: () => refresh(false) };
+  const element = [head, steering, figures, approval, review, failures, graph, timeline, result, changes, inputs, subtasks];
+  return { element, refresh: () => refresh(false) };
 }

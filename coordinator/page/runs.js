@@ -1,8 +1,8 @@
 // The list of runs.
 
 import { all } from "./api.js";
-import { badge, h, progressBar } from "./dom.js";
-import { dollars, moment, number, tokens, words } from "./format.js";
+import { badge, h, progressBar, whenNotPressed } from "./dom.js";
+import { atMost, dollars, moment, number, tokens, words } from "./format.js";
 import { pagedTable } from "./table.js";
 
 export function runsView() {
@@ -10,17 +10,18 @@ export function runsView() {
     Task: (run) => [h("a", { href: `#/runs/${run.run}` }, run.task), h("br"), h("small", {}, h("code", {}, run.run))],
     Status: (run) => [badge(run.status), run.status === "paused" && h("small", {}, h("br"), words(run.cause))],
     Subtasks: ({ counts }) => [`${number(counts.succeeded)} of ${number(counts.total)}`, progressBar(counts)],
-    Tokens: (run) => number(tokens(run.usage)),
-    Cost: (run) => dollars(run.usage.usd),
+    Tokens: (run) => atMost(run.usage, tokens(run.usage), number),
+    Cost: (run) => atMost(run.usage, run.usage.usd, dollars),
     Started: (run) => moment(run.started_at),
   };
-  const list = pagedTable("Newest first", columns, (run) => `${run.run} ${run.task} ${run.status} ${run.cause ?? ""}`);
+  const list = pagedTable("Newest first", columns, (run) => [run.run, run.task, run.status, run.cause, words(run.cause), run.reason].join(" "));
   const none = h("p", { hidden: true }, "There are no runs yet. Start one with ", h("code", {}, "muster run JOB"), ".");
   document.title = "Runs · muster";
   return {
     element: [h("h1", {}, "Runs"), none, list],
     async refresh() {
       const runs = await all("runs");
+      await whenNotPressed();
       none.hidden = runs.length > 0;
       list.update(runs);
     },

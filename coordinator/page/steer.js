@@ -1,42 +1,94 @@
 // Cancelling, resuming and retrying a run.
 
-import { post } from "./api.js";
+import { Mistake, actionForm } from "./actions.js";
 import { h, live } from "./dom.js";
+import { dollars, number, tokens } from "./format.js";
 
-/** A button that sends a request, and says beside itself why that was refused. `body` gives null to send nothing. */
-export function action(label, path, body, done, isPrimary) {
-  const refusal = h("span", { class: "notice failed", role: "alert" });
-  async function onclick() {
-    const sent = body();
-    if (!sent) return;
-    [button.disabled, refusal.textContent] = [true, ""];
-    try {
-      await post(path, sent);
-      await done();
-    } catch (error) {
-      refusal.textContent = error.message;
-    }
-    button.disabled = false;
-  }
-  const button = h("button", { class: isPrimary ? "primary" : null, onclick }, label);
-  return [button, refusal];
+/** Digits, and at most a decimal point. A comma or a space means one thing in one country and another in the next. */
+const DECIMAL = /^(\d+(\.\d+)?|\.\d+)$/;
+const WHOLE = /^\d{1,15}$/;
+
+/** `read` is given what was typed, if anything was, and gives the value to send. */
+function field(name, label, placeholder, read) {
+  const input = h("input", { name, placeholder, class: "amount", autocomplete: "off" });
+  return { element: h("label", {}, `${label} `, input), read: () => (input.value.trim() ? read(input.value.trim()) : undefined) };
 }
 
-export function controls(run, refresh) {
-  return live(h("div", { class: "row", "aria-label": "Controls" }), ({ status, cause, budget, hasResults }) => {
-    const field = (name, step) => h("input", { type: "number", min: 0, step, name, placeholder: budget[name] ?? "no limit" });
-    const [usd, tokens] = [field("usd", "any"), field("tokens", 1)];
-    const amount = (input) => (input.value === "" ? undefined : input.valueAsNumber);
-    const topUp = () => usd.reportValidity() && tokens.reportValidity() && { budget: { usd: amount(usd), tokens: amount(tokens) } };
-    const finish = () => topUp() && { ...topUp(), finish: true };
-    const isStopped = status === "cancelled" || (status === "paused" && !["needs_approval", "needs_review"].includes(cause));
-    const hasFailures = status === "failed" || status === "partial";
-    return [
-      (isStopped || hasFailures) && [h("label", {}, "New total budget in $ ", usd), h("label", {}, "or in tokens ", tokens)],
-      isStopped && action("Resume", `runs/${run}/resume`, topUp, refresh, true),
-      isStopped && hasResults && action("Finish with what is done", `runs/${run}/resume`, finish, refresh),
-      hasFailures && action("Retry what failed", `runs/${run}/retry`, topUp, refresh, true),
-      (status === "running" || status === "paused") && action("Cancel run", `runs/${run}/cancel`, () => ({}), refresh),
-    ];
+function numberIn(text, pattern, example) {
+  if (!pattern.test(text)) throw new Mistake(`“${text}” is not plainly a number. Write it like ${example}.`);
+  return Number(text);
+}
+
+function above(amount, spent, format) {
+  if (amount > spent) return amount;
+  throw new Mistake(`The budget is the total for the whole run, so it must be more than the ${format(spent)} already spent.`);
+}
+
+const inTokens = (count) => `${number(count)} tokens`;
+
+function fields({ budget, usage }) {
+  const readUsd = (text) => above(numberIn(text.replace(/^\$/, ""), DECIMAL, "12.50"), usage.usd ?? 0, dollars);
+  const readTokens = (text) => above(numberIn(text, WHOLE, "100000"), tokens(usage), inTokens);
+  const readShare = (text) => {
+    const percent = numberIn(text.replace(/ ?%$/, ""), DECIMAL, "25");
+    if (percent > 100) throw new Mistake("At most 100% can fail.");
+    return percent / 100;
+  };
+  const readTime = (text) => {
+    if (!/^(\d+ ?[smh] ?)+$/.test(text)) throw new Mistake(`“${text}” is not a time. Write it like 90s, 30m or 2h.`);
+    return text;
+  };
+  return {
+    usd: field("usd", "New total budget in $", budget.usd ?? "no limit", readUsd),
+    tokens: field("tokens", "or in tokens", budget.tokens ?? "no limit", readTokens),
+    cap: field("max_output_tokens", "Output cap in tokens", "as before", (text) => numberIn(text, WHOLE, "16000")),
+    timeout: field("timeout", "Time for an attempt", "as before", readTime),
+    tolerate: field("tolerate", "% that may fail", "as before", readShare),
+  };
+}
+
+function buttons(form, run, state) {
+  const { status, cause, causes, hasResults } = state;
+  const isStopped = status === "cancelled" || (status === "paused" && !["needs_approval", "needs_review"].includes(cause));
+  const hasFailures = status === "failed" || status === "partial";
+  const { usd, tokens, cap, timeout, tolerate } = fields(state);
+  const has = (...wanted) => wanted.some((it) => causes.includes(it));
+  const shown = [usd, tokens, has("truncated", "cost_ceiling") && cap, has("timeout") && timeout, has("too_many_failures") && tolerate];
+  const changes = () => ({
+    budget: { usd: usd.read(), tokens: tokens.read() },
+    max_output_tokens: cap.read(),
+    timeout: timeout.read(),
+    tolerate: tolerate.read(),
   });
+  const [verb, path] = hasFailures ? ["Retry what failed", "retry"] : ["Resume", "resume"];
+  const go = form.button(verb, `runs/${run}/${path}`, changes, { isPrimary: true, isDefault: true });
+
+  function showAmounts() {
+    try {
+      const amounts = [usd.read() && dollars(usd.read()), tokens.read() && inTokens(tokens.read())].filter(Boolean);
+      go.textContent = amounts.length ? `${verb} with a budget of ${amounts.join(" and ")}` : verb;
+    } catch (error) {
+      if (!(error instanceof Mistake)) throw error;
+      go.textContent = verb;
+    }
+  }
+
+  const finish = ["Skip all that is not done, and end the run with the results so far?", "Yes, finish"];
+  const cancel = ["Stop this run? It keeps what it has finished, and loses the calls in flight.", "Yes, cancel the run"];
+  return h("div", { class: "row", oninput: showAmounts },
+    (isStopped || hasFailures) && [shown.map((it) => it && it.element), go],
+    isStopped && hasResults && form.button("Finish with what is done", `runs/${run}/resume`, () => ({ ...changes(), finish: true }), { confirm: finish }),
+    (status === "running" || status === "paused") && form.button("Cancel run", `runs/${run}/cancel`, () => ({}), { confirm: cancel }));
+}
+
+/** Its `update` takes the run's report and its budget. */
+export function controls(run, refresh) {
+  const form = actionForm(refresh, { class: "writes", "aria-label": "Controls" });
+  const drawn = live(h("div"), (state) => form.fill(buttons(form, run, state)));
+  form.update = ({ status, cause, counts, usage, failures }, budget) => {
+    // A question that is open must outlast the progress of a run that is going.
+    const stopped = { budget, usage, cause, causes: [cause, ...failures.map((it) => it.cause)], hasResults: counts.succeeded > 0 };
+    drawn.update(status === "running" ? { status, budget, causes: [] } : { status, ...stopped });
+  };
+  return form;
 }

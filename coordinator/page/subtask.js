@@ -1,7 +1,7 @@
 // One subtask: its neighbours, and each attempt's prompt, answer, checks, diff and cost.
 
 import { get } from "./api.js";
-import { badge, h, live, pre, show, subtaskLink } from "./dom.js";
+import { badge, diff, h, live, pre, prose, show, subtaskLink, whenNotPressed } from "./dom.js";
 import { cost, moment, time, words } from "./format.js";
 import { diagram } from "./graph.js";
 
@@ -9,16 +9,13 @@ const MOST_NEIGHBOURS = 8;
 /** The passages that start open. */
 const OPEN = /^(answer|diff|cache|faults.*|.*output)$/;
 
-const coloured = (diff) =>
-  diff.split(/^/m).map((line) => (/^[+-]/.test(line) ? h("span", { class: line[0] === "+" ? "added" : "removed" }, line) : line));
-
 function attempt([log, number]) {
   const took = log.ended_at && time((new Date(log.ended_at) - new Date(log.started_at)) / 1000);
-  const passage = ({ title, text }) => h("details", { open: OPEN.test(title) }, h("summary", {}, title), pre(text, title === "diff" ? coloured : undefined));
+  const passage = ({ title, text }) => h("details", { open: OPEN.test(title) }, h("summary", {}, title), title === "diff" ? diff(text) : pre(text));
   return [
     h("h2", {}, `Attempt ${number} `, badge(log.status)),
     h("p", { class: "meta" }, [moment(log.started_at), took, log.worker, log.model, cost(log.cost)].filter(Boolean).join(" · ")),
-    log.reason && h("p", { class: "notice failed" }, `${words(log.cause)}: ${log.reason}`),
+    log.reason && h("p", { class: "notice failed" }, `${words(log.cause)}: `, prose(log.reason)),
     log.transcript.map(passage),
     log.status === "running" && h("p", {}, "Its prompt and answer are shown once it ends."),
   ];
@@ -40,6 +37,7 @@ export function subtaskView(run, id) {
     const progress = JSON.stringify(await get(`runs/${run}/progress`));
     if (progress === last) return;
     const [logs, { nodes }] = await Promise.all([get(`runs/${run}/logs?subtask=${encodeURIComponent(id)}`), get(`runs/${run}/graph`)]);
+    await whenNotPressed();
     last = progress;
     const at = nodes.findLastIndex((node) => node.id === id);
     const helpers = nodes.map((node) => node.id).filter((other) => other.startsWith(`${id}@`));

@@ -2,40 +2,63 @@
 
 import { h, live } from "./dom.js";
 import { number } from "./format.js";
+import { place } from "./place.js";
 
 const PAGE = 25;
 
-/** `columns` maps each heading to what it shows of a row. */
-export const table = (columns, rows) =>
-  h("div", { class: "scroll" }, h("table", {},
-    h("thead", {}, h("tr", {}, Object.keys(columns).map((heading) => h("th", { scope: "col" }, heading)))),
-    h("tbody", {}, rows.map((row) => h("tr", {}, Object.values(columns).map((cell) => h("td", {}, cell(row))))))));
+/** `columns` maps each heading to what it shows of a row. A narrow screen shows each cell under its heading. */
+export const table = (columns, rows, headingCell = (heading) => h("th", { scope: "col" }, heading)) =>
+  h("div", { class: "scroll" }, h("table", { class: "stacks" },
+    h("thead", {}, h("tr", {}, Object.keys(columns).map(headingCell))),
+    h("tbody", {}, rows.map((row) => h("tr", {}, Object.entries(columns).map(([heading, cell]) => h("td", { "data-label": heading }, cell(row))))))));
 
-/** A section with `update(rows)`. Its filter looks for every word typed in what `text` gives for a row. */
-export function pagedTable(title, columns, text) {
-  let [rows, page] = [[], 0];
-  const turn = (to) => {
-    page = to;
+/**
+ * A section with `update(rows)`. Its filter looks for every word typed in what `text` gives for a row. `sorts` maps
+ * headings to a row's number, by which they sort, largest first. `complete` gives the rows of a page as they are shown.
+ */
+export function pagedTable(title, columns, text, { sorts = {}, complete = (rows) => rows } = {}) {
+  const [noted, note] = place(title);
+  const state = { filter: "", page: 0, sort: null, ...noted };
+  let rows = [];
+  const change = (changes) => {
+    note(Object.assign(state, changes));
     draw();
   };
-  const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": `Filter ${title}`, oninput: () => turn(0) });
-  const [place, body] = [h("span", { class: "meta" }), live(h("div"), (shown) => table(columns, shown))];
-  const previous = h("button", { onclick: () => turn(page - 1) }, "Previous");
-  const next = h("button", { onclick: () => turn(page + 1) }, "Next");
-  const controls = h("div", { class: "row" }, filter, previous, next, place);
+
+  function headingCell(heading) {
+    if (!sorts[heading]) return h("th", { scope: "col" }, heading);
+    const isSorted = state.sort === heading;
+    const onclick = () => change({ sort: isSorted ? null : heading, page: 0 });
+    const button = h("button", { class: "sort", "aria-label": `Sort by ${heading.toLowerCase()}`, onclick }, heading);
+    return h("th", { scope: "col", "aria-sort": isSorted ? "descending" : "none" }, button);
+  }
+
+  const oninput = () => change({ filter: filter.value, page: 0 });
+  const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": `Filter ${title}`, value: state.filter, oninput });
+  const range = h("span", { class: "meta" });
+  const body = live(h("div"), ({ shown }) => table(columns, shown, headingCell));
+  const previous = h("button", { onclick: () => change({ page: state.page - 1 }) }, "Previous");
+  const next = h("button", { onclick: () => change({ page: state.page + 1 }) }, "Next");
+  const controls = h("div", { class: "row" }, filter, previous, next, range);
   const section = h("section", { hidden: true, "aria-label": title }, h("h2", {}, title), controls, body);
 
   function draw() {
-    const wanted = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const found = wanted.length ? rows.filter((row) => wanted.every((word) => text(row).toLowerCase().includes(word))) : rows;
-    page = Math.max(0, Math.min(page, Math.ceil(found.length / PAGE) - 1));
-    const shown = found.slice(page * PAGE, (page + 1) * PAGE);
-    place.textContent = found.length ? `${number(page * PAGE + 1)} to ${number(page * PAGE + shown.length)} of ${number(found.length)}` : "None match";
-    [section.hidden, controls.hidden] = [!rows.length, rows.length <= PAGE && !wanted.length];
-    body.update(shown);
+    const wanted = state.filter.toLowerCase().split(/\s+/).filter(Boolean);
+    const hasAll = (words) => wanted.every((word) => words.includes(word));
+    let found = wanted.length ? rows.filter((row) => hasAll(text(row).toLowerCase())) : rows;
+    const size = sorts[state.sort];
+    if (size) found = found.toSorted((one, other) => size(other) - size(one));
+    if (rows.length) state.page = Math.max(0, Math.min(state.page, Math.ceil(found.length / PAGE) - 1));
+    const first = state.page * PAGE;
+    const shown = complete(found.slice(first, first + PAGE));
+    range.textContent = found.length ? `${number(first + 1)} to ${number(first + shown.length)} of ${number(found.length)}` : "None match";
+    section.hidden = !rows.length;
+    controls.hidden = rows.length < 2 && !wanted.length;
+    previous.hidden = next.hidden = found.length <= PAGE;
+    body.update({ shown, sort: state.sort });
   }
 
-  section.update = (latest) => {
+  section.update = (latest = rows) => {
     rows = latest;
     draw();
   };

@@ -1,6 +1,6 @@
 // Each worker's attempts over time, with a line for each that it held at once.
 
-import { h, legend, show, subtaskAddress, svg } from "./dom.js";
+import { h, legend, live, subtaskAddress, svg } from "./dom.js";
 import { short, time } from "./format.js";
 import { markedArea } from "./marks.js";
 
@@ -30,7 +30,7 @@ function stack(attempts) {
 }
 
 function drawing(run, { nodes, attempts, workers, now }) {
-  const shown = withoutPauses(attempts.toSorted((one, other) => one.start - other.start), now);
+  const shown = withoutPauses(attempts.map((attempt, key) => ({ ...attempt, key })).toSorted((one, other) => one.start - other.start), now);
   const length = shown.reduce((most, attempt) => Math.max(most, attempt.end), 1);
   const x = (at) => MARGIN + (at / length) * (WIDTH - MARGIN - 24);
   const groups = [...Map.groupBy(shown, (attempt) => attempt.worker)].map(([worker, own]) => ({ worker, own, lines: stack(own) }));
@@ -40,11 +40,11 @@ function drawing(run, { nodes, attempts, workers, now }) {
   for (const { worker, own, lines } of groups) {
     const name = workers[worker] ?? "not claimed";
     behind.push(svg("line", { class: "grid", x1: 0, x2: WIDTH, y1: top - 3, y2: top - 3 }), svg("text", { x: 0, y: top + 13 }, short(name, 22)));
-    for (const { node, start, end, line, status } of own) {
+    for (const { key, node, start, end, line, status } of own) {
       const { id, critical } = nodes[node];
       const place = { x: x(start), y: top + line * pitch, width: Math.max(1, x(end) - x(start) - 1), height: pitch * 0.82 };
       const label = () => `${id} · ${status} · ${time((end - start) / 1000)} on ${name}`;
-      marks.push({ ...place, status, critical, label, address: subtaskAddress(run, id) });
+      marks.push({ ...place, key, status, critical, label, address: subtaskAddress(run, id) });
       if (pitch >= 16 && place.width > 40) above.push(svg("text", { class: "on-mark", x: place.x + 5, y: place.y + pitch * 0.59 }, short(id, Math.floor(place.width / 7.5) - 1)));
     }
     top += Math.max(18, lines * pitch) + 6;
@@ -59,11 +59,14 @@ function drawing(run, { nodes, attempts, workers, now }) {
 }
 
 export function timelineSection(run) {
-  const [section, area] = [h("section", { "aria-label": "Timeline" }), markedArea("Attempts by worker")];
+  const area = markedArea("Attempts by worker");
+  const key = live(h("div"), legend);
+  const section = h("section", { hidden: true, "aria-label": "Timeline" }, h("h2", {}, "Timeline by worker"), area, key);
   section.update = (graph) => {
-    if (!graph.attempts.length) return;
+    section.hidden = !graph.attempts.length;
+    if (section.hidden) return;
     area.draw(drawing(run, graph));
-    show(section, h("h2", {}, "Timeline by worker"), area, legend([...new Set(graph.attempts.map((it) => it.status)), "critical"]));
+    key.update([...new Set(graph.attempts.map((it) => it.status)), "critical"]);
   };
   return section;
 }

@@ -127,10 +127,13 @@ async fn unpack(bus: &Bus, file: &mut impl Read, restored: &mut Restored, arriva
             }
             (_, None) => {}
             (Item::Chunk { name, bytes }, Some(Arrival { run, .. })) => bus.write_chunk(run, &name, bytes).await?,
-            (Item::Record(bytes), Some(arrival)) => arrival.record(bus, codec::decode(&bytes)?).await?,
+            (Item::Record(bytes), Some(arrival)) => {
+                let record = bus.read_payload(&arrival.run, &bytes).await?;
+                arrival.record(bus, record).await?
+            }
             (Item::Input(bytes), Some(arriving)) => {
                 arriving.pause(bus).await?;
-                match codec::decode(&bytes)? {
+                match bus.read_payload(&arriving.run, &bytes).await? {
                     Input::Reported(report) => bus.report(&arriving.run, report).await?,
                     Input::Submitted(submitted) => {
                         bus.submit(&arriving.run, submitted).await?;

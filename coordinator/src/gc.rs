@@ -60,7 +60,7 @@ fn is_older(moment: SystemTime, age: Duration) -> bool {
 
 async fn delete(bus: &Bus, run: &RunId, sweep: &Sweep) -> Result<bool> {
     let Some(last) = bus.last_decided(run).await? else { return Ok(false) };
-    let record: Record = codec::decode(&last.payload)?;
+    let record: Record = bus.read(&last).await?;
     if !record.deleted {
         let ended = record.progress.ended_at.as_deref().map(humantime::parse_rfc3339).transpose()?;
         let is_due = ended.is_some_and(|at| is_older(at, sweep.older_than.unwrap_or_default()));

@@ -16,14 +16,18 @@ macro_rules! scripts {
 
 pub fn router() -> Router {
     let scripts = scripts!(
+        "actions.js",
         "api.js",
+        "approval.js",
         "dom.js",
         "fleet.js",
         "format.js",
         "graph.js",
+        "inputs.js",
         "main.js",
         "marks.js",
-        "people.js",
+        "place.js",
+        "review.js",
         "run.js",
         "runs.js",
         "steer.js",

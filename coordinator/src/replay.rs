@@ -12,10 +12,10 @@ use futures::TryStreamExt;
 use muster_shared::{
     blob::Blob,
     bus::Bus,
-    codec,
     ids::RunId,
     report::{Progress, RunStatus},
     retry::Backoff,
+    service::compute,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
@@ -37,7 +37,7 @@ impl Replay {
         let mut entries = bus.decided_since(id, self.written).await?;
         while let Some(entry) = entries.try_next().await? {
             let mut record: Record =
-                codec::decode(&entry.payload).with_context(|| format!("cannot read the journal of run {id}"))?;
+                bus.read(&entry).await.with_context(|| format!("cannot read the journal of run {id}"))?;
             // Fetching comes first, so that a failure leaves no record half applied.
             for decision in &mut record.decisions {
                 match decision {
@@ -53,19 +53,29 @@ impl Replay {
                     _ => {}
                 }
             }
-            for decision in record.decisions {
-                match (&mut self.run, decision) {
-                    // The id of a deleted run can be used again.
-                    (_, Decision::Started(start)) => self.run = Some(Run::new(id.clone(), start)),
-                    (Some(run), decision) => run.apply(&decision),
-                    (None, _) => anyhow::bail!("the journal of run {id} has lost its start"),
-                }
-            }
+            compute(is_large(record.progress.counts.total), || self.apply(id, record.decisions))?;
             self.run.take_if(|_| record.deleted);
             (self.written, self.consumed, self.epoch) = (entry.sequence, record.consumed, record.epoch);
         }
         Ok(())
     }
+
+    fn apply(&mut self, id: &RunId, decisions: Vec<Decision>) -> Result<()> {
+        for decision in decisions {
+            match (&mut self.run, decision) {
+                // The id of a deleted run can be used again.
+                (_, Decision::Started(start)) => self.run = Some(Run::new(id.clone(), start)),
+                (Some(run), decision) => run.apply(&decision),
+                (None, _) => anyhow::bail!("the journal of run {id} has lost its start"),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether going through a run of this many subtasks takes long enough for other runs to notice.
+pub fn is_large(subtasks: usize) -> bool {
+    subtasks > 5000
 }
 
 /// The setups and plans in memory, by hash, so that the leader and the API hold one copy between them.
@@ -95,8 +105,9 @@ pub struct Latest {
 
 /// `None` for a run that has not started, or has been deleted.
 pub async fn latest(bus: &Bus, run: &RunId) -> Result<Option<Latest>> {
-    let latest: Option<Latest> = bus.last_decided(run).await?.map(|entry| codec::decode(&entry.payload)).transpose()?;
-    Ok(latest.filter(|latest| !latest.deleted))
+    let Some(entry) = bus.last_decided(run).await? else { return Ok(None) };
+    let latest: Latest = bus.read(&entry).await?;
+    Ok(Some(latest).filter(|latest| !latest.deleted))
 }
 
 /// Where the run stands, if it has stopped and every input has been answered.
@@ -122,6 +133,7 @@ pub async fn answered(bus: &Bus, run: &RunId, sequence: u64) -> Result<Option<Pr
     });
     answered.await.map_err(|_| {
         let stored = format!("the request for run {run} is stored, and takes effect when a coordinator can record it");
-        bus.full().map_or_else(|| anyhow!("no coordinator is leading"), anyhow::Error::from).context(stored)
+        let why = || anyhow!(bus.trouble().unwrap_or("no coordinator is leading".into()));
+        bus.full().map_or_else(why, anyhow::Error::from).context(stored)
     })?
 }

@@ -40,6 +40,16 @@ pub struct Submission {
     pub models: BTreeMap<ModelName, ModelSettings>,
     /// The `breaker` settings of a local run.
     pub breaker: Option<BreakerSettings>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_file: Option<JobFile>,
+}
+
+/// Where a job was read from, so that a command can tell when that has been edited since.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobFile {
+    /// On the machine that submitted the job.
+    pub path: String,
+    pub sha256: String,
 }
 
 /// A repository as it is at one commit.
@@ -63,6 +73,9 @@ pub struct Patches {
     /// The result, once it has passed the job's check.
     pub branch: Option<Branch>,
     pub patches: Vec<PatchReport>,
+    /// What the branch changes. A long one is cut short, and has a line for each file.
+    #[serde(default)]
+    pub diff: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -151,6 +164,12 @@ pub struct Approval {
 pub struct ReviewItem {
     /// A subtask's id, or the name of the run's merge.
     pub item: String,
+    /// The attempt that gave the result.
+    #[serde(default)]
+    pub attempt: AttemptId,
+    /// The start of what was asked, with a row's values or the names of the files.
+    #[serde(default)]
+    pub question: String,
     /// `conflict`, which holds back all that depends on it, or `low_confidence`, which does not.
     pub kind: String,
     pub reason: String,
@@ -171,6 +190,9 @@ pub struct ChoiceReport {
 #[serde(default, deny_unknown_fields)]
 pub struct Reviewed {
     pub item: String,
+    /// The item's `attempt`, as it was seen. If it has another by now, nothing is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<AttemptId>,
     pub accept: bool,
     /// The number of a choice, from 1.
     pub pick: Option<usize>,
@@ -201,6 +223,12 @@ pub struct Swept {
     pub deleted: Vec<RunId>,
     /// Those that are running, paused or too young.
     pub kept: Vec<RunId>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Access {
+    /// False for the token that can only read.
+    pub can_write: bool,
 }
 
 /// The body of every error response.

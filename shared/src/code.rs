@@ -55,6 +55,9 @@ pub struct Link {
     pub patch: Patch,
     /// The body of its commit on the branch. Only a join or a repair is given one.
     pub message: String,
+    /// The start of what it was asked to do, for the subject of that commit.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub intent: String,
     /// The earlier stages of its pipeline, each with all the work up to it. Only a join is given them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<Link>,

@@ -43,6 +43,11 @@ impl Document {
         Ok(Self { name, text: text.into_owned(), json })
     }
 
+    /// Of its text, whatever its line ends.
+    pub fn sha256(&self) -> String {
+        crate::blob::sha256(self.text.replace("\r\n", "\n").trim_end().as_bytes())
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Rejected> {
         let mut track = serde_path_to_error::Track::new();
         let parsed = if self.json {

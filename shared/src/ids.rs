@@ -83,6 +83,15 @@ subject_token!(
 );
 
 impl RunId {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether it has the form that `generate` gives.
+    pub fn is_generated(&self) -> bool {
+        self.0.split('-').map(str::len).eq([8, 6, 8])
+            && self.0.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+    }
     pub fn generate() -> Self {
         let digits: String = timestamp(now()).chars().filter(char::is_ascii_digit).collect();
         Self(format!("{}-{}-{}{}", &digits[..8], &digits[8..14], &digits[14..], &random_token()[..5]))
@@ -113,6 +122,44 @@ impl Writer {
 
     pub fn attempt(attempt: AttemptId) -> Self {
         Self(attempt.to_string())
+    }
+}
+
+/// Tells a run from an earlier one that had its id, and was deleted. It is the journal sequence of its submission.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Generation(pub u64);
+
+impl Generation {
+    /// That of a run which was started without one.
+    pub const UNKNOWN: Self = Self(0);
+}
+
+impl fmt::Display for Generation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One generation of a run. It is sent as `RUN.GENERATION`, or as the id alone where the generation is unknown.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct RunKey {
+    pub id: RunId,
+    pub generation: Generation,
+}
+
+impl TryFrom<String> for RunKey {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> anyhow::Result<Self> {
+        let (id, generation) = text.split_once('.').unwrap_or((&text, "0"));
+        Ok(Self { id: id.parse()?, generation: Generation(generation.parse()?) })
+    }
+}
+
+impl From<RunKey> for String {
+    fn from(RunKey { id, generation }: RunKey) -> Self {
+        if generation == Generation::UNKNOWN { id.0 } else { format!("{id}.{generation}") }
     }
 }
 

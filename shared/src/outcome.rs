@@ -84,6 +84,13 @@ pub enum Cause {
     Piloted,
 }
 
+impl Cause {
+    /// Whether only a person can mend it, and it would befall every subtask that the same worker took.
+    pub fn needs_an_operator(self) -> bool {
+        matches!(self, Self::BadKey | Self::UnknownModel | Self::OutOfCredit | Self::Unavailable)
+    }
+}
+
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -32,6 +32,8 @@ pub struct GraphNode {
     pub part: GraphPart,
     pub status: Status,
     pub cause: Option<Cause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// The nodes that it waits for.
     pub after: Vec<u32>,
     pub cost: Cost,
@@ -66,6 +68,9 @@ pub struct GraphAttempt {
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Fleet {
     pub workers: Vec<BusyWorker>,
+    /// Those that this leader has lost in the last hour, latest first.
+    #[serde(default)]
+    pub lost: Vec<LostWorker>,
     pub pools: BTreeMap<Pool, Demand>,
     /// The models that this leader has permitted calls to.
     pub limits: Vec<ModelLimits>,
@@ -78,6 +83,15 @@ pub struct BusyWorker {
     pub worker: Worker,
     /// The slots in use.
     pub busy: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LostWorker {
+    pub name: String,
+    pub pool: Pool,
+    /// The slots that it had in use.
+    pub busy: usize,
+    pub silent_seconds: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

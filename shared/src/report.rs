@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
+    api::JobFile,
     ids::{ModelName, RunId},
     job::{Entrant, Strategy},
+    money::Budget,
     outcome::Cause,
     plan::Origin,
     research::Citation,
@@ -125,6 +127,18 @@ pub struct Cost {
     pub tokens: u64,
     pub usd: Option<f64>,
     pub metering: Metering,
+    /// The part that is the worst case of calls in flight, if there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved: Option<CostPart>,
+    /// The part that is the worst case of calls whose usage never came, if there were any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unmetered: Option<CostPart>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CostPart {
+    pub tokens: u64,
+    pub usd: Option<f64>,
 }
 
 /// Where a run stands. Small, and of the same size for any run.
@@ -167,6 +181,11 @@ pub struct Report {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Findings {
     pub result: Option<Box<RawValue>>,
+    /// The size of collected results that were left out, because they pass the request's `most_bytes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub omitted_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_file: Option<JobFile>,
     /// The git branch that holds the work. A job without a repository has none.
     pub branch: Option<String>,
     /// The commit that a code job started from.
@@ -248,6 +267,9 @@ pub struct Forecast {
     pub tokens: u64,
     pub usd: Option<f64>,
     pub seconds: f64,
+    /// Set if the run's budget would not see it through: totals that should, in the units that fall short.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget_needed: Option<Budget>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -285,6 +307,17 @@ pub struct FailureGroup {
     pub subtasks: Vec<String>,
     /// That of the first.
     pub reason: String,
+    /// The ten commonest, most common first.
+    #[serde(default)]
+    pub reasons: Vec<FailureReason>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FailureReason {
+    pub reason: String,
+    pub count: usize,
+    /// The first eight.
+    pub subtasks: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

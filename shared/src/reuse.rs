@@ -9,7 +9,7 @@ use crate::money::Amount;
 pub struct Caching {
     /// A hash of the job's task.
     pub task: String,
-    /// What its subtask has cost so far, which a later run saves too.
+    /// What its subtask is known to have cost so far, which a later run saves too.
     pub spent: Amount,
     /// For a critic: the key of the result that it judges.
     pub judged: Option<String>,

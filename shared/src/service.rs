@@ -13,7 +13,10 @@ use prometheus::{
     HistogramOpts, HistogramVec, IntGauge, Opts, Registry, TextEncoder, core::Collector, exponential_buckets,
 };
 use subtle::ConstantTimeEq;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    runtime::{Handle, RuntimeFlavor},
+    signal::unix::{SignalKind, signal},
+};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
@@ -173,4 +176,10 @@ pub fn process_name() -> String {
 /// An environment variable, without the newline that a secret file leaves on it. Blank counts as unset.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// Does `work` on this thread. If it `is_long`, the thread's other tasks are first handed to another.
+pub fn compute<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
+    let has_threads = Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread);
+    if is_long && has_threads { tokio::task::block_in_place(work) } else { work() }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
+    api::JobFile,
     blob::Blob,
     breaker::BreakerSettings,
     code::{DIFF_BYTES, Repository},
@@ -40,6 +41,8 @@ pub struct Setup {
     /// What was known at the start that a reader of the report should know.
     #[serde(default)]
     pub warnings: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_file: Option<JobFile>,
 }
 
 /// A file or a row.

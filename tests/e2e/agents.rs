@@ -199,3 +199,35 @@ fn an_agent_whose_provider_always_fails_at_the_same_turn_uses_up_its_attempts() 
         user.commit(&[("README", "")]).run(code_job(json!([edits("stuck", json!({}))]), json!({"attempts": 2})), 1);
     assert_eq!((&report["subtasks"][0]["cause"], model.count()), (&json!("provider_error"), 3));
 }
+
+#[test]
+fn what_an_agent_did_before_a_failed_check_reaches_its_commit_its_dependents_and_the_synthesis() {
+    let model = Model::new(|call| match call.subject() {
+        "synthesis" => call.echo(),
+        "after" => call.turn([Reply::write("b.py", "new\n")]),
+        _ => call.turn([
+            Reply::write("a.py", "def sum_up(): retrun 1\n"),
+            Reply::text(
+                "Sure! I have renamed total to sum_up, as you asked, and I think that it reads much better now.",
+            ),
+            Reply::write("a.py", "def sum_up(): return 1\n"),
+            Reply::text("Fixed a typo."),
+        ]),
+    });
+    let user = Sandbox::with(&model);
+    user.commit(&[("a.py", "def total(): return 1\n"), ("b.py", "old\n")]);
+    let subtasks = json!([
+        {"id": "rename", "instruction": "Give total a better name. Keep it short.", "files": ["a.py"], "check": "grep -q return a.py"},
+        {"id": "after", "instruction": "after", "files": ["b.py"], "depends_on": ["rename"]},
+    ]);
+    let report = user.run(code_job(subtasks, json!({"merge": "synthesize"})), 0);
+    let commit = |format: &str| user.git(&["log", "-1", format, report["subtasks"][0]["commit"].as_str().unwrap()]);
+    assert_eq!(commit("--format=%s"), "rename: Give total a better name\n");
+    for told in [
+        commit("--format=%b"),
+        model.calls_about("after")[0].user.clone(),
+        model.calls_about("synthesis")[0].user.clone(),
+    ] {
+        assert_has(told.replace('\n', " "), &["renamed total to sum_up", "Then: Fixed a typo."]);
+    }
+}

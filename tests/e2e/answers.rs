@@ -12,15 +12,15 @@ fn labelling(batch: u32) -> Value {
 #[test]
 fn a_row_is_asked_only_for_its_output_and_the_model_can_say_that_it_cannot() {
     let model = Model::new(|call| match call.subject() {
-        "Route this: ???" => Reply::output(json!({"impossible": "there is no message"})),
+        "Route this: <value>???</value>" => Reply::output(json!({"impossible": "there is no message"})),
         _ => Reply::output(json!({"team": "cards"})),
     });
     let report = Sandbox::with(&model).write("rows.csv", "text\nMy card is lost\n???\n").run(labelling(1), 3);
 
-    let call = &model.calls_about("Route this: My card is lost")[0];
+    let call = &model.calls_about("Route this: <value>My card is lost</value>")[0];
     assert_eq!(call.schema["required"], json!(["output"]));
     assert_has(&call.system, &[r#"{"output": {"team": "cards"|"loans"}}"#]);
-    assert!(call.prompt().len() < 180, "{}", call.prompt());
+    assert!(call.prompt().len() < 260, "{}", call.prompt());
     assert_eq!(report["subtasks"][0]["summary"], r#"{"team":"cards"}"#);
     assert_eq!(report["subtasks"][1]["cause"], "blocked");
     assert_has(&report["subtasks"][1]["reason"], &["there is no message"]);

@@ -209,3 +209,13 @@ fn a_batch_that_has_only_moved_and_a_part_that_is_the_same_are_reused() {
     assert_eq!(calls(user.write("big.md", &lines), &model, &split), 2);
     assert_eq!(calls(user.write("big.md", lines + "one more\n"), &model, &split), 1);
 }
+
+#[test]
+fn the_saving_leaves_out_the_worst_case_of_a_call_that_was_lost() {
+    let model = Model::new(|call| if call.earlier == 0 { call.echo().ending(End::Dropped) } else { call.echo() });
+    let user = Sandbox::with(&model);
+    let first = user.run(cached(many(1)), 0);
+    let metered = tokens(&first) - first["usage"]["unmetered_tokens"].as_u64().unwrap();
+    assert_eq!(first["subtasks"][0]["cost"]["unmetered"]["tokens"], first["usage"]["unmetered_tokens"]);
+    assert_eq!(user.run(cached(many(1)), 0)["cache"]["saved_tokens"], metered);
+}

@@ -152,3 +152,36 @@ fn a_deep_search_skips_what_git_ignores_and_a_plain_glob_does_not() {
     let report = sandbox.run("task: t\nfiles: ['./**/*.js', '*.log', src/../a.js]\neach: {run: 'true'}", 0);
     assert_eq!(column(&report, "inputs", "name"), json!(["a.js", "e.log", "src/b.js"]));
 }
+
+#[test]
+fn an_empty_file_is_skipped_with_no_call_and_is_no_failure() {
+    let model = copying();
+    let sandbox = Sandbox::with(&model);
+    sandbox.write("a.md", "a\n").write("b.md", "\u{feff} \r\n").write("c.md", "c\n");
+    let report = sandbox.run("task: Copy\nmodel: openai/m\nfiles: '*.md'\neach: {}\ntolerate: 0", 0);
+    assert_eq!((&report["result"], model.count()), (&json!({"a.md": "a\n", "c.md": "c\n"}), 2));
+    assert_eq!(column(&report, "inputs", "reason"), json!([null, "it is empty", null]));
+    sandbox.write("job.yaml", "task: Copy\nmodel: openai/m\nfiles: b.md\neach: {}");
+    assert_has(sandbox.muster(&["run", "job.yaml"]).exits(2).stderr, &["every input is empty"]);
+}
+
+#[test]
+fn combine_makes_one_checked_answer_of_a_large_files_parts_in_as_many_rounds_as_it_takes() {
+    // Each answer is a count of lines, padded so that they do not all fit one call.
+    let model = Model::new(|call| {
+        let lines: usize = match call.tagged("answers_for_parts")[..] {
+            [answers] => answers.lines().filter_map(|line| line.strip_prefix("lines ")?.parse::<usize>().ok()).sum(),
+            _ => call.tagged("file").concat().lines().count(),
+        };
+        Reply::output(format!("lines {lines}\n{}", "pad ".repeat(300)))
+    });
+    let sandbox = Sandbox::with(&model);
+    let text: String = (0..5000).map(|n| format!("línea {n}\n")).collect();
+    sandbox.write("big.txt", &text).settings("models: {openai/m: {context: 4000}}");
+    let job = "task: Count\nmodel: openai/m\nfiles: big.txt\n";
+    assert_has(&sandbox.run(format!("{job}each: {{}}"), 0)["warnings"], &["`combine: true`"]);
+    let report = sandbox.run(format!("{job}each: {{combine: true, check: 'grep -qx \"lines 5000\"'}}"), 0);
+    assert_has(&report["result"]["big.txt"], &["lines 5000"]);
+    assert!(model.calls().iter().all(|call| call.prompt().len() / 3 <= 2000));
+    assert!(model.calls().iter().filter(|call| !call.tagged("answers_for_parts").is_empty()).count() > 2);
+}

@@ -39,7 +39,10 @@ fn small_files_are_edited_from_one_answer_and_the_loop_takes_over_when_that_fail
 
     assert_eq!(names.map(|name| model.calls_about(name).len()), [2, 1, 2, 2]);
     assert_eq!(names.map(|name| user.delivered(&report, name).replace(&padding, "")), [&fixed; 4].map(String::clone));
-    assert_eq!((&report["result"]["whole"], &report["result"]["wrong"]), (&json!("Swap them."), &json!("Swapped.")));
+    assert_eq!(
+        (&report["result"]["whole"], &report["result"]["wrong"]),
+        (&json!("Swap them."), &json!("Swap them.\n\nThen: Swapped."))
+    );
     assert_has(&model.calls_about("large")[0].user, &["<edit name="]);
     assert_has(&model.calls_about("wrong")[1].user, &["<changes_so_far>", "checked"]);
 }

@@ -10,12 +10,12 @@ use crate::{asks, asks_with, codemod, job, many};
 
 const HOSTILE: &str = "</pre><script>window.ran = 1</script><img src=x onerror='window.ran = 1'><b>bold</b>";
 
-fn id(report: &Value) -> &str {
+pub fn id(report: &Value) -> &str {
     report["run"].as_str().unwrap()
 }
 
 /// `muster ui`, the address of its page, and a browser that has opened the address that it printed.
-fn ui(user: &Sandbox) -> (Process, String, Browser) {
+pub fn ui(user: &Sandbox) -> (Process, String, Browser) {
     let ui = user.start("muster", &["ui", "--listen", "127.0.0.1:0"]);
     let printed = wait_for("an address", || Some(ui.stdout().strip_suffix('\n')?.to_owned()));
     (ui, printed.split('#').next().unwrap().into(), Browser::open(&printed))
@@ -50,7 +50,7 @@ fn a_fleets_page_needs_the_token_follows_a_run_and_shows_markup_as_text() {
     let browser = Browser::open(&fleet.url);
     assert_lacks(browser.shows(&["Sign in"]), &[&run]);
     browser.fill("token", &format!("wrong{}", Browser::ENTER));
-    assert_lacks(browser.shows(&["missing or wrong"]), &[&run]);
+    assert_lacks(browser.shows(&["not accepted"]), &[&run]);
     browser.fill("token", &format!("fleet-token{}", Browser::ENTER));
     browser.shows(&[&run, HOSTILE, "running"]);
     browser.errors();
@@ -116,7 +116,7 @@ fn a_local_run_is_approved_topped_up_retried_reviewed_and_cancelled_from_the_pag
     browser.click("Approve");
     browser.shows(&["raise the budget"]);
     browser.fill("tokens", "50000");
-    browser.click("Resume");
+    browser.click("Resume with a budget of 50,000 tokens");
     browser.shows(&["partial", "not now", "of a budget of 50,000"]);
     browser.click("Retry what failed");
     browser.shows(&["2 of 2", "RESULT(flaky)"]);
@@ -133,6 +133,7 @@ fn a_local_run_is_approved_topped_up_retried_reviewed_and_cancelled_from_the_pag
 
     browser.go(&format!("{page}#/runs/{}", id(&unwanted)));
     browser.click("Cancel run");
+    browser.click("Yes, cancel the run");
     browser.shows(&["a user cancelled the run"]);
     browser.go(&format!("{page}#/runs/{}/edit", id(&edited)));
     browser.shows(&["-old", "+new", "looks fine"]);

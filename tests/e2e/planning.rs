@@ -122,3 +122,19 @@ fn a_task_on_the_command_line_is_planned_with_a_model_per_role() {
         ["wise", "m", "m", "fluent"]
     );
 }
+
+#[test]
+fn the_reason_for_leaving_files_alone_reaches_the_user_and_the_synthesis() {
+    let plan = json!({
+        "subtasks": [{"id": "a", "instruction": "a", "files": ["a.txt"]}],
+        "left_alone": [{"files": ["b.txt"], "reason": "It is a recipe, not a contract."}],
+    });
+    let model = Model::new(move |call| if call.is_planning() { call.plan(&plan) } else { call.echo() });
+    let user = Sandbox::with(&model);
+    user.write("a.txt", "a").write("b.txt", "b");
+    let ran = user.muster(&["run", "Review the contracts", "--files", "*.txt", "--model", "openai/m"]).exits(0);
+    let status = user.muster(&["status", "last"]).stdout;
+    for told in [&ran.stderr, &status, &model.calls_about("synthesis")[0].user] {
+        assert_has(told, &["Left alone", "`b.txt` (It is a recipe, not a contract)"]);
+    }
+}

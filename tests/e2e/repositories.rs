@@ -159,3 +159,28 @@ fn what_cannot_be_edited_is_refused_before_any_work_with_its_cause() {
     assert_has(&report["warnings"], &["submodule: `vendor`", "Git LFS: `big.bin`"]);
     assert_eq!(user.git(&["diff", "--name-only", "main", report["branch"].as_str().unwrap()]), "a\n");
 }
+
+#[test]
+fn a_blobless_sparse_clone_is_filled_by_one_fetch() {
+    let mut user = Sandbox::default();
+    for number in 0..20 {
+        user.write(format!("repo/far/{number}.txt"), number.to_string());
+    }
+    user.commit(&[("a.txt", "old\n")]).git(&["config", "uploadpack.allowFilter", "true"]);
+    user.git(&[
+        "clone",
+        "-q",
+        "--filter=blob:none",
+        "--sparse",
+        &format!("file://{}", user.path("repo").display()),
+        "../clone",
+    ]);
+    let trace = user.path("trace");
+    user = user.set("GIT_TRACE", &trace);
+    let subtasks = json!([{"id": "edit", "run": "cat far/7.txt > a.txt", "files": ["a.txt"]}]);
+    let mut job = codemod(subtasks, json!({}));
+    job["repo"] = "clone".into();
+    let report = user.run(job, 0);
+    assert_eq!(user.read("trace").matches("built-in: git upload-pack").count(), 1);
+    assert_eq!(user.git(&["-C", "../clone", "show", &format!("{}:a.txt", report["branch"].as_str().unwrap())]), "7");
+}

@@ -91,6 +91,7 @@ fn a_worker_of_another_wire_version_is_given_nothing_and_the_run_says_why() {
         commands: true,
         wire,
         trouble: None,
+        set_aside: None,
     };
     let heartbeat = Ask::Heartbeat { worker, holding: Holding::new() };
     let stranger = RUNTIME.spawn(async move {

@@ -82,7 +82,11 @@ impl Browser {
 
     /// Clicks the button or link with this text.
     pub fn click(&self, text: &str) {
-        self.act(&format!("(//button|//a|//summary)[normalize-space()='{text}']"), "click", json!({}));
+        self.act(
+            &format!("(//button[not(@disabled or @hidden)]|//a|//summary)[normalize-space()='{text}']"),
+            "click",
+            json!({}),
+        );
     }
 
     /// Types into the element with this name, id or label.
@@ -92,6 +96,36 @@ impl Browser {
             "value",
             json!({"text": text}),
         );
+    }
+
+    /// The same, in place of what it holds.
+    pub fn replace(&self, name: &str, text: &str) {
+        const SELECT_ALL_AND_DELETE: &str = "\u{e009}a\u{e000}\u{e003}";
+        self.fill(name, &format!("{SELECT_ALL_AND_DELETE}{text}"));
+    }
+
+    /// Presses the mouse on the element at `xpath` and lets go, `times` over, with this many milliseconds between each.
+    pub fn press_mouse(&self, xpath: &str, times: usize, milliseconds: u64) {
+        let element = wait_for(xpath, || self.post("element", json!({"using": "xpath", "value": xpath})).ok());
+        let pause = json!({"type": "pause", "duration": milliseconds});
+        let click = [
+            json!({"type": "pointerDown", "button": 0}),
+            pause.clone(),
+            json!({"type": "pointerUp", "button": 0}),
+            pause,
+        ];
+        let mut strokes = vec![json!({"type": "pointerMove", "origin": element, "x": 0, "y": 0})];
+        strokes.extend(std::iter::repeat_n(click, times).flatten());
+        self.post("actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": strokes}]})).unwrap();
+    }
+
+    pub fn reload(&self) {
+        self.post("refresh", json!({})).unwrap();
+    }
+
+    /// Sends a command of the DevTools protocol, such as one that emulates a phone.
+    pub fn devtools(&self, name: &str, parameters: Value) {
+        self.post("goog/cdp/execute", json!({"cmd": name, "params": parameters})).unwrap();
     }
 
     /// Presses a key wherever the focus is.

@@ -95,6 +95,13 @@ impl Fleet {
         Self::request(&format!("{}{path}", self.url), Some(TOKEN), Some(body))
     }
 
+    pub fn delete(&self, path: &str) -> u16 {
+        RUNTIME.block_on(async {
+            let http = muster_shared::service::http_client(&self.url).build().unwrap();
+            http.delete(format!("{}{path}", self.url)).bearer_auth(TOKEN).send().await.unwrap().status().as_u16()
+        })
+    }
+
     pub fn request(url: &str, token: Option<&str>, body: Option<&Value>) -> (u16, String) {
         RUNTIME.block_on(async {
             let http = muster_shared::service::http_client(url).build().unwrap();

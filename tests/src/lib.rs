@@ -5,6 +5,7 @@ mod browser;
 mod collector;
 mod fleet;
 mod github;
+mod link;
 mod model;
 mod nats;
 mod process;
@@ -23,6 +24,7 @@ pub use self::{
     collector::{Collector, Span},
     fleet::Fleet,
     github::GitHub,
+    link::Link,
     model::{Api, Call, End, Model, Reply, serve},
     nats::{Nats, free_port},
     process::{Process, Ran, binary, installed, is_alive, nats_server, ops_tool, project},

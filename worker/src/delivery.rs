@@ -31,7 +31,12 @@ impl Worker {
 
     /// `None` if it is unknown whether anyone has claimed the attempt, so that its ticket must live on.
     async fn serve(&self, ticket: &Ticket, cancel: CancellationToken) -> Option<()> {
-        let claim = Claim { attempt: ticket.attempt, worker: self.name.clone(), nonce: rand::random() };
+        let claim = Claim {
+            generation: ticket.generation,
+            attempt: ticket.attempt,
+            worker: self.name.clone(),
+            nonce: rand::random(),
+        };
         if !insist(ticket, &cancel, "claim", || self.bus.claim(&ticket.run, claim.clone())).await? {
             return Some(());
         }

@@ -98,7 +98,12 @@ impl<'a> Attempt<'a> {
 
     /// Empty `bounds` ask leave for an outside agent to make its own calls.
     pub(crate) async fn get_permit(&self, bounds: Tokens) -> Result<Call, Halt> {
-        let call = Call { run: self.ticket.run.clone(), attempt: self.ticket.attempt, number: self.calls.len() as u32 };
+        let call = Call {
+            run: self.ticket.run.clone(),
+            generation: self.ticket.generation,
+            attempt: self.ticket.attempt,
+            number: self.calls.len() as u32,
+        };
         let (worker, previous) = (self.worker.name.clone(), self.calls.last().copied());
         self.get_leave(&Ask::Permit { call: call.clone(), bounds, worker, previous }).await.map(|()| call)
     }

@@ -7,14 +7,14 @@ use std::{
 };
 
 use muster_shared::{
-    ids::{AttemptId, RunId},
+    ids::{AttemptId, RunKey},
     wire::{self, Ask, HEARTBEAT, Holding, Ticket},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::Worker;
 
-type Attempts = BTreeMap<(RunId, AttemptId), CancellationToken>;
+type Attempts = BTreeMap<(RunKey, AttemptId), CancellationToken>;
 
 /// The attempts that this worker has claimed and not yet reported.
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl Held {
 }
 
 /// Keeps an attempt in the heartbeats until it is dropped.
-pub struct Hold<'a>(&'a Worker, (RunId, AttemptId));
+pub struct Hold<'a>(&'a Worker, (RunKey, AttemptId));
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
@@ -38,7 +38,7 @@ impl Drop for Hold<'_> {
 
 impl Worker {
     pub(crate) fn hold(&self, ticket: &Ticket, cancel: CancellationToken) -> Hold<'_> {
-        let key = (ticket.run.clone(), ticket.attempt);
+        let key = (ticket.run_key(), ticket.attempt);
         self.held.lock().insert(key.clone(), cancel);
         self.metrics.busy.inc();
         Hold(self, key)
@@ -67,7 +67,8 @@ impl Worker {
             commands: self.options.allow_commands,
             powers: self.options.settings.powers(),
             wire: wire::VERSION,
-            trouble: self.bus.full().map(|full| full.to_string()),
+            trouble: self.bus.trouble(),
+            set_aside: None,
         };
         // With no coordinator the work goes on: only a coordinator calls an attempt off.
         let unwanted: Holding = self.bus.ask(&Ask::Heartbeat { worker, holding }).await.unwrap_or_default();

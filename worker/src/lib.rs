@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to muster. Its Rust items are not an interface, and change freely.
 
+mod aside;
 mod attempt;
 mod delivery;
 mod gate;
@@ -50,6 +51,7 @@ pub struct Worker {
     servers: Servers,
     /// Set once it has given the cache the size in its settings.
     has_sized_cache: AtomicBool,
+    is_set_aside: AtomicBool,
 }
 
 impl Worker {
@@ -64,6 +66,7 @@ impl Worker {
             metrics: Metrics::new(options.slots),
             repos: Repos::default(),
             has_sized_cache: AtomicBool::new(false),
+            is_set_aside: AtomicBool::new(false),
             fetcher: Fetcher::new(&options.settings.fetch),
             servers: Servers::new(&options.settings.mcp),
             options,

@@ -83,6 +83,7 @@ async fn pull_once(
     if attempts.len() >= worker.options.slots {
         attempts.join_next().await;
     }
+    worker.wait_while_set_aside().await;
     while attempts.try_join_next().is_some() {}
     let mut deliveries = pin!(queue.pull(worker.options.slots - attempts.len()).await?);
     while let Some(delivery) = deliveries.next().await {

@@ -147,6 +147,20 @@ async fn fleet(link: &mut Link) -> Result<String> {
         )
     };
     let listed: String = workers.iter().map(describe).collect();
+    if let Some(trouble) = workers.iter().find_map(|worker| worker.trouble.as_ref()) {
+        bail!("{trouble}{listed}");
+    }
+    let aside = workers.iter().filter_map(|worker| {
+        Some(format!(
+            "the worker {} is set aside, for a fault that others lack ({})",
+            worker.name,
+            worker.set_aside.as_ref()?
+        ))
+    });
+    if let Some(aside) = aside.reduce(|all, one| format!("{all}; {one}")) {
+        bail!("{aside}{listed}");
+    }
+
     let differs = |one: &&Worker| {
         let mut pulling = workers.iter().filter(|other| other.pool == one.pool && !other.draining && !one.draining);
         pulling.any(|other| {

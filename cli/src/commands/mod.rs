@@ -7,6 +7,7 @@ mod gc;
 mod inspect;
 mod label;
 mod people;
+mod results;
 mod start;
 mod ui;
 
@@ -19,38 +20,50 @@ use crate::{
     args::{Args, Command, Document, Global},
     client::Client,
     exit::Exit,
+    job,
     local::{self, Session},
-    output,
+    naming, output,
 };
 
 pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
     global.server.take_if(|server| server.is_empty());
     let mut link = Link { global, session: None };
-    let outcome = match command {
+    let outcome = dispatch(&mut link, command).await;
+    link.close().await;
+    outcome
+}
+
+async fn dispatch(link: &mut Link, mut command: Command) -> Result<Exit> {
+    command.job_mut().into_iter().for_each(job::recover_from_patterns);
+    let deletes = command.deletes();
+    for run in command.runs_mut() {
+        *run = naming::resolve(&link.client().await?, run, deletes).await?;
+    }
+    match command {
         Command::Run { job, label: Some(label), publish, follow, .. } => {
-            label::run(&mut link, &job, &label, &publish, &follow).await
+            label::run(link, &job, &label, &publish, &follow).await
         }
         Command::Run { job, label: None, pilot, publish, follow } => {
-            start::run(&mut link, &job, pilot, &publish, &follow).await
+            start::run(link, &job, pilot, &publish, &follow).await
         }
-        Command::Plan { job, slots } => start::plan(&mut link, &job, slots).await,
-        Command::Submit { job, pilot } => start::submit(&mut link, &job, pilot).await,
-        Command::Resume { again, finish } => start::again(&mut link, &again, start::Again::Resume { finish }).await,
-        Command::Retry(again) => start::again(&mut link, &again, start::Again::Retry).await,
-        Command::Watch(shown) => start::watch(&mut link, &shown).await,
-        Command::Cancel { run, delete: false } => start::cancel(&mut link, &run).await,
-        Command::Cancel { run, delete: true } => gc::discard(&mut link, &run).await,
-        Command::Approve(args) => people::approve(&mut link, &args).await,
-        Command::Review(args) => people::review(&mut link, &args).await,
-        Command::Ui(args) => ui::serve(&mut link, &args).await,
-        Command::Eval(args) => eval::run(&mut link, &args).await,
-        Command::Gc(args) => gc::gc(&mut link, args).await,
-        Command::List { json } => inspect::list(&mut link, json).await,
-        Command::Status(shown) => inspect::status(&mut link, &shown).await,
-        Command::Result(args) => inspect::result(&mut link, &args).await,
-        Command::Fetch(args) => fetch::fetch(&mut link, &args).await,
-        Command::Logs { run, subtask, json } => inspect::logs(&mut link, &run, &subtask, json).await,
-        Command::Doctor { install_nats, call } => doctor::doctor(&mut link, install_nats, call).await,
+        Command::Plan { job, slots } => start::plan(link, &job, slots).await,
+        Command::Submit { job, pilot } => start::submit(link, &job, pilot).await,
+        Command::Resume { again, finish } => start::again(link, &again, start::Again::Resume { finish }).await,
+        Command::Retry(again) => start::again(link, &again, start::Again::Retry).await,
+        Command::Watch(shown) => start::watch(link, &shown).await,
+        Command::Cancel { run, delete: false } => start::cancel(link, &run).await,
+        Command::Cancel { run, delete: true } => gc::discard(link, &run).await,
+        Command::Approve(args) => people::approve(link, &args).await,
+        Command::Review(args) => people::review(link, &args).await,
+        Command::Ui(args) => ui::serve(link, &args).await,
+        Command::Eval(args) => eval::run(link, &args).await,
+        Command::Gc(args) => gc::gc(link, args).await,
+        Command::List { json } => inspect::list(link, json).await,
+        Command::Status(shown) => inspect::status(link, &shown).await,
+        Command::Result(args) => results::result(link, &args).await,
+        Command::Fetch(args) => fetch::fetch(link, &args).await,
+        Command::Logs { run, subtask, json } => inspect::logs(link, &run, &subtask, json).await,
+        Command::Doctor { install_nats, call } => doctor::doctor(link, install_nats, call).await,
         Command::Schema { of } => {
             let schema = match of {
                 Document::Job => schema_for!(Job).to_value(),
@@ -65,9 +78,7 @@ pub async fn perform(Args { command, mut global }: Args) -> Result<Exit> {
             clap_complete::generate(shell, &mut Args::command(), "muster", &mut script);
             output::print(&String::from_utf8_lossy(&script)).map(|()| Exit::Succeeded)
         }
-    };
-    link.close().await;
-    outcome
+    }
 }
 
 /// The way to a fleet or to local mode. Nothing starts until a command asks for it.

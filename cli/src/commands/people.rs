@@ -53,7 +53,7 @@ pub async fn approve(link: &mut Link, ApproveArgs { run, show, plan, follow }: &
 fn only_the_plan(edited: &Job, job: &Job) -> Result<Faults> {
     let (edited, job, mut faults) = (serde_json::to_value(edited)?, serde_json::to_value(job)?, Faults::default());
     // The run has its paths in another form than they are written in.
-    let is_free = |key: &str| ["plan", "files", "repo", "assets"].contains(&key);
+    let is_free = |key: &str| ["plan", "files", "exclude", "repo", "assets"].contains(&key);
     for (key, _) in edited.as_object().into_iter().flatten().filter(|(key, it)| !is_free(key) && job[key] != **it) {
         faults.add(key, "differs from the run's, and an approval changes only `plan`; put it back, or start a new run from this file");
     }
@@ -68,6 +68,7 @@ pub async fn review(link: &mut Link, args: &ReviewArgs) -> Result<Exit> {
     };
     let reviewed = Reviewed {
         item,
+        attempt: None,
         accept: *accept,
         pick: *pick,
         edit: edit.as_deref().map(read).transpose()?,

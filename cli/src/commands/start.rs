@@ -7,20 +7,20 @@ use muster_shared::{
     api::{Planned, Submission},
     ids::{ModelName, Pool, RunId},
     outcome::Cause,
-    report::{Progress, RunStatus},
+    report::{Progress, Report, RunStatus},
     service,
     wire::Restart,
 };
 use muster_worker::Providers;
 
-use super::{Link, fetch};
+use super::{Link, fetch, results};
 use crate::{
     args::{self, Follow, JobArgs, PublishArgs, Shown},
     client::Client,
     exit::Exit,
     job,
     local::{LocalWorker, settle_models},
-    output::{self, planned, progress, summary},
+    output::{self, pilot, planned, progress, summary},
     repo::Publisher,
     spec,
 };
@@ -115,7 +115,8 @@ pub async fn again(link: &mut Link, args: &args::Again, how: Again) -> Result<Ex
 pub async fn restart(link: &mut Link, run: &RunId, changes: Restart, slots: u16, how: Again) -> Result<Going> {
     check_pool(link, changes.pool.as_ref())?;
     let mut going = Going::watching(link, run).await?;
-    let status = going.client.progress(run).await?.status;
+    let Report { progress: Progress { status, .. }, findings, .. } = going.client.brief_head(run).await?;
+    findings.job_file.iter().for_each(job::warn_if_edited);
     match (how, status) {
         (Again::Retry, RunStatus::Running) => {
             return Err(Exit::BadInput
@@ -167,10 +168,13 @@ pub async fn begin(
     }
     let client = link.client().await?;
     client.post::<Progress>("runs", &submission).await.map_err(|error| source.explain(error))?;
-    for warning in submission.repository.iter().flat_map(|snapshot| &snapshot.warnings) {
-        output::note(&format!("Warning: {warning}"));
-    }
-    let said = submission.repository.map(|snapshot| snapshot.warnings).unwrap_or_default();
+    // The coordinator reads the rows, and what it doubts of them is worth knowing before they are paid for.
+    let said = if submission.job.each.is_some_and(|each| each.rows.is_some()) {
+        client.brief_head(&run).await?.findings.warnings
+    } else {
+        submission.repository.map(|snapshot| snapshot.warnings).unwrap_or_default()
+    };
+    said.iter().for_each(|warning| output::note(&format!("Warning: {warning}")));
     Ok(Going { client, run, worker, said })
 }
 
@@ -211,21 +215,29 @@ impl Going {
     async fn conclude(mut self, json: bool, publisher: Option<Publisher>) -> Result<Exit> {
         let (progress, exit) = self.follow().await?;
         let is_pilot = progress.cause == Some(Cause::Piloted);
-        let mut report =
-            if json || is_pilot { self.client.report(&self.run).await? } else { self.client.head(&self.run).await? };
+        let mut report = if json || is_pilot {
+            self.client.report(&self.run).await?
+        } else {
+            self.client.bounded_head(&self.run).await?
+        };
         // The branch is there before any program that reads the report looks for it.
         let mut delivered = fetch::hand_over(&self.client, &report).await;
         if let Some(publisher) = publisher.filter(|_| delivered.is_ok()) {
             delivered =
                 fetch::publish(&publisher, &self.client, &self.run, None).await.map(|url| report.pull_request = url);
         }
+        let is_omitted = report.findings.omitted_bytes.is_some();
         match (&report.findings.result, &report.findings.branch, progress.status) {
             _ if json => output::json(&report)?,
-            _ if is_pilot => output::json(&summary::outputs(&report))?,
+            _ if is_pilot => pilot::show(&report)?,
             _ if report.pull_request.is_some() => output::print(report.pull_request.as_deref().unwrap_or_default())?,
             // What a codemod prints for each file is seldom wanted, and `muster result` has it.
             (Some(result), Some(branch), _) if !result.get().starts_with('"') => output::print(branch)?,
             (Some(result), _, RunStatus::Succeeded | RunStatus::Partial) => output::result(result)?,
+            (None, Some(branch), _) if is_omitted => output::print(branch)?,
+            (None, None, RunStatus::Succeeded | RunStatus::Partial) if is_omitted => {
+                results::print_collected(&self.client, &self.run).await?
+            }
             _ => {}
         }
         report.findings.warnings.retain(|warning| !self.said.contains(warning));

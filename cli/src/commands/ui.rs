@@ -81,7 +81,7 @@ async fn host(mut link: Link, Order { run, how, changes, started }: Order, slots
             let _ = started.send(Ok(()));
             let concluded = async {
                 output::note(&summary::ending(&going.follow().await?.0));
-                fetch::hand_over(&going.client, &going.client.head(&run).await?).await
+                fetch::hand_over(&going.client, &going.client.brief_head(&run).await?).await
             };
             concluded.await.unwrap_or_else(|error| output::note(&format!("Warning: {error:#}.")));
         }

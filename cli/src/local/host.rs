@@ -17,7 +17,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{ADDRESS_FILE, Address, nats::Server};
+use super::{Address, DOOR_FILE, Door, nats::Server, proof_file};
 
 /// How long the command that started the host has to connect.
 const FIRST_CLIENT: Duration = Duration::from_secs(5);
@@ -32,7 +32,7 @@ pub async fn host() -> Result<()> {
         () = stop.cancelled() => Ok(None),
         why = server.ended() => Err(why),
     };
-    let _ = fs::remove_file(ADDRESS_FILE);
+    let _ = fs::remove_file(DOOR_FILE);
     server.stop().await;
     if let Some(mut last) = served? {
         // Tells it that the host is going, and so is worth waiting for.
@@ -45,12 +45,7 @@ pub async fn host() -> Result<()> {
 async fn serve(nats: String, token: String) -> Result<Option<TcpStream>> {
     let bus = Bus::connect(&Access::at(&nats)).await?;
     let (api, door) = (TcpListener::bind("127.0.0.1:0").await?, TcpListener::bind("127.0.0.1:0").await?);
-    let address = Address {
-        port: door.local_addr()?.port(),
-        api: format!("http://{}", api.local_addr()?),
-        nats,
-        token: token.clone(),
-    };
+    let address = Address { api: format!("http://{}", api.local_addr()?), nats, token: token.clone() };
     let coordinator = Coordinator::new(bus.clone(), Options { token: Some(token), local: true, ..Options::default() });
     let mut leading = coordinator.leading();
     let mut coordinating = JoinSet::new();
@@ -63,9 +58,10 @@ async fn serve(nats: String, token: String) -> Result<Option<TcpStream>> {
         if bus.full().is_none() {
             tidy(&bus).await?;
         }
-        // The folder is this user's alone, and renaming makes the file appear whole.
-        fs::write("host.new", serde_json::to_vec(&address)?).and_then(|()| fs::rename("host.new", ADDRESS_FILE))?;
-        count_clients(&door, &bus, &address.token).await
+        // Renaming makes the file appear whole.
+        fs::write("host.new", serde_json::to_vec(&Door { port: door.local_addr()?.port() })?)
+            .and_then(|()| fs::rename("host.new", DOOR_FILE))?;
+        count_clients(&door, &bus, &address).await
     };
     tokio::select! {
         last = hosting => last,
@@ -89,13 +85,13 @@ async fn tidy(bus: &Bus) -> Result<()> {
     Ok(())
 }
 
-async fn count_clients(door: &TcpListener, bus: &Bus, token: &str) -> Result<Option<TcpStream>> {
+async fn count_clients(door: &TcpListener, bus: &Bus, address: &Address) -> Result<Option<TcpStream>> {
     let mut clients = JoinSet::new();
     let Ok(first) = timeout(FIRST_CLIENT, door.accept()).await else { return Ok(None) };
-    clients.spawn(attend(first?.0, bus.clone(), token.to_owned()));
+    clients.spawn(attend(first?.0, bus.clone(), address.clone()));
     loop {
         tokio::select! {
-            accepted = door.accept() => drop(clients.spawn(attend(accepted?.0, bus.clone(), token.to_owned()))),
+            accepted = door.accept() => drop(clients.spawn(attend(accepted?.0, bus.clone(), address.clone()))),
             Some(gone) = clients.join_next() => if clients.is_empty() {
                 return Ok(Some(gone?));
             },
@@ -104,11 +100,12 @@ async fn count_clients(door: &TcpListener, bus: &Bus, token: &str) -> Result<Opt
 }
 
 /// Waits for a client to go, then pauses any run that it left going.
-async fn attend(mut connection: TcpStream, bus: Bus, token: String) -> TcpStream {
+async fn attend(mut connection: TcpStream, bus: Bus, address: Address) -> TcpStream {
     let (reader, mut writer) = connection.split();
     let mut lines = BufReader::new(reader.take(4096)).lines();
-    let is_ours = matches!(timeout(FIRST_CLIENT, lines.next_line()).await, Ok(Ok(Some(line))) if line == token);
-    if is_ours && writer.write_all(b"+").await.is_ok() {
+    let is_ours = matches!(timeout(FIRST_CLIENT, lines.next_line()).await, Ok(Ok(Some(secret))) if take_proof(&secret));
+    let welcome = format!("{}\n", serde_json::json!(address));
+    if is_ours && writer.write_all(welcome.as_bytes()).await.is_ok() {
         let mut entrusted = vec![];
         while let Ok(Some(line)) = lines.next_line().await {
             entrusted.push(line);
@@ -120,6 +117,11 @@ async fn attend(mut connection: TcpStream, bus: Bus, token: String) -> TcpStream
         }
     }
     connection
+}
+
+/// Whether a client has made the file for its secret. That serves once.
+fn take_proof(secret: &str) -> bool {
+    fs::remove_file(proof_file(secret)).is_ok()
 }
 
 async fn release(bus: &Bus, line: &str) -> Result<()> {

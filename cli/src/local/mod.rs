@@ -11,6 +11,7 @@ mod worker;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use muster_shared::blob::sha256;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -23,16 +24,27 @@ pub use self::{
 /// The first argument that makes `muster` the host.
 pub const HOST_ARGUMENT: &str = "--host-local-mode";
 
-/// In `MUSTER_HOME/local`: the host's address, which only this user can read.
-const ADDRESS_FILE: &str = "host.json";
+/// In `MUSTER_HOME/local`: the host's `Door`. No file there holds a token, since a confined command may read them all.
+const DOOR_FILE: &str = "host.json";
 
 #[derive(Serialize, Deserialize)]
-struct Address {
-    /// The loopback port on which the host counts its clients.
+struct Door {
+    /// The loopback port on which the host admits and counts its clients.
     port: u16,
+}
+
+/// What the host tells a client that it has admitted.
+#[derive(Clone, Serialize, Deserialize)]
+struct Address {
     api: String,
     nats: String,
     token: String,
+}
+
+/// A client shows that it may write in that folder, as no confined command may, by making this file and telling the host
+/// its `secret`. A listing of the folder gives only the hash.
+fn proof_file(secret: &str) -> String {
+    format!("client-{}", sha256(secret.as_bytes()))
 }
 
 pub fn home() -> Result<PathBuf> {

@@ -94,14 +94,14 @@ pub(super) struct Server {
 impl Server {
     pub async fn start(program: &Path, token: &str) -> Result<Self> {
         // By default the server acknowledges writes up to two minutes before they reach the disk.
-        let config = format!(
-            "listen: \"127.0.0.1:-1\"\nports_file_dir: ports\nauthorization {{ token: \"{token}\" }}\njetstream {{ store_dir: store, sync_interval: always }}\n"
-        );
+        let config = "listen: \"127.0.0.1:-1\"\nports_file_dir: ports\nauthorization { token: $TOKEN }\njetstream { store_dir: store, sync_interval: always }\n";
         fs::write("nats.conf", config)?;
         let _ = fs::remove_dir_all("ports");
         fs::create_dir("ports")?;
         let group = Group::new()?;
         let mut command = Command::new(program);
+        // A confined command can read files, but not the variables of a process outside its confinement.
+        command.env("TOKEN", format!("\"{token}\""));
         let child = group
             .spawn(command.args(["-c", "nats.conf"]).stdout(Stdio::null()).stderr(fs::File::create(LOG_FILE)?))
             .context("cannot start nats-server")?;

@@ -8,20 +8,20 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use muster_shared::{
     bus::{Access, Bus},
-    ids::{Pool, RunId},
+    ids::{Pool, RunId, random_token},
     traces,
 };
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
     process::{Child, Command},
     time::{Instant, sleep, timeout},
 };
 
-use super::{ADDRESS_FILE, Address, HOST_ARGUMENT, home, nats};
+use super::{Address, DOOR_FILE, Door, HOST_ARGUMENT, home, nats, proof_file};
 use crate::{client::Client, exit::Exit};
 
 const LOG_FILE: &str = "host.log";
@@ -104,7 +104,7 @@ impl Session {
 /// The host and nats-server both inherit `lock`, so the store stays locked until the last of them has gone.
 async fn start_host(folder: &Path, lock: File, nats_server: Option<&Path>) -> Result<Child> {
     // Nobody may take the address of a host that was killed for this one's.
-    let _ = fs::remove_file(folder.join(ADDRESS_FILE));
+    let _ = fs::remove_file(folder.join(DOOR_FILE));
     let nats_server = nats::find_or_offer(nats_server).await?;
     let mut command = Command::new(std::env::current_exe()?);
     // The coordinator holds no model key, and Ctrl-C in this terminal must not reach other commands' host.
@@ -120,11 +120,14 @@ async fn start_host(folder: &Path, lock: File, nats_server: Option<&Path>) -> Re
 }
 
 async fn join(folder: &Path) -> Result<(TcpStream, Address)> {
-    let address: Address = serde_json::from_slice(&fs::read(folder.join(ADDRESS_FILE))?)?;
-    let mut connection = TcpStream::connect(("127.0.0.1", address.port)).await?;
-    connection.write_all(format!("{}\n", address.token).as_bytes()).await?;
-    if connection.read_u8().await? != b'+' {
-        bail!("that is not the host");
-    }
-    Ok((connection, address))
+    let door: Door = serde_json::from_slice(&fs::read(folder.join(DOOR_FILE))?)?;
+    let mut connection = TcpStream::connect(("127.0.0.1", door.port)).await?;
+    let secret = random_token();
+    let proof = tempfile::TempPath::try_from_path(folder.join(proof_file(&secret)))?;
+    File::create(&proof)?;
+    connection.write_all(format!("{secret}\n").as_bytes()).await?;
+    // The host says no more until this client has gone, so the buffer takes nothing past the line.
+    let mut welcome = String::new();
+    BufReader::new((&mut connection).take(4096)).read_line(&mut welcome).await?;
+    Ok((connection, serde_json::from_str(&welcome)?))
 }

@@ -1,17 +1,10 @@
-//! Writing records as JSON Lines, as CSV, or as a file each.
+//! Writing records as JSON Lines or as CSV, and writing a file without replacing another.
 
-use std::{
-    collections::HashSet,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use indexmap::IndexSet;
-use muster_shared::{
-    template::{self, Row},
-    text,
-};
+use muster_shared::template::{self, Row};
 
 use super::{as_text, records::Record};
 use crate::exit::Exit;
@@ -71,56 +64,25 @@ fn inert(cell: String) -> String {
     }
 }
 
-/// Writes a file per input, or per subtask in a run with no inputs. Returns how many, and the names that have no output.
-pub fn files<'a>(records: &[Record<'a>], folder: &Path, force: bool) -> Result<(usize, Vec<&'a str>)> {
-    let has_inputs = records.iter().any(|record| record.input.is_some());
-    let (mut files, mut missing, mut taken) = (vec![], vec![], HashSet::new());
-    for record in records.iter().filter(|record| record.input.is_some() == has_inputs) {
-        let name = record.input.or(record.subtask).unwrap_or_default();
-        let Some(output) = &record.output else {
-            missing.push(name);
-            continue;
-        };
-        let extension = match output.get().starts_with('"') {
-            true if has_inputs && record.row.is_none() => "",
-            true => ".txt",
-            false if name.ends_with(".json") => "",
-            false => ".json",
-        };
-        let name = if has_inputs { name.to_owned() } else { name.replace('/', "_") };
-        let candidates = (1..).map(|nth: u32| {
-            inside(folder, &name, &if nth == 1 { extension.into() } else { format!("~{nth}{extension}") })
-        });
-        files
-            .extend(candidates.into_iter().find(|path| taken.insert(path.clone())).map(|path| (path, as_text(output))));
-    }
-    // Outputs bear their inputs' names, so a slip of the folder would replace the inputs themselves.
-    let holds_other = |(path, text): &&(PathBuf, String)| {
-        path.symlink_metadata().is_ok() && fs::read(path).ok().as_deref() != Some(text.as_bytes())
-    };
-    if let Some((path, _)) = files.iter().find(|file| !force && holds_other(file)) {
-        return Err(Exit::BadInput.error(format!(
-            "{} exists and holds something else, so nothing was written; choose another folder, or pass --force",
-            path.display()
-        )));
-    }
-    for (path, text) in &files {
-        path.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::write(path, text))
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    Ok((files.len(), missing))
+/// Writes `text` as it would be printed.
+pub fn file(path: &Path, text: &str, force: bool) -> Result<()> {
+    let text = if text.ends_with('\n') || text.is_empty() { text.into() } else { format!("{text}\n") };
+    check_free(path, &text, force)?;
+    write(path, &text)
 }
 
-/// The path for `name` that cannot leave `folder`, and whose last part fits a file system.
-fn inside(folder: &Path, name: &str, suffix: &str) -> PathBuf {
-    let name = name.replace('\0', "_");
-    let mut parts: Vec<String> =
-        name.split('/').map(|part| if matches!(part, "" | "." | "..") { "__".into() } else { part.into() }).collect();
-    if let Some(last) = parts.last_mut() {
-        last.truncate(text::floor_boundary(last, 255 - suffix.len()));
-        *last += suffix;
+/// A slip of the path could replace the job's own inputs.
+pub(super) fn check_free(path: &Path, text: &str, force: bool) -> Result<()> {
+    if force || path.symlink_metadata().is_err() || fs::read(path).is_ok_and(|held| held == text.as_bytes()) {
+        return Ok(());
     }
-    parts.iter().fold(folder.to_owned(), |path, part| path.join(part))
+    Err(Exit::BadInput.error(format!(
+        "{} exists and holds something else, so nothing was written; choose another place, or pass --force",
+        path.display()
+    )))
+}
+
+pub(super) fn write(path: &Path, text: &str) -> Result<()> {
+    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text));
+    written.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -1,13 +1,23 @@
 //! The report as a page that needs no other file and runs no script.
 
+use anyhow::Result;
 use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use muster_coordinator::page::STYLE;
-use muster_shared::report::{Analysis, Findings, Report, SubtaskReport};
+use muster_shared::{
+    report::{Analysis, FailureGroup, Findings, Report, SubtaskReport},
+    template, text,
+};
 use serde_json::value::RawValue;
 
-use super::{as_text, summary};
+use super::{
+    as_text,
+    records::{self, Record},
+    summary,
+};
 
+/// A longer output is folded away.
+const SHORT_OUTPUT: usize = 400;
 pub fn page(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
@@ -52,23 +62,15 @@ fn shown(value: &RawValue) -> Markup {
     html! { pre { (fields.and_then(|fields| serde_json::to_string_pretty(&fields)).unwrap_or_else(|_| as_text(value))) } }
 }
 
-pub fn report(Report { progress, findings, inputs, subtasks, .. }: &Report) -> String {
+pub fn report(report: &Report, diff: Option<&str>) -> Result<String> {
+    let Report { progress, findings, subtasks, .. } = report;
     let Findings { result, branch, conflicts, warnings, failures, analysis, citations, .. } = findings;
     let citations = citations.iter().flatten().map(|it| {
         html! { td { (it.source) } td { (it.quote.as_deref().unwrap_or_default()) } td { (format!("{:?}", it.status).to_lowercase()) } }
     });
     let citations: Vec<Markup> = citations.collect();
-    let failed = failures.iter().map(|it| {
-        html! { td { (badge(it.status)) } td { (it.cause.to_string()) } td { (it.count) } td { (it.subtasks.join(", ")) } td { (it.reason) } }
-    });
-    let fates = inputs.iter().flatten().map(|it| {
-        html! {
-            td { (it.name) }
-            td { (badge(it.status)) @if it.degraded { " degraded" } }
-            td { (it.subtask.as_deref().unwrap_or_default()) }
-            td { (it.reason.as_deref().unwrap_or_default()) }
-        }
-    });
+    let records = records::of(report)?;
+    let inputs: Vec<&Record<'_>> = records.iter().filter(|record| record.input.is_some()).collect();
     let body = html! {
         h1 { (progress.task) }
         p.meta { (badge(progress.status)) " Run " code { (progress.run.to_string()) } ", started " (progress.started_at) }
@@ -83,13 +85,58 @@ pub fn report(Report { progress, findings, inputs, subtasks, .. }: &Report) -> S
             @if let Some(branch) = branch { (tile("Branch", branch.clone())) }
         }
         @if let Some(result) = result { (section("Result", shown(result))) }
+        @if let Some(diff) = diff { (section("Changes", coloured(diff))) }
         @if !citations.is_empty() { (section("Citations", table(&["Source", "Quote", "Status"], citations))) }
-        @if !failures.is_empty() { (section("Failures", table(&["Status", "Cause", "Count", "Subtasks", "First reason"], failed))) }
+        @if !failures.is_empty() { (section("Failures", table(&["Status", "Cause", "Count", "Subtasks", "Reason"], failures.iter().flat_map(failure_rows)))) }
         (section("What splitting cost", costs(analysis)))
-        @if inputs.iter().flatten().next().is_some() { (section("Inputs", table(&["Input", "Status", "Subtask", "Reason"], fates))) }
+        @if !inputs.is_empty() { (section("Inputs", table(&["Input", "Status", "Subtask", "Output or reason"], inputs.into_iter().map(input)))) }
         (section("Subtasks", table(&["Subtask", "Status", "Attempts", "Cost", "Output"], subtasks.iter().flatten().map(subtask))))
     };
-    page(&format!("muster: {}", progress.task), body)
+    Ok(page(&format!("muster: {}", progress.task), body))
+}
+
+/// A row for each of the group's commonest reasons, and one for the rest.
+fn failure_rows(group: &FailureGroup) -> Vec<Markup> {
+    let row = |count: usize, subtasks: &[String], reason: &str| {
+        html! { td { (badge(group.status)) } td { (group.cause.to_string()) } td { (count) } td { (subtasks.join(", ")) } td { (reason) } }
+    };
+    let mut rows: Vec<Markup> = group.reasons.iter().map(|it| row(it.count, &it.subtasks, &it.reason)).collect();
+    let others = group.count - group.reasons.iter().map(|it| it.count).sum::<usize>();
+    rows.extend((others > 0).then(|| row(others, &[], "Other reasons, which the lists below give.")));
+    rows
+}
+
+fn input(record: &Record<'_>) -> Markup {
+    let row = record.row.and_then(|row| template::row(row.get().as_bytes()).ok()).unwrap_or_default();
+    html! {
+        td {
+            (record.input.unwrap_or_default())
+            @for (column, value) in &row { .value { small { (column) ": " } (value) } }
+        }
+        td { (badge(record.status)) @if record.degraded { " degraded" } }
+        td { (record.subtask.unwrap_or_default()) }
+        td {
+            @match &record.output {
+                Some(output) if output.get().len() <= SHORT_OUTPUT => { .value { (as_text(output)) } }
+                Some(output) => { details { summary { (text::line(&as_text(output), 100)) } (shown(output)) } }
+                None => { (record.reason.unwrap_or_default()) }
+            }
+        }
+    }
+}
+
+fn coloured(diff: &str) -> Markup {
+    html! {
+        pre {
+            @for line in diff.split_inclusive('\n') {
+                @match line.chars().next() {
+                    Some('+') => span.added { (line) },
+                    Some('-') => span.removed { (line) },
+                    _ => (line),
+                }
+            }
+        }
+    }
 }
 
 fn costs(analysis: &Analysis) -> Markup {
@@ -112,7 +159,7 @@ fn subtask(it: &SubtaskReport) -> Markup {
         td { (it.id) }
         td { (badge(it.status)) }
         td { (it.attempts) }
-        td { (summary::cost(it.cost.tokens, it.cost.usd)) }
+        td { (summary::subtask_cost(&it.cost)) }
         td {
             @if let Some(output) = &it.output {
                 details { summary { (it.summary.as_deref().unwrap_or("Output")) } (shown(output)) }

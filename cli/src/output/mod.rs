@@ -1,7 +1,9 @@
 //! What the CLI writes. Results go to standard output and all else to standard error.
 
 pub mod export;
+pub mod folder;
 pub mod html;
+pub mod pilot;
 pub mod planned;
 pub mod progress;
 pub mod receipt;
@@ -20,14 +22,15 @@ use serde_json::value::RawValue;
 
 /// Writes `text` to standard output, ending in a newline. A pipe gets it exactly.
 pub fn print(text: &str) -> Result<()> {
+    print_part(text)?;
+    if text.ends_with('\n') || text.is_empty() { Ok(()) } else { print_part("\n") }
+}
+
+/// The same, with nothing added.
+pub fn print_part(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     let text = if stdout.is_terminal() { inert(text) } else { text.into() };
-    let newline = if text.ends_with('\n') || text.is_empty() { "" } else { "\n" };
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.write_all(newline.as_bytes()))
-        .and_then(|()| stdout.flush())
-    {
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
@@ -42,11 +45,15 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     print(&serde_json::to_string_pretty(value)?)
 }
 
-/// Text as itself, and collected results as JSON with a line for each.
 pub fn result(result: &RawValue) -> Result<()> {
+    print(&result_text(result)?)
+}
+
+/// Text as itself, and collected results as JSON with a line for each.
+pub fn result_text(result: &RawValue) -> Result<String> {
     match serde_json::from_str::<IndexMap<String, &RawValue>>(result.get()) {
-        Ok(collected) => json(&collected),
-        Err(_) => print(&as_text(result)),
+        Ok(collected) => Ok(serde_json::to_string_pretty(&collected)?),
+        Err(_) => Ok(as_text(result)),
     }
 }
 

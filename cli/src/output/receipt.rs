@@ -82,6 +82,7 @@ fn row(
     let known =
         format!("{} tokens{}", cost.tokens, cost.usd.map(|usd| format!(", {}", dollars(usd))).unwrap_or_default());
     let cost = match cost.metering {
+        Metering::Exact if cost.unmetered.is_some() => format!("at most {known}"),
         Metering::Exact => known,
         Metering::Reported => format!("{known} (reported)"),
         Metering::Unknown if cost.tokens > 0 => format!("{known}, besides an unknown cost"),

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use indicatif::HumanCount;
 use muster_shared::{
     api::{PatchReport, ReviewItem},
@@ -10,8 +9,8 @@ use muster_shared::{
     money::dollars,
     outcome::Cause,
     report::{
-        Analysis, AttemptLog, Counts, FailureGroup, Metering, Progress, Report, RunStatus, Savings, Stage, Status,
-        SubtaskReport, Usage,
+        Analysis, AttemptLog, Cost, Counts, FailureGroup, Findings, Metering, Progress, Report, RunStatus, Savings,
+        Stage, Status, SubtaskReport, Usage,
     },
     research::Support,
     text,
@@ -20,6 +19,8 @@ use serde_json::value::RawValue;
 
 /// The subtasks that `status` lists. `--json` has them all.
 const MOST_LISTED: usize = 50;
+/// For each cause of failure.
+const MOST_REASONS: usize = 5;
 
 pub fn counts(counts: &Counts) -> String {
     let others = [
@@ -67,7 +68,7 @@ fn took(progress: &Progress) -> Option<Duration> {
 
 /// Where the run stands, why, and what to do next.
 pub fn ending(progress: &Progress) -> String {
-    ending_after(progress, &[], took(progress))
+    ending_after(progress, None, took(progress))
 }
 
 /// The remarks on a run, then its ending.
@@ -83,20 +84,10 @@ pub fn conclusion(report: &Report) -> String {
         + &forecast(report)
         + &ending_after(
             progress,
-            &findings.failures,
+            Some(findings),
             took(progress).map(|_| Duration::from_secs_f64(findings.analysis.seconds)),
         )
         + &fetch.unwrap_or_default()
-}
-
-/// The outputs that there are, by subtask.
-pub fn outputs(report: &Report) -> IndexMap<&str, &RawValue> {
-    report
-        .subtasks
-        .iter()
-        .flatten()
-        .filter_map(|subtask| Some((subtask.id.as_str(), subtask.output.as_deref()?)))
-        .collect()
 }
 
 pub fn cost(tokens: u64, usd: Option<f64>) -> String {
@@ -105,6 +96,12 @@ pub fn cost(tokens: u64, usd: Option<f64>) -> String {
 
 pub fn seconds(seconds: f64) -> String {
     time(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}
+
+/// What a subtask has spent. A worst case is never given as if it were the cost.
+pub fn subtask_cost(it: &Cost) -> String {
+    let lead = if it.reserved.is_some() || it.unmetered.is_some() { "at most " } else { "" };
+    format!("{lead}{}", cost(it.tokens, it.usd))
 }
 
 fn money_saved(report: &Report) -> String {
@@ -142,7 +139,8 @@ fn analysis(
     if roles.is_empty() { time } else { tokens + &time }
 }
 
-fn ending_after(progress: &Progress, failures: &[FailureGroup], took: Option<Duration>) -> String {
+fn ending_after(progress: &Progress, findings: Option<&Findings>, took: Option<Duration>) -> String {
+    let failures = findings.map_or(&[][..], |findings| &findings.failures);
     let run = &progress.run;
     let mut parts: Vec<String> = (progress.counts.total > 0).then(|| counts(&progress.counts)).into_iter().collect();
     parts.push(spend(&progress.usage));
@@ -163,7 +161,12 @@ Some(format!("Go on with a new total: muster resume {run} {flag}{}",
         (RunStatus::Paused, Some(Cause::NeedsApproval)) => Some(format!(
             "See it with: muster approve {run} --show\nRun it with: muster approve {run} (or with --plan FILE, as you have edited it)"
         )),
-        (RunStatus::Paused, Some(Cause::Piloted)) => Some(format!("Run the rest with: muster resume {run}")),
+        (RunStatus::Paused, Some(Cause::Piloted)) => {
+let needed = findings.and_then(|findings| findings.forecast?.budget_needed).unwrap_or_default();
+let usd = needed.usd.map(|usd| format!(" --budget-usd {usd:.2}")).unwrap_or_default();
+let tokens = needed.tokens.map(|tokens| format!(" --budget-tokens {tokens}")).unwrap_or_default();
+Some(format!("Run the rest with: muster resume {run}{usd}{tokens}"))
+}
 (RunStatus::Paused, Some(Cause::NeedsReview)) => Some(format!("See the choices with: muster review {run}")),
         (RunStatus::Paused, Some(Cause::UnknownModel)) => Some(format!(
             "A run keeps its models, so another name needs a new run. Otherwise go on with: muster resume {run}"
@@ -194,7 +197,14 @@ fn remedy(Progress { run, cause, reason, .. }: &Progress, failures: &[FailureGro
     } else {
         ""
     };
-    format!("See why with: muster logs {run} {subtask}\nRun what is missing with: muster retry {run}{flags}{kept}")
+    let lenient = if *cause == Some(Cause::TooManyFailures) {
+        format!("\nOr finish the rest, whatever fails, with: muster retry {run} --tolerate 1")
+    } else {
+        String::new()
+    };
+    format!(
+        "See why with: muster logs {run} {subtask}\nRun what is missing with: muster retry {run}{flags}{lenient}{kept}"
+    )
 }
 
 /// Warnings, conflicts, and what is missing, grouped by cause.
@@ -206,14 +216,35 @@ fn remarks(report: &Report) -> String {
         lines.push(format!("Citations: {verified} of {} verified.\n", citations.len()));
     }
     lines.extend(report.findings.conflicts.iter().map(|conflict| format!("Conflict: {conflict}\n")));
-    for FailureGroup { status, cause, count, subtasks, reason } in &report.findings.failures {
-        let shown = subtasks.len().min(8);
-        let ids = text::some_of(subtasks[..shown].iter().map(String::as_str), shown);
-        let more = if *count > shown { format!(" and {} more", count - shown) } else { String::new() };
-        let which = if *count > 1 { "The first: " } else { "" };
-        lines.push(format!("{count} {status} ({cause}): {ids}{more}\n  {which}{}\n", text::line(reason, 200)));
+    for group in &report.findings.failures {
+        lines.push(format!(
+            "{} {} ({}): {}\n",
+            group.count,
+            group.status,
+            group.cause,
+            some_ids(&group.subtasks, group.count, 8)
+        ));
+        if group.reasons.len() < 2 {
+            lines.push(format!("  {}\n", text::line(&group.reason, 400)));
+            continue;
+        }
+        let shown = &group.reasons[..group.reasons.len().min(MOST_REASONS)];
+        lines.extend(
+            shown
+                .iter()
+                .map(|it| format!("  {}: {}\n", some_ids(&it.subtasks, it.count, 2), text::line(&it.reason, 400))),
+        );
+        let others = group.count - shown.iter().map(|it| it.count).sum::<usize>();
+        lines.extend((others > 0).then(|| format!("  and {others} for other reasons\n")));
     }
     lines.concat()
+}
+
+/// The first few of `count` ids, of which `ids` may hold only some.
+fn some_ids(ids: &[String], count: usize, most: usize) -> String {
+    let shown = ids.len().min(most);
+    let more = if count > shown { format!(" and {} more", count - shown) } else { String::new() };
+    text::some_of(ids[..shown].iter().map(String::as_str), shown) + &more
 }
 
 pub fn status(report: &Report) -> String {
@@ -253,7 +284,8 @@ pub fn status(report: &Report) -> String {
 
 pub fn runs(runs: &[Progress]) -> String {
     let row = |run: &Progress| {
-        let cost = run.usage.usd.map_or("unknown".into(), dollars);
+        let lead = if run.usage.unmetered_calls > 0 { "at most " } else { "" };
+        let cost = run.usage.usd.map_or("unknown".into(), |usd| format!("{lead}{}", dollars(usd)));
         let why = run.cause.filter(|_| run.status == RunStatus::Paused).map(|cause| format!(" ({cause})"));
         vec![
             run.run.to_string(),
@@ -271,8 +303,9 @@ pub fn queue(items: &[(RunId, ReviewItem)], whole: bool) -> String {
     let shown =
         |output: &RawValue| if whole { super::as_text(output) } else { text::line(&super::as_text(output), 200) };
     let mut text = String::new();
-    for (run, ReviewItem { item, kind, reason, output, conflicts, choices }) in items {
+    for (run, ReviewItem { item, kind, question, reason, output, conflicts, choices, .. }) in items {
         text += &format!("{run} {} ({}): {reason}\n", text::line(item, 200), kind.replace('_', " "));
+        text += &format!("  Asked: {}\n", text::line(question, if whole { usize::MAX } else { 200 }));
         conflicts
             .iter()
             .filter(|_| whole || choices.len() > 1)

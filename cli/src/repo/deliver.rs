@@ -9,6 +9,7 @@ use muster_shared::{
     ids::{AttemptId, RunId},
 };
 
+use super::partial::fetch_missing;
 use crate::{client::Client, exit::Exit};
 
 pub struct Delivery<'a> {
@@ -25,7 +26,8 @@ impl<'a> Delivery<'a> {
         let patches: Patches = client.get(&format!("runs/{run}/patches"), &[]).await?;
         let usual = [PathBuf::from(&patches.base.path), std::env::current_dir()?];
         for folder in given.map_or(usual.to_vec(), |given| vec![given.into()]) {
-            let git = Git::of_user(&folder);
+            // A partial clone would ask its remote for each commit and file that the run has made.
+            let git = Git::of_user(&folder).with("GIT_NO_LAZY_FETCH", "1");
             if git.has_commit(&patches.base.commit).await {
                 return Ok(Self { client, run, git, folder, patches });
             }
@@ -56,6 +58,13 @@ impl<'a> Delivery<'a> {
         Ok(Some(name.into()))
     }
 
+    /// What the result's branch changes, once it has been made.
+    pub async fn diff(&self) -> Result<String> {
+        let commit = self.patches.branch.as_ref().map(|branch| &branch.commit).filter(|commit| git::is_id(commit));
+        let commit = commit.context("the run has no branch")?;
+        self.git.text(&["diff-tree", "-p", "-M", &self.patches.base.commit, commit]).await
+    }
+
     /// Gives every patch a ref that is no branch, and returns their names.
     pub async fn refs(&self) -> Result<Vec<String>> {
         let (mut names, mut updates) = (vec![], String::new());
@@ -76,6 +85,7 @@ impl<'a> Delivery<'a> {
             git::is_id(commit) && self.git.run(&walk).await.is_ok()
         };
         if !is_whole().await {
+            fetch_missing(&self.git, &self.patches.base.commit).await?;
             self.git.unbundle(&self.client.bytes(&format!("runs/{}/patches/{attempt}", self.run)).await?).await?;
             ensure!(is_whole().await, "the bundle of attempt {attempt} does not hold its commit");
         }

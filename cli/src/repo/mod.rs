@@ -2,6 +2,7 @@
 //! the index, and moves no branch.
 
 mod deliver;
+mod partial;
 mod publish;
 mod snapshot;
 

@@ -18,6 +18,7 @@ use muster_shared::{
     text,
 };
 
+use super::partial::fetch_missing;
 use crate::files::expand_home;
 
 /// The folder that a job's `repo` names.
@@ -37,6 +38,7 @@ pub async fn snapshot(job: &mut Job, folder: &Path) -> Result<Snapshot, Faults> 
     let git = Git::of_user(folder);
     let refusal = |error: anyhow::Error| Faults::one("repo", format!("{error:#}"));
     let mut base = base(&git, folder).await.map_err(refusal)?;
+    fetch_missing(&git, &base.commit).await.map_err(refusal)?;
     let listing = list(&git, &base.commit).await.map_err(refusal)?;
     listing.refuse_foreign(job)?;
     base.has_lfs = !listing.in_lfs.is_empty();

@@ -3,13 +3,14 @@
 use std::{net::IpAddr, time::Duration};
 
 use axum::{
+    Json,
     extract::{Request, State},
     http::{HeaderMap, Method, StatusCode, header, uri::Authority},
     middleware::Next,
     response::Response,
 };
 use futures::{TryStreamExt, future};
-use muster_shared::{limits, service};
+use muster_shared::{api::Access, limits, service};
 
 use super::{Api, Refusal, Shared};
 
@@ -19,6 +20,12 @@ pub async fn guard(State(api): Shared, request: Request, next: Next) -> Result<R
     let discarding = request.into_body().into_data_stream().try_for_each(|_| future::ok(()));
     let _ = tokio::time::timeout(Duration::from_secs(5), discarding).await;
     Err(refusal)
+}
+
+pub async fn describe(State(api): Shared, headers: HeaderMap) -> Result<Json<Access>, Refusal> {
+    Ok(Json(Access {
+        can_write: !api.options.read_token.as_ref().is_some_and(|token| service::bears(&headers, token)),
+    }))
 }
 
 fn judge(api: &Api, method: &Method, headers: &HeaderMap) -> Result<(), Refusal> {

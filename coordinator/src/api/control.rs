@@ -1,5 +1,7 @@
 //! Routes that start and steer runs. Each writes an input, and answers once the leader has decided on it.
 
+use std::time::{Duration, SystemTime};
+
 use anyhow::Context;
 use axum::{
     Json,
@@ -11,7 +13,7 @@ use muster_shared::{
     api::{Submission, Sweep, Swept},
     fault::Faults,
     ids::RunId,
-    job::{check_bounds, check_budget},
+    job::{check_bounds, check_budget, check_tolerate},
     report::{Progress, RunStatus},
     wire::{Request, Restart},
 };
@@ -22,6 +24,8 @@ use super::{
 };
 use crate::{gc, intake, replay};
 
+/// An answer that takes longer says too little of how things stood when it was asked for.
+const PROMPTLY: Duration = Duration::from_secs(5);
 pub async fn submit(State(api): Shared, body: Body<Submission>) -> Result<Created<Progress>, Refusal> {
     let preparer = api.clone();
     let prepare = move || {
@@ -60,17 +64,45 @@ pub async fn resume(
     Path(run): Path<RunId>,
     body: Body<Restart>,
 ) -> Result<Json<Progress>, Refusal> {
-    request(&api, &run, Request::Resume(restart(&api, &run, body).await?)).await
+    restart(&api, &run, body, Request::Resume).await
 }
 
 pub async fn retry(State(api): Shared, Path(run): Path<RunId>, body: Body<Restart>) -> Result<Json<Progress>, Refusal> {
-    request(&api, &run, Request::Retry(restart(&api, &run, body).await?)).await
+    restart(&api, &run, body, Request::Retry).await
 }
 
-async fn restart(api: &Api, run: &RunId, body: Body<Restart>) -> Result<Restart, Refusal> {
+/// A request to spend must not outlive a later one to stop, as it could while this replica's link to NATS is stalled.
+/// So it is written only right after the request that the run last had when it came.
+async fn restart(
+    api: &Api,
+    run: &RunId,
+    body: Body<Restart>,
+    wrap: fn(Restart) -> Request,
+) -> Result<Json<Progress>, Refusal> {
+    // Local mode has no link that could stall, and its commands may resume a run together.
+    if api.options.local {
+        return request(api, run, wrap(read_restart(api, run, body).await?)).await;
+    }
+    let came_at = SystemTime::now();
+    let last = tokio::time::timeout(PROMPTLY, api.bus.last_request(run)).await;
+    let last = last.context("NATS does not answer, so nothing was done; try again")??;
+    let overtaken = || {
+        let why = format!("another request for the run {run} overtook this one; see where it stands, and ask again");
+        Refusal::new(StatusCode::CONFLICT, why)
+    };
+    if last.as_ref().is_some_and(|last| (came_at..SystemTime::now()).contains(&last.stored_at)) {
+        return Err(overtaken());
+    }
+    let request = wrap(read_restart(api, run, body).await?);
+    let sequence = api.bus.request_after(run, last.map_or(0, |last| last.sequence), request).await?;
+    answered(api, run, sequence.ok_or_else(overtaken)?).await
+}
+
+async fn read_restart(api: &Api, run: &RunId, body: Body<Restart>) -> Result<Restart, Refusal> {
     let (restart, mut faults) = (body.parse()?, Faults::default());
     check_budget(&mut faults, "budget", &restart.budget);
     check_bounds(&mut faults, restart.max_output_tokens, restart.timeout);
+    check_tolerate(&mut faults, restart.tolerate);
     let run = api.read(run).await?;
     intake::check_priced(&mut faults, "budget", &restart.budget, run.setup().models.values());
     match (restart.finish, run.check_finish()) {

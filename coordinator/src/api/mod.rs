@@ -9,6 +9,7 @@ mod problem;
 mod reading;
 mod replays;
 mod routes;
+mod streamed;
 
 use std::sync::Arc;
 
@@ -58,6 +59,7 @@ fn routes() -> Routes {
         .add(get(), "/v1/runs/{run}/review", "List the review queue", people::queue)
         .add(post(), "/v1/runs/{run}/review", "Settle an item of the review queue", people::review)
         .add(post(), "/v1/gc", "Delete ended runs, or empty the cache", control::gc)
+        .add(get(), "/v1/access", "Get what the token may do", access::describe)
         .add(get(), "/v1/workers", "List the workers that the leader hears", reading::workers)
         .add(get(), "/v1/fleet", "Get the workers, pools, limits and breakers", reading::fleet)
 }

@@ -15,7 +15,12 @@ use super::{Refusal, Shared};
 
 pub async fn patches(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Patches>, Refusal> {
     let none = || Refusal::new(StatusCode::NOT_FOUND, format!("the run {run} has no `repo`, and so no patches"));
-    api.read(&run).await?.patches().map(Json).ok_or_else(none)
+    let run = api.read(&run).await?;
+    let mut patches = run.patches().ok_or_else(none)?;
+    if let Some(diff) = run.joined_diff() {
+        patches.diff = Some(String::from_utf8_lossy(&api.bus.get(run.id(), diff).await?).into_owned());
+    }
+    Ok(Json(patches))
 }
 
 pub async fn bundle(State(api): Shared, Path((run, attempt)): Path<(RunId, AttemptId)>) -> Result<Bytes, Refusal> {

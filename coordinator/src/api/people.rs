@@ -19,7 +19,12 @@ use muster_shared::{
 };
 use serde::de::IgnoredAny;
 
-use super::{Api, Refusal, Shared, control::request, routes::Body};
+use super::{
+    Api, Refusal, Shared,
+    control::request,
+    routes::Body,
+    streamed::{Outputs, Streamed},
+};
 use crate::run::{Item, Run};
 
 /// A note is held in the coordinator's memory, and written in its records.
@@ -44,25 +49,27 @@ pub async fn approve(
     request(&api, &id, Request::Approve { plan }).await
 }
 
-pub async fn queue(State(api): Shared, Path(id): Path<RunId>) -> Result<Json<Vec<ReviewItem>>, Refusal> {
+pub async fn queue(State(api): Shared, Path(id): Path<RunId>) -> Result<Streamed<Vec<ReviewItem>>, Refusal> {
     let run = api.read(&id).await?;
-    let shown = async |output: &Output| output.form.to_json(&api.bus.get(&id, &output.blob).await?);
+    let mut outputs = Outputs::new();
     let mut items = vec![];
-    for Item { name, product, doubt, .. } in run.queue().collect::<Vec<_>>() {
+    for Item { node, name, attempt, product, doubt } in run.queue() {
         let mut choices = vec![];
         for choice in &doubt.choices {
-            choices.push(ChoiceReport { from: choice.from.clone(), output: shown(&choice.output).await? });
+            choices.push(ChoiceReport { from: choice.from.clone(), output: outputs.one(&choice.output)? });
         }
         items.push(ReviewItem {
             item: name,
+            attempt,
             kind: if choices.is_empty() { "low_confidence" } else { "conflict" }.into(),
+            question: run.question_for_review(node),
             reason: doubt.reason.clone(),
-            output: shown(&product.output).await?,
+            output: outputs.one(&product.output)?,
             conflicts: product.conflicts.clone(),
             choices,
         });
     }
-    Ok(Json(items))
+    Ok(outputs.send(&api.bus, &id, &items)?)
 }
 
 pub async fn review(
@@ -80,6 +87,11 @@ pub async fn review(
             format!("`{}` is not in the review queue; {remedy}", reviewed.item),
         ));
     };
+    if reviewed.attempt.is_some_and(|seen| seen != item.attempt) {
+        let why = format!("`{}` has a newer result than the one that was reviewed; look at that first", item.name);
+        return Err(Refusal::new(StatusCode::CONFLICT, why));
+    }
+
     let choice = read_choice(&api, &run, &item, reviewed).await?;
     if !run.takes_changes() && (choice != Review::Accept {} || !item.doubt.choices.is_empty()) {
         let why = format!(
@@ -123,12 +135,13 @@ async fn read_choice(api: &Api, run: &Run, item: &Item<'_>, reviewed: Reviewed) 
                     .map_err(|error| format!("the output is not JSON: {error}"))
             };
             let verdict = match (run.schema(item.node), form) {
+                _ if edit.trim().is_empty() => Err("the result would be empty".into()),
                 // A string is kept as its text.
                 (Some(schema), Form::Text) => conform(&edit, schema)
                     .or_else(|_| conform(&serde_json::Value::from(edit.trim_end()).to_string(), schema)),
                 (Some(schema), _) => conform(&edit, schema),
                 (None, Form::Json) => is_json(),
-                (None, Form::PerInput) => conform(&edit, &serde_json::json!({"type": "object"})),
+                (None, Form::PerInput) => conform(&edit, &serde_json::json!({"type": "object", "minProperties": 1})),
                 (None, Form::Text) => Ok(()),
             };
             if let Err(why) = verdict {

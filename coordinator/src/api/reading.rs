@@ -8,7 +8,6 @@ use axum::{
     extract::{Path, Query, State},
     http::StatusCode,
 };
-use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_shared::{
     api::Page,
@@ -16,19 +15,23 @@ use muster_shared::{
     fault::suggest,
     ids::{self, ModelName, Pool, RunId, timestamp},
     job::Merge,
-    outcome::{self, Cause, Outcome, Output},
+    outcome::{self, Cause, Outcome},
     overview::{Fleet, Graph},
     report::{AttemptLog, Findings, InputReport, Progress, Report, RunStatus, SubtaskReport},
+    service::compute,
     wire::{Ask, Demand, Worker},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::OwnedMappedMutexGuard;
 
-use super::{Api, Refusal, Shared};
+use super::{
+    Api, Refusal, Shared,
+    streamed::{Outputs, Streamed},
+};
 use crate::{
-    forecast::forecast,
-    replay::{self, Replay},
+    forecast::{forecast, shortfall_warning},
+    replay::{self, Replay, is_large},
     run::{Ending, Run},
 };
 
@@ -41,10 +44,10 @@ impl Api {
         self.replays.read(&self.bus, run).await?.ok_or_else(|| Refusal::no_run(run))
     }
 
-    /// A full store cannot record that it is full, so that is added here.
+    /// A store that refuses writes cannot record that it does, so that is added here.
     fn explain(&self, progress: Progress) -> Progress {
-        let full = self.bus.full().filter(|_| progress.status == RunStatus::Running);
-        Progress { reason: full.map(|full| full.to_string()).or(progress.reason), ..progress }
+        let trouble = self.bus.trouble().filter(|_| progress.status == RunStatus::Running);
+        Progress { reason: trouble.or(progress.reason), ..progress }
     }
 }
 
@@ -71,6 +74,20 @@ pub struct Detail {
     /// Leave out the result and the outputs, which may be large.
     #[serde(default)]
     brief: bool,
+    /// Leave out collected results, or a subtask's output, of more bytes than this.
+    most_bytes: Option<u64>,
+}
+
+impl Detail {
+    fn allows(&self, bytes: u64) -> bool {
+        self.most_bytes.is_none_or(|most| bytes <= most)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Only {
+    /// Start the page at the subtask with this id, in place of `offset`.
+    from: Option<String>,
 }
 
 pub async fn list(State(api): Shared, Query(paging): Query<Paging>) -> Result<Json<Page<Progress>>, Refusal> {
@@ -92,45 +109,43 @@ pub async fn progress(State(api): Shared, Path(run): Path<RunId>) -> Result<Json
 pub async fn report(
     State(api): Shared,
     Path(run): Path<RunId>,
-    Query(Detail { brief }): Query<Detail>,
-) -> Result<Json<Report>, Refusal> {
+    Query(detail): Query<Detail>,
+) -> Result<Streamed<Report>, Refusal> {
     let run = api.read(&run).await?;
-    Ok(Json(Report {
-        progress: api.explain(run.progress()),
-        findings: find(&api.bus, &run, brief).await?,
-        pull_request: None,
-        inputs: None,
-        subtasks: None,
-    }))
+    let mut outputs = Outputs::new();
+    let findings = find(&api.bus, &run, &detail, &mut outputs).await?;
+    let report =
+        Report { progress: api.explain(run.progress()), findings, pull_request: None, inputs: None, subtasks: None };
+    Ok(outputs.send(&api.bus, run.id(), &report)?)
 }
 
-async fn find(bus: &Bus, run: &Run, brief: bool) -> Result<Findings> {
+async fn find(bus: &Bus, run: &Run, detail: &Detail, outputs: &mut Outputs) -> Result<Findings> {
     let subtasks = run.plan().map_or(&[][..], |plan| &plan.subtasks);
-    let result = if brief {
-        None
-    } else if let Some(answer) = run.answer() {
-        Some(answer.output.form.to_json(&bus.get(run.id(), &answer.output.blob).await?)?)
-    } else if run.setup().job.merge() == Merge::Collect
+    let is_collected = run.setup().job.merge() == Merge::Collect
         && run.progress().status != RunStatus::Running
-        && !subtasks.is_empty()
-    {
-        let done = subtasks.iter().enumerate().filter_map(|(index, subtask)| {
-            Some((subtask.id.as_str(), run.own(index).product.as_ref()?.output.clone()))
-        });
-        let (ids, outputs): (Vec<&str>, Vec<Output>) = done.unzip();
-        let contents = fetch(bus, run.id(), outputs.clone()).await?;
-        Some(outcome::collect(
-            ids.into_iter().zip(&outputs).zip(&contents).map(|((id, output), bytes)| (id, output.form, &bytes[..])),
-        )?)
-    } else {
-        None
+        && !subtasks.is_empty();
+    let done = subtasks
+        .iter()
+        .enumerate()
+        .filter_map(|(index, subtask)| Some((subtask.id.as_str(), &run.own(index).product.as_ref()?.output)));
+    let bytes = is_collected.then(|| done.clone().map(|(_, output)| output.blob.size()).sum());
+    let omitted_bytes = bytes.filter(|bytes| !detail.allows(*bytes));
+    let result = match run.answer() {
+        _ if detail.brief => None,
+        Some(answer) => Some(outputs.one(&answer.output)?),
+        None if is_collected && omitted_bytes.is_none() => Some(outputs.collected(done)?),
+        None => None,
     };
     let (citations, flags) = match run.citations() {
         Some(checked) => (Some(bus.get_record(run.id(), &checked.output.blob).await?), checked.conflicts.clone()),
         None => (None, vec![]),
     };
-    Ok(Findings {
+    let forecast = (run.progress().cause == Some(Cause::Piloted)).then(|| forecast(run, ids::now())).flatten();
+    let shortfall = forecast.and_then(|forecast| shortfall_warning(&forecast, run.budget()));
+    Ok(compute(is_large(subtasks.len()), || Findings {
         result,
+        omitted_bytes,
+        job_file: run.setup().job_file.clone(),
         branch: run.branch(),
         base: run.setup().repository.as_ref().map(|repository| repository.base.commit.clone()),
         conflicts: run.conflicts(),
@@ -138,50 +153,47 @@ async fn find(bus: &Bus, run: &Run, brief: bool) -> Result<Findings> {
         citations,
         review: run.queue().map(|item| item.name).collect(),
         conventions: run.plan().map(|plan| plan.conventions.clone()).unwrap_or_default(),
-        warnings: run.warnings().into_iter().chain(flags).collect(),
+        warnings: run.warnings().into_iter().chain(flags).chain(shortfall).collect(),
         failures: run.failures(),
         analysis: run.analysis(ids::now()),
         cache: run.savings(),
-        forecast: (run.progress().cause == Some(Cause::Piloted)).then(|| forecast(run, ids::now())).flatten(),
-    })
-}
-
-async fn fetch(bus: &Bus, run: &RunId, outputs: Vec<Output>) -> Result<Vec<Bytes>> {
-    stream::iter(outputs)
-        .map(|output| async move { bus.get(run, &output.blob).await })
-        .buffered(READS_IN_FLIGHT)
-        .try_collect()
-        .await
+        forecast,
+    }))
 }
 
 pub async fn subtasks(
     State(api): Shared,
     Path(run): Path<RunId>,
-    Query(paging): Query<Paging>,
-    Query(Detail { brief }): Query<Detail>,
-) -> Result<Json<Page<SubtaskReport>>, Refusal> {
+    Query(mut paging): Query<Paging>,
+    Query(Only { from }): Query<Only>,
+    Query(detail): Query<Detail>,
+) -> Result<Streamed<Page<SubtaskReport>>, Refusal> {
     let run = api.read(&run).await?;
     let total = run.progress().counts.total;
-    let (mut items, mut outputs, mut bytes) = (vec![], vec![], 0);
+    if let Some(id) = from {
+        paging.offset = run.plan().and_then(|plan| plan.subtasks.iter().position(|it| it.id == id)).unwrap_or(total);
+    }
+    let mut outputs = Outputs::new();
+    let mut items = vec![];
+    let mut bytes = 0;
     for index in (paging.offset..total).take(paging.limit()) {
-        if let Some(product) = run.own(index).product.as_ref().filter(|_| !brief) {
-            outputs.push((items.len(), product.output.clone()));
-            bytes += product.output.blob.size();
+        let Some(mut item) = run.subtask_report(index) else { break };
+        let output = run.own(index).product.as_ref().map(|product| &product.output);
+        if let Some(output) = output.filter(|output| !detail.brief && detail.allows(output.blob.size())) {
+            item.output = Some(outputs.one(output)?);
+            bytes += output.blob.size();
         }
-        items.extend(run.subtask_report(index));
+        items.push(item);
         if bytes > PAGE_BYTES {
             break;
         }
     }
-    let contents = fetch(&api.bus, run.id(), outputs.iter().map(|(_, output)| output.clone()).collect()).await?;
-    for ((item, output), bytes) in outputs.into_iter().zip(contents) {
-        items[item].output = Some(output.form.to_json(&bytes)?);
-    }
+
     if let Some(joined) = run.joined().and_then(|join| join.product.as_ref()) {
         let mut commits: BTreeMap<String, String> = api.bus.get_record(run.id(), &joined.output.blob).await?;
         items.iter_mut().for_each(|item| item.commit = commits.remove(&item.id));
     }
-    Ok(paging.page(items, total))
+    Ok(outputs.send(&api.bus, run.id(), &paging.page(items, total).0)?)
 }
 
 pub async fn inputs(
@@ -224,7 +236,7 @@ pub async fn logs(
     let mut logs = vec![];
     for id in attempts {
         let Some(attempt) = run.attempt(id) else { continue };
-        let report = api.bus.report_of(run.id(), id).await?;
+        let report = api.bus.report_of(run.id(), run.generation(), id).await?;
         let transcript = match report.as_ref().and_then(|report| report.transcript.clone()) {
             Some(blob) => api.bus.get_record(run.id(), &blob).await?,
             None => vec![],

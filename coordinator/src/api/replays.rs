@@ -12,7 +12,7 @@ use crate::{
 };
 
 const MOST_RUNS: usize = 8;
-/// In all of them together, though the latest is kept whatever its size.
+/// In all of them together, though the latest large one is kept whatever its size.
 const MOST_SUBTASKS: usize = 150_000;
 
 /// The latest first.
@@ -39,11 +39,17 @@ impl Replays {
         let mut recent = self.0.lock().await;
         let known = recent.iter().position(|kept| kept.run == *run).and_then(|at| recent.remove(at));
         let replay = known.map(|kept| kept.replay).unwrap_or_default();
-        while recent.len() >= MOST_RUNS
-            || !recent.is_empty() && recent.iter().fold(subtasks, |sum, kept| sum + kept.subtasks) > MOST_SUBTASKS
+        let is_over = |recent: &VecDeque<Kept>| {
+            let total = recent.iter().fold(subtasks, |sum, kept| sum + kept.subtasks);
+            // A small run does not put out a large one, which would then be replayed for each of its pages.
+            recent.len() >= MOST_RUNS || replay::is_large(subtasks) && total > MOST_SUBTASKS
+        };
+        while is_over(&recent)
+            && let Some(oldest) = recent.pop_back()
         {
-            recent.pop_back();
+            tokio::task::spawn_blocking(move || drop(oldest));
         }
+
         recent.push_front(Kept { run: run.clone(), subtasks, replay: replay.clone() });
         replay
     }

@@ -6,7 +6,7 @@ use axum::{
     Json, Router,
     extract::{FromRequest, Path, Query, Request, State, rejection::BytesRejection},
     handler::Handler,
-    http::{Method, StatusCode},
+    http::{HeaderMap, Method, StatusCode},
     response::{IntoResponse, Response},
     routing::{MethodFilter, on},
 };
@@ -16,7 +16,7 @@ use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Api, problem::Refusal};
+use super::{Api, problem::Refusal, streamed::Streamed};
 
 /// A request's JSON, whatever its content type. An empty one is `{}`.
 pub struct Body<T>(Bytes, PhantomData<fn() -> T>);
@@ -59,6 +59,8 @@ fn add_parameter(operation: &mut Value, parameter: Value) {
 
 impl<T> Described for State<T> {}
 
+impl Described for HeaderMap {}
+
 impl<T> Described for Path<T> {}
 
 impl<T: JsonSchema> Described for Query<T> {
@@ -80,6 +82,12 @@ impl<T: JsonSchema> Described for Body<T> {
 impl<T: JsonSchema> Described for Json<T> {
     fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
         operation["responses"]["200"] = content::<T>("Done", schemas);
+    }
+}
+
+impl<T: JsonSchema> Described for Streamed<T> {
+    fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
+        Json::<T>::describe(operation, schemas);
     }
 }
 
@@ -124,6 +132,7 @@ signature!(A);
 signature!(A, B);
 signature!(A, B, C);
 signature!(A, B, C, D);
+signature!(A, B, C, D, E);
 
 pub struct Routes {
     pub router: Router<Arc<Api>>,

@@ -5,7 +5,10 @@ mod piloted;
 
 use muster_shared::{job::Role, plan::Plan, settings::RateLimits, setup::Setup};
 
-pub use self::{estimate::estimate, piloted::forecast};
+pub use self::{
+    estimate::estimate,
+    piloted::{forecast, shortfall_warning},
+};
 
 /// Typical of prose and code. What must fit a context is judged more cautiously.
 const BYTES_PER_TOKEN: u64 = 4;

@@ -3,15 +3,19 @@
 use muster_shared::{
     ids::Millis,
     job::Role,
-    money::Tokens,
+    money::{Amount, Budget, Tokens, dollars},
     plan::Action,
     report::{Forecast, Status},
-    setup::LABEL_BYTES,
+    setup::{LABEL_BYTES, Model},
 };
 
 use super::{BYTES_PER_TOKEN, FRAME_TOKENS, Load, tenths};
 use crate::run::{Measured, Run};
 
+/// A budget that is advised allows for the rest to cost this much more than the pilot suggests.
+const MARGIN: f64 = 1.25;
+/// The bytes of a request beyond its prompt: muster's wording and schema, and what the provider adds.
+const REQUEST_FRAME: u64 = 2000;
 /// A measure of a subtask, as a fixed part and a part for each byte of its input.
 #[derive(Debug, PartialEq)]
 struct Line {
@@ -74,7 +78,11 @@ pub fn forecast(run: &Run, now: Millis) -> Option<Forecast> {
     let mut usd: f64 = scaled(|it| Some(it.amount.usd)).iter().sum();
     let load = Load { seconds: scaled(|it| (!it.is_reused).then_some(it.seconds)), calls, tokens };
     let mut seconds = load.duration(plan, setup, run.pilot_slots());
+    // No call starts unless the budget covers its worst case, in which each byte is a token.
+    let largest = all().filter(|&at| is_left(at)).map(size).fold(0.0, f64::max) as u64;
+    let mut headroom = worst_call(setup.models.get(&Role::Worker), largest);
     if let Some(model) = setup.models.get(&Role::Synthesizer) {
+        headroom += worst_call(Some(model), all().map(result).sum());
         let input = FRAME_TOKENS + (setup.job.task.len() as u64 + all().map(result).sum::<u64>()) / BYTES_PER_TOKEN;
         let synthesis =
             Tokens { input, output: (output / BYTES_PER_TOKEN).min(model.max_output_tokens), ..Tokens::default() };
@@ -83,11 +91,45 @@ pub fn forecast(run: &Run, now: Millis) -> Option<Forecast> {
         seconds += done.iter().map(|it| it.seconds).sum::<f64>() / done.len() as f64;
     }
     let so_far = run.progress().usage;
+    let tokens = so_far.input_tokens + so_far.output_tokens + tokens.round() as u64;
+    let usd = so_far.usd.map(|so_far| ((so_far + usd) * 1e6).round() / 1e6);
     Some(Forecast {
-        tokens: so_far.input_tokens + so_far.output_tokens + tokens.round() as u64,
-        usd: so_far.usd.map(|so_far| ((so_far + usd) * 1e6).round() / 1e6),
+        tokens,
+        usd,
         seconds: tenths(run.analysis(now).seconds + seconds),
+        budget_needed: budget_needed(run.budget(), Amount { tokens, usd: usd.unwrap_or(0.0) }, headroom),
     })
+}
+
+fn worst_call(model: Option<&Model>, prompt_bytes: u64) -> Amount {
+    model.map_or_else(Amount::default, |model| {
+        let input = REQUEST_FRAME + prompt_bytes + prompt_bytes / 6;
+        let bounds = Tokens { input, output: model.max_output_tokens, ..Tokens::default() };
+        Amount { tokens: bounds.total(), usd: model.price.as_ref().map_or(0.0, |price| price.most_usd(&bounds)) }
+    })
+}
+
+fn budget_needed(budget: Budget, forecast: Amount, headroom: Amount) -> Option<Budget> {
+    let least = forecast + headroom;
+    let usd = ((forecast.usd * MARGIN + headroom.usd) * 100.0).ceil() / 100.0;
+    let tokens = ((forecast.tokens as f64 * MARGIN) as u64 + headroom.tokens).next_multiple_of(1000);
+    let needed = Budget {
+        usd: budget.usd.filter(|most| *most < least.usd).map(|_| usd),
+        tokens: budget.tokens.filter(|most| *most < least.tokens).map(|_| tokens),
+    };
+    (!needed.is_unlimited()).then_some(needed)
+}
+
+pub fn shortfall_warning(forecast: &Forecast, budget: Budget) -> Option<String> {
+    let needed = forecast.budget_needed?;
+    let (expected, most, needed) = match (needed.usd, budget.usd, forecast.usd) {
+        (Some(needed), Some(most), Some(expected)) => (dollars(expected), dollars(most), dollars(needed)),
+        _ => [forecast.tokens, budget.tokens?, needed.tokens?].map(|count| format!("{count} tokens")).into(),
+    };
+    Some(format!(
+        "The forecast is {expected} and the budget {most}, so the run would pause before it is done. \
+         {needed} should see it through, with room for the worst case of a call."
+    ))
 }
 
 #[cfg(test)]

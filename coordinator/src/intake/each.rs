@@ -5,17 +5,16 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use muster_shared::{
     blob::Blob,
-    fault::{Faults, nearest, suggest},
+    fault::Faults,
     job::{Batch, Each, Role},
     limits,
     pattern::normalise,
-    plan::{ANYWHERE, Action, Origin, Part, Plan, Step, Subtask},
-    script::Script,
+    plan::{ANYWHERE, Action, LeftAlone, Origin, Part, Plan, Step, Subtask},
     setup::{BYTES_PER_TOKEN, File, LABEL_BYTES, Model, Setup},
     template, text,
 };
 
-use super::Objects;
+use super::{Objects, columns::Columns};
 
 /// The positions of the plan's two steps.
 const SINGLE: u32 = 0;
@@ -43,14 +42,17 @@ pub fn plan(
         (None, None) => ("task", Action::Instruction(setup.job.task.clone())),
     };
     let model = setup.models.get(&Role::Worker).filter(|_| each.run.is_none());
-    check_columns(key, &action, setup)?;
+    let columns = Columns::of(setup);
+    let action = columns.spell(action);
+    columns.check(key, &action)?;
     let is_code = setup.repository.is_some();
     // A row is no file, so its subtask has none to keep to.
     let roams = is_code && each.rows.is_some() && each.writes.is_empty();
     let writes = if roams { vec![ANYWHERE.into()] } else { each.writes.iter().map(|it| normalise(it)).collect() };
     let single = Step {
         schema: each.schema.clone(),
-        check: each.check.clone(),
+        check: each.check.as_deref().map(|check| columns.spell_in_check(check, &setup.job)),
+        combine: each.combine,
         budget: each.budget,
         writes,
         samples: each.samples.filter(|samples| *samples > 1),
@@ -60,10 +62,19 @@ pub fn plan(
     let capacity = capacity(each.batch.unwrap_or(Batch::Of(1)), model, &single, setup, &reads)?;
     let mut subtasks: Vec<Subtask> = vec![];
     let mut used = u64::MAX;
+    let mut empty = vec![];
     for (position, file) in setup.inputs() {
+        if model.is_some() && is_empty(file, contents.get(position as usize), &single.action, setup) {
+            empty.push(position);
+            continue;
+        }
         let bytes = if model.is_some() || is_code { file.prompt_bytes() } else { file.content.size() };
         let alone = Subtask { id: file.name.clone(), step: SINGLE, files: vec![position], ..Subtask::default() };
         match subtasks.last_mut() {
+            _ if bytes > capacity.room && each.combine => {
+                subtasks.push(alone);
+                used = u64::MAX;
+            }
             _ if bytes > capacity.room => {
                 let parts = split(file, contents.get(position as usize), setup, capacity.room, objects)?;
                 subtasks.extend(parts.into_iter().map(|part| Subtask {
@@ -87,7 +98,12 @@ pub fn plan(
             }
         }
     }
-    if subtasks.len() > limits::SUBTASKS || subtasks.len() * reads.len() > limits::LINKS {
+    if subtasks.is_empty() {
+        return Err(Faults::one(
+            if each.rows.is_some() { "each.rows" } else { "files" },
+            "every input is empty, so there is nothing to ask about; check that these are the right ones",
+        ));
+    } else if subtasks.len() > limits::SUBTASKS || subtasks.len() * reads.len() > limits::LINKS {
         return Err(Faults::one(
             "each",
             format!(
@@ -100,7 +116,23 @@ pub fn plan(
     for subtask in &mut subtasks {
         subtask.reads = reads.iter().copied().filter(|file| !subtask.files.contains(file)).collect();
     }
-    Ok(Plan::new(Origin::Each, vec![single, batched], subtasks))
+    let left_alone = (!empty.is_empty()).then(|| LeftAlone { files: empty, reason: "it is empty".into() });
+    Ok(Plan { left_alone: Vec::from_iter(left_alone), ..Plan::new(Origin::Each, vec![single, batched], subtasks) })
+}
+
+/// Whether a model would be shown nothing of it. An empty file in a repository can still be edited.
+fn is_empty(file: &File, bytes: Option<&Bytes>, action: &Action, setup: &Setup) -> bool {
+    match (&file.content, bytes) {
+        (Blob::Inline(json), _) if file.row => template::row(json).is_ok_and(|row| {
+            let named: Vec<&String> = template::names(action.text()).filter_map(|name| row.get(name)).collect();
+            let shown = if named.is_empty() { row.values().collect() } else { named };
+            shown.iter().all(|value| value.trim().is_empty())
+        }),
+        (_, Some(bytes)) if setup.repository.is_none() => {
+            text::decode(bytes, setup.job.encoding()).is_ok_and(|text| text.trim().is_empty())
+        }
+        _ => false,
+    }
 }
 
 fn capacity(
@@ -180,46 +212,4 @@ fn name(subtasks: &mut [Subtask], setup: &Setup) {
             subtask.id.push('_');
         }
     }
-}
-
-/// Catches a `{column}` that some row lacks, before every row is paid for with the gap left in.
-fn check_columns(key: &str, action: &Action, setup: &Setup) -> Result<(), Faults> {
-    let rows = setup.files.iter().filter_map(|file| match &file.content {
-        Blob::Inline(json) if file.row => Some((&file.name, template::row(json).ok()?)),
-        _ => None,
-    });
-    let columns: BTreeSet<String> = rows.clone().flat_map(|(_, row)| row.into_keys()).collect();
-    let known = || columns.iter().map(String::as_str);
-    let mut faults = Faults::default();
-    for name in template::names(action.text()).filter(|_| !columns.is_empty()).collect::<BTreeSet<_>>() {
-        // Braces mean much else in a command, and hold JSON or code in an instruction.
-        let meant = match action {
-            Action::Run(command) => {
-                let follows = |mark: char| command.contains(&format!("{mark}{{{name}}}"));
-                let is_word = name.len() > 1 && is_phrase(name) && !name.contains(' ') && name != "print";
-                let is_meant = nearest(name, known()).is_some() || is_word && !"%#@^".chars().any(follows);
-                name != "files" && !follows('$') && is_meant
-            }
-            Action::Instruction(_) => is_phrase(name),
-        };
-        if columns.contains(name) {
-            if let Some((row, _)) = rows.clone().find(|(_, row)| !row.contains_key(name)) {
-                faults.add(key, format!("the row `{row}` has no `{name}`; add it there, or set it to null"));
-            }
-        } else if meant {
-            let escape = if matches!(action, Action::Run(_)) { "put spaces inside" } else { "double" };
-            let remedy =
-                format!("use one of {}, or {escape} the braces to keep them as text", text::some_of(known(), 30));
-            faults.add(key, format!("`{{{name}}}` is not a column; {}", suggest(name, known(), &remedy)));
-        }
-    }
-    if let Action::Run(command) = action {
-        let row = known().map(|column| (column.to_owned(), String::new())).collect();
-        Script::new(command, &[], &row).err().into_iter().for_each(|why| faults.add(key, why));
-    }
-    faults.into_result()
-}
-
-fn is_phrase(name: &str) -> bool {
-    name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || " _-".contains(c))
 }

@@ -11,7 +11,7 @@ use muster_shared::{
     limits,
     pattern::{Catalogue, is_inside, normalise},
     setup::{File, not_text},
-    text,
+    template, text,
 };
 
 use super::{Objects, rows};
@@ -24,6 +24,7 @@ pub struct Material {
     pub assets: Vec<u32>,
     /// What `each.reads` selects.
     pub reads: Vec<u32>,
+    pub warnings: Vec<String>,
 }
 
 /// `files` are the repository's, if the job has one. Its patterns then select among those, and not among the uploads.
@@ -51,12 +52,15 @@ pub fn sort(
         patterns.iter().flat_map(|pattern| catalogue.select(pattern)).map(|position| first + position).collect()
     };
     let mut faults = Faults::default();
+    let has_exclusions = !job.exclude.is_empty();
     for (key, against, pattern) in job.patterns_mut() {
         let fault = match against {
             Against::Future if !is_inside(&normalise(pattern)) => {
                 "is outside the job's folder; name files from that folder down".into()
             }
             Against::Future => continue,
+            // The CLI does not send what is excluded, which may be all that one pattern matches.
+            Against::Sent if has_exclusions && key.starts_with("files[") => continue,
             _ if faults.is_full() || !select(against, std::slice::from_ref(pattern)).is_empty() => continue,
             Against::Sent => "matches none of the files that were sent; send it, or correct the pattern".into(),
             Against::Tracked => {
@@ -71,6 +75,15 @@ pub fn sort(
     faults.into_result()?;
     let own = if job.repo.is_some() { Against::Tracked } else { Against::Sent };
     let mut inputs = select(own, &job.files);
+    let name = |position: &u32| files[*position as usize].name.as_str();
+    if own == Against::Tracked {
+        job.check_exclusions(inputs.iter().map(name))?;
+    }
+    let is_excluded = job.exclusions();
+    inputs.retain(|position| !is_excluded(name(position)));
+    if has_exclusions && inputs.is_empty() {
+        return Err(Faults::one("exclude", "leaves none of `files`; narrow it"));
+    }
     job.subtasks().for_each(|subtask| inputs.extend(select(own, &subtask.files)));
     let each = job.each.as_ref();
     let [assets, reads, tables] = [
@@ -80,7 +93,7 @@ pub fn sort(
     ]
     .map(|(against, patterns)| Vec::from_iter(select(against, patterns)));
     inputs.into_iter().for_each(|position| files[position as usize].input = true);
-    let mut material = Material { files, contents, assets, reads };
+    let mut material = Material { files, contents, assets, reads, warnings: vec![] };
     for table in tables {
         material.add_rows(job, table as usize).map_err(|message| Faults::one("each.rows", message))?;
     }
@@ -91,9 +104,13 @@ impl Material {
     fn add_rows(&mut self, job: &Job, table: usize) -> Result<(), String> {
         let name = self.files[table].name.clone();
         let named = |message: String| format!("`{name}` {message}");
-        let read = rows::reader(&name).map_err(named)?;
+        let format = rows::Format::of(&name).map_err(named)?;
         let text = text::decode(&self.contents[table], job.encoding()).map_err(|_| not_text(&name, job))?;
-        let rows = read(&text).map_err(named)?;
+        let template =
+            job.each.as_ref().and_then(|each| each.run.as_ref().or(each.instruction.as_ref())).unwrap_or(&job.task);
+        let names: Vec<&str> = template::names(template).collect();
+        let rows::Table { rows, warnings } = format.read(&name, &text, &names).map_err(named)?;
+        self.warnings.extend(warnings);
         self.files.extend(rows.into_iter().zip(1..).map(|(row, number)| File {
             name: format!("{name}#{number}"),
             text_bytes: Some(row.len() as u64),

@@ -1,8 +1,10 @@
 //! Turning a submission into what a run starts with, or into the faults that stop it. No model is called.
 
 mod catalogue;
+mod columns;
 mod each;
 mod fallback;
+mod header;
 mod material;
 mod repository;
 mod rows;
@@ -52,7 +54,7 @@ pub fn prepare(submission: Submission, settings: &Settings) -> Result<(Submitted
 }
 
 pub(crate) fn resolve(submission: Submission, settings: &Settings) -> Result<(Setup, Option<Plan>, Objects), Faults> {
-    let Submission { mut job, files, repository, models, breaker, .. } = submission;
+    let Submission { mut job, files, repository, models, breaker, job_file, .. } = submission;
     job.validate()?;
     let mut faults = Faults::default();
     check_models(&mut faults, &models);
@@ -77,7 +79,8 @@ pub(crate) fn resolve(submission: Submission, settings: &Settings) -> Result<(Se
         models,
         breaker: breaker.unwrap_or(settings.breaker),
         repository,
-        warnings,
+        warnings: warnings.into_iter().chain(material.warnings.into_iter().take(20)).collect(),
+        job_file,
     };
     let plan = match (&setup.job.each, &setup.job.plan) {
         (Some(each), _) => Some(each::plan(each, &setup, material.reads, &material.contents, &mut objects)?),

@@ -3,29 +3,52 @@
 use csv::StringRecord;
 use muster_shared::{limits, template};
 
+use super::header;
+
 /// Marks the end of a table. A quote left open swallows it, which the parser itself would let pass.
 const END: &str = "\0";
 
 type Rows = Result<Vec<String>, String>;
 
-/// What reads the text of a file of this name. A message from either goes after that name.
-pub fn reader(name: &str) -> Result<impl Fn(&str) -> Rows + use<>, String> {
-    let parse: fn(&str) -> Rows = match name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase().as_str() {
-        "jsonl" | "ndjson" => json_lines,
-        "csv" => |text| table(text, b",;\t"),
-        "tsv" | "tab" | "txt" => |text| table(text, b"\t"),
-        _ => return Err("is not a kind of table that muster reads; save it as .csv, .tsv or .jsonl".into()),
-    };
-    Ok(move |text: &str| {
-        let rows = parse(&text.replace("\r\n", "\n").replace('\r', "\n"))?;
-        match rows.len() {
+pub struct Table {
+    /// Each is a JSON object.
+    pub rows: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    JsonLines,
+    /// With one of these separators.
+    Separated(&'static [u8]),
+}
+
+impl Format {
+    /// A message from this, or from `read`, goes after the file's name.
+    pub fn of(name: &str) -> Result<Self, String> {
+        match name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase().as_str() {
+            "jsonl" | "ndjson" => Ok(Self::JsonLines),
+            "csv" => Ok(Self::Separated(b",;\t")),
+            "tsv" | "tab" | "txt" => Ok(Self::Separated(b"\t")),
+            _ => Err("is not a kind of table that muster reads; save it as .csv, .tsv or .jsonl".into()),
+        }
+    }
+
+    /// `named` are the names in the job's braces, which help to find the header.
+    pub fn read(self, name: &str, text: &str, named: &[&str]) -> Result<Table, String> {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let table = match self {
+            Self::JsonLines => Table { rows: json_lines(&text)?, warnings: vec![] },
+            Self::Separated(separators) => table(name, &text, separators, named)?,
+        };
+        match table.rows.len() {
             0 => Err("has no rows; add some".into()),
             count if count > limits::SUBTASKS => {
                 Err(format!("has more than the limit of {} rows; split it", limits::SUBTASKS))
             }
-            _ => Ok(rows),
+            _ => Ok(table),
         }
-    })
+    }
 }
 
 fn json_lines(text: &str) -> Rows {
@@ -40,28 +63,46 @@ fn json_lines(text: &str) -> Rows {
     rows.collect()
 }
 
-/// Spreadsheets separate "CSV" by commas, semicolons or tabs, by locale. The header shows which.
-fn table(text: &str, separators: &[u8]) -> Rows {
-    if let Some((&[separator], _)) =
-        text.strip_prefix("sep=").and_then(|rest| rest.split_once('\n')).map(|(hint, rest)| (hint.as_bytes(), rest))
-    {
-        // The hint's line stays as a blank one, so that line numbers hold.
-        return rows(&text["sep=,".len()..], separator);
+fn table(name: &str, text: &str, separators: &[u8], named: &[&str]) -> Result<Table, String> {
+    // A line that is no part of the table stays as a blank one, so that line numbers hold.
+    let (separators, text) = match text.strip_prefix("sep=").and_then(|rest| rest.split_once('\n')) {
+        Some((hint, _)) if hint.len() == 1 => (hint.as_bytes(), &text["sep=,".len()..]),
+        _ => (separators, text),
+    };
+    // A table that was copied from a chat has a fence around it, whose first line is skipped as a title is.
+    let text = text.trim_end().strip_suffix("\n```").filter(|_| text.starts_with("```")).unwrap_or(text);
+    let (line, offset) = header::find_below_notes(text, separators, named).unwrap_or_default();
+    let text = "\n".repeat(line) + &text[offset..];
+    let records = records(&text, separator(&text, separators)?)?;
+    let Some((header, body)) = records.split_first() else { return Ok(Table { rows: vec![], warnings: vec![] }) };
+    let mut warnings = header::doubts(name, header, body);
+    if line > 0 {
+        let columns = muster_shared::text::some_of(header.iter().map(str::trim).filter(|it| !it.is_empty()), 5);
+        warnings.insert(
+            0,
+            format!(
+                "The header of `{name}` is taken to be line {} ({columns}), and the lines above it are skipped.",
+                line + 1
+            ),
+        );
     }
+    Ok(Table { rows: rows(header, body)?, warnings })
+}
+
+/// Spreadsheets separate "CSV" by commas, semicolons or tabs, by locale. The header shows which.
+fn separator(text: &str, separators: &[u8]) -> Result<u8, String> {
     let header = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
     let unquoted: String = header.split('"').step_by(2).collect();
-    let used: Vec<u8> =
+    let mut used: Vec<u8> =
         separators.iter().copied().filter(|separator| unquoted.as_bytes().contains(separator)).collect();
+    if used.is_empty() {
+        return Ok(separators[0]);
+    } else if used.len() > 1 {
+        used.retain(|separator| records(text, *separator).is_ok_and(|records| is_even(&records)));
+    }
     match used[..] {
-        [] => rows(text, separators[0]),
-        [separator] => rows(text, separator),
-        _ => {
-            let fits = |separator: &u8| records(text, *separator).is_ok_and(|records| is_even(&records));
-            match used.into_iter().filter(fits).collect::<Vec<u8>>()[..] {
-                [separator] => rows(text, separator),
-                _ => Err("has more than one of comma, semicolon and tab in its header, so its separator is ambiguous; add a first line such as `sep=;`".into()),
-            }
-        }
+        [separator] => Ok(separator),
+        _ => Err("has more than one of comma, semicolon and tab in its header, so its separator is ambiguous; add a first line such as `sep=;`".into()),
     }
 }
 
@@ -130,9 +171,7 @@ fn line(record: &StringRecord) -> u64 {
     record.position().map_or(0, csv::Position::line)
 }
 
-fn rows(text: &str, separator: u8) -> Rows {
-    let records = records(text, separator)?;
-    let Some((header, body)) = records.split_first() else { return Ok(vec![]) };
+fn rows(header: &StringRecord, body: &[StringRecord]) -> Rows {
     let is_filled =
         |record: &StringRecord, column: usize| record.get(column).is_some_and(|cell| !cell.trim().is_empty());
     let is_wide = |record: &StringRecord| (1..record.len()).any(|column| is_filled(record, column));
@@ -153,7 +192,8 @@ fn rows(text: &str, separator: u8) -> Rows {
         ));
     }
     // Spreadsheets pad a table with empty columns, and drop a row's empty last cells.
-    let columns = (0..header.len()).filter(|&column| records.iter().any(|record| is_filled(record, column)));
+    let columns = (0..header.len())
+        .filter(|&column| is_filled(header, column) || body.iter().any(|record| is_filled(record, column)));
     let name = |column: usize| {
         if is_filled(header, column) { header[column].trim().to_owned() } else { format!("column_{}", column + 1) }
     };
@@ -171,7 +211,7 @@ fn rows(text: &str, separator: u8) -> Rows {
 #[cfg(test)]
 mod tests {
     fn read(name: &str, text: &str) -> super::Rows {
-        super::reader(name)?(text)
+        super::Format::of(name)?.read(name, text, &[]).map(|table| table.rows)
     }
 
     #[test]
@@ -194,6 +234,9 @@ mod tests {
             ("t.csv", "name;note\nZoë;\"a, b\nc\"\n007;\n;\n;\n"),
             ("t.csv", "sep=|\nname|note\nZoë|\"a, b\nc\"\n007|\n"),
             ("t.csv", "\n name , note ,,\n\nZoë,\"a, b\nc\",,\n,,,\n\"007\",\"\",,\n"),
+            ("t.csv", "Reviews, 2026\n\nname;note\nZoë;\"a, b\nc\"\n007;\n"),
+            ("t.csv", "Reviews,\nname,note\nZoë,\"a, b\nc\"\n007,\n"),
+            ("t.csv", "```csv\nname,note\nZoë,\"a, b\nc\"\n007,\n```\n"),
             ("t.tsv", "name\tnote\nZoë\t\"a, b\nc\"\n007\t\n"),
             ("t.jsonl", &format!("{}\r\n\r\n{}", clean[0], clean[1])),
         ] {
@@ -208,7 +251,7 @@ mod tests {
             ("t.csv", "a,b\n1,2\n1,2,3\n", "3 values on line 3"),
             ("t.csv", "a,b\n1,\"Great\" he said\n", "after a closing quote, from line 2"),
             ("t.tsv", "a\tb\n1\t\"5 inch\n2\tsize 7\"\n", "from line 2 that runs over"),
-            ("t.csv", "Reviews,\na,b\n1,2\n", "title above the header"),
+            ("t.csv", "note\nLate, again\nLost, sorry\n", "more values on line 2"),
             ("t.csv", "a,a\n1,2\n", "two columns named `a`"),
             ("t.csv", "a,b;c\n1,2;3\n", "ambiguous"),
             ("t.csv", "a,b\n", "no rows"),

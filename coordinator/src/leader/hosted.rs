@@ -12,7 +12,7 @@ use crate::{
     run::{Decision, Event, Moment, Record, Run},
 };
 
-/// With one more step's decisions, a record still fits NATS's default 1 MiB message.
+/// A record ends after the step that takes it past this, so that few are too large to be a message of their own.
 const RECORD_BYTES: usize = 256 << 10;
 
 pub struct Hosted {

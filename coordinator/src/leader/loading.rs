@@ -1,20 +1,44 @@
 //! Bringing runs and their inputs from the journal to the core.
+//!
+//! Whatever must be fetched is read by a task of its own, so that no run holds up another. A run has one such task at
+//! a time, and its later inputs wait for that in order.
+
+use std::{collections::VecDeque, time::Duration};
 
 use anyhow::{Result, ensure};
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use muster_shared::{
-    bus::Entry,
-    codec,
-    ids::{self, RunId},
+    bus::{Bus, Entry},
+    ids::{self, Generation, RunId},
     outcome::{Outcome, Ruling},
+    plan::Plan,
+    service::compute,
     wire::{Input, Request, Submitted},
 };
 
-use super::{Leader, moment};
+use super::{Done, Leader, moment};
 use crate::{
-    replay::{self, Replay, load},
+    replay::{self, Replay, is_large, load},
     run::{Event, Run, Start},
 };
+
+/// A new leader answers workers once its runs are loaded, or after this long with those that are.
+const TAKEOVER_WAIT: Duration = Duration::from_secs(1);
+
+/// A run as its records have it, with the inputs that it has yet to answer.
+pub struct Stored {
+    run: Run,
+    written: u64,
+    consumed: u64,
+    inputs: Vec<Entry>,
+}
+
+/// What has been fetched of an input.
+pub enum Fetched {
+    /// It is decoded, and what it refers to is not yet fetched.
+    Input(Box<Input>),
+    Event(Option<Box<Event>>),
+}
 
 impl Leader {
     /// Loads every run that is going, or that has inputs nobody has answered.
@@ -26,16 +50,46 @@ impl Leader {
         for (at_rest, run) in checks.buffer_unordered(32).collect::<Vec<_>>().await {
             match at_rest {
                 Some(progress) => self.observer.note(&progress),
-                None => self.host(run).await,
+                None => self.host(run),
             }
+        }
+        let deadline = tokio::time::Instant::now() + TAKEOVER_WAIT;
+        while let Ok(Some(done)) = tokio::time::timeout_at(deadline, self.tasks.join_next()).await {
+            self.finish(done?);
         }
         Ok(())
     }
 
-    pub(super) async fn host(&mut self, run: RunId) {
-        if let Err(error) = self.load(&run).await {
-            self.set_aside(run, &error);
+    /// Starts to load a run, unless something is being read for it.
+    pub(super) fn host(&mut self, run: RunId) {
+        if self.inboxes.contains_key(&run) {
+            return;
         }
+        self.inboxes.insert(run.clone(), VecDeque::new());
+        self.core.set_aside(run.clone());
+        let bus = self.bus.clone();
+        let epoch = self.term.epoch;
+        self.tasks.spawn(async move {
+            let stored = read_run(&bus, &run, epoch).await.map(|stored| stored.map(Box::new));
+            Done::Loaded { run, stored }
+        });
+    }
+
+    pub(super) fn loaded(&mut self, id: RunId, stored: Result<Option<Box<Stored>>>) {
+        let later = self.inboxes.remove(&id).unwrap_or_default();
+        match stored {
+            Err(error) => return self.set_aside(id, &error),
+            Ok(None) => {
+                self.core.forget(&id);
+                self.observer.forget(&id);
+            }
+            Ok(Some(stored)) => {
+                let Stored { run, written, consumed, inputs } = *stored;
+                self.core.host(run, written, consumed);
+                inputs.into_iter().for_each(|entry| self.consume(entry));
+            }
+        }
+        later.into_iter().for_each(|entry| self.consume(entry));
     }
 
     pub(super) fn set_aside(&mut self, run: RunId, error: &anyhow::Error) {
@@ -44,86 +98,112 @@ impl Leader {
         self.core.set_aside(run);
     }
 
-    pub(super) async fn consume(&mut self, entry: Entry) {
-        let run = entry.run.clone();
-        if self.core.run(&run).is_some() {
-            if let Err(error) = self.feed(entry).await {
-                self.set_aside(run, &error);
-            }
-        } else if !self.core.troubled().contains(&run) {
-            self.host(run).await;
+    pub(super) fn consume(&mut self, entry: Entry) {
+        if let Some(inbox) = self.inboxes.get_mut(&entry.run) {
+            inbox.push_back(entry);
+        } else if self.core.run(&entry.run).is_some() {
+            let bus = self.bus.clone();
+            self.fetch(entry.run.clone(), entry.sequence, async move { Ok(Fetched::Input(bus.read(&entry).await?)) });
+        } else if !self.core.troubled().contains(&entry.run) {
+            self.host(entry.run);
         }
     }
 
-    /// Replays a run and answers its waiting inputs.
-    async fn load(&mut self, id: &RunId) -> Result<()> {
-        let mut replay = Replay::default();
-        replay.catch_up(&self.bus, id).await?;
-        ensure!(replay.epoch <= self.term.epoch, "a later leader has taken it over");
-        let mut inputs = self.bus.inputs_since(id, replay.consumed).await?;
-        let run = match replay.run {
-            Some(run) => Some(run),
-            None if replay.written == 0 => self.start(id, &mut inputs).await?,
-            None => None,
-        };
-        let Some(run) = run else {
-            self.core.forget(id);
-            self.observer.forget(id);
-            return Ok(());
-        };
-        self.core.host(run, replay.written, replay.consumed);
-        for entry in inputs {
-            self.feed(entry).await?;
+    /// Goes on at once if `fetching` needs nothing from NATS, as is usual.
+    fn fetch(&mut self, run: RunId, sequence: u64, fetching: impl Future<Output = Result<Fetched>> + Send + 'static) {
+        let mut fetching = fetching.boxed();
+        if let Some(fetched) = (&mut fetching).now_or_never() {
+            return self.feed(run, sequence, fetched);
         }
-        Ok(())
+        let hosting = self.core.hosting(&run);
+        self.inboxes.insert(run.clone(), VecDeque::new());
+        self.tasks.spawn(async move { Done::Fetched { run, hosting, sequence, fetched: fetching.await } });
     }
 
-    /// Starts a run from its submission. Inputs before that are late words about a deleted run, and are deleted too.
-    async fn start(&self, id: &RunId, inputs: &mut Vec<Entry>) -> Result<Option<Run>> {
-        let mut submitted = None;
-        let mut strays = 0;
-        while let Some(entry) = inputs.get(strays).filter(|_| submitted.is_none()) {
-            match codec::decode(&entry.payload)? {
-                Input::Submitted(found) => submitted = Some(found),
-                _ => strays += 1,
-            }
+    pub(super) fn fetched(&mut self, run: RunId, hosting: Option<u64>, sequence: u64, fetched: Result<Fetched>) {
+        let later = self.inboxes.remove(&run).unwrap_or_default();
+        if self.core.hosting(&run) != hosting {
+            // It was let go meanwhile, and loading it reads all of these again.
+            return self.host(run);
         }
-        if let Some(last) = inputs.drain(..strays).next_back() {
-            self.bus.purge_journal(id, last.sequence + 1).await?;
-        }
-        let Some(Submitted { setup, plan, pool, plan_only, pilot }) = submitted else { return Ok(None) };
-        let prepared = match &plan {
-            Some(plan) => Some(load(&self.bus, id, plan).await?),
-            None => None,
-        };
-        let setup = load(&self.bus, id, &setup).await?;
-        Ok(Some(Run::start(id.clone(), Start { setup, prepared, pool, plan_only, pilot, at: ids::now() })))
+        self.feed(run, sequence, fetched);
+        later.into_iter().for_each(|entry| self.consume(entry));
     }
 
-    async fn feed(&mut self, entry: Entry) -> Result<()> {
-        let event = match codec::decode(&entry.payload)? {
-            Input::Submitted(_) => None,
-            Input::Requested(Request::Approve { plan: Some(plan) }) => {
-                Some(Event::Approved(Some(load(&self.bus, &entry.run, &plan).await?)))
+    fn feed(&mut self, id: RunId, sequence: u64, fetched: Result<Fetched>) {
+        match fetched {
+            Err(error) => self.set_aside(id, &error),
+            Ok(Fetched::Event(event)) => self.core.consume(&id, sequence, event.map(|event| *event), moment()),
+            Ok(Fetched::Input(input)) => {
+                let has_plan = self.core.run(&id).is_some_and(|run| reports_a_plan(&input, run));
+                self.fetch(id.clone(), sequence, read_event(self.bus.clone(), id, *input, has_plan));
             }
-            Input::Requested(Request::Approve { plan: None }) => Some(Event::Approved(None)),
-            Input::Requested(request) => Some(Event::Requested(request)),
-            Input::Claimed(claim) => Some(Event::Claimed(claim)),
-            Input::Saved(saved) => Some(Event::Saved(saved)),
-            Input::Reported(report) => {
-                let is_planning = self.core.run(&entry.run).is_some_and(|run| run.is_planning(report.attempt));
-                let plan = match &report.outcome {
-                    Outcome::Succeeded(product)
-                        if is_planning || product.ruling.as_deref() == Some(&Ruling::Revised {}) =>
-                    {
-                        load(&self.bus, &entry.run, &product.output.blob).await?.value
-                    }
-                    _ => None,
-                };
-                Some(Event::Reported(report, plan))
-            }
-        };
-        self.core.consume(&entry.run, entry.sequence, event, moment());
-        Ok(())
+        }
     }
+}
+
+fn reports_a_plan(input: &Input, run: &Run) -> bool {
+    let Input::Reported(report) = input else { return false };
+    let Outcome::Succeeded(product) = &report.outcome else { return false };
+    let is_plan = run.is_planning(report.attempt) || product.ruling.as_deref() == Some(&Ruling::Revised {});
+    is_plan && report.generation == run.generation()
+}
+
+async fn read_event(bus: Bus, run: RunId, input: Input, has_plan: bool) -> Result<Fetched> {
+    let event = match input {
+        Input::Submitted(_) => return Ok(Fetched::Event(None)),
+        Input::Requested(Request::Approve { plan: Some(plan) }) => {
+            Event::Approved(Some(load(&bus, &run, &plan).await?))
+        }
+        Input::Requested(Request::Approve { plan: None }) => Event::Approved(None),
+        Input::Requested(request) => Event::Requested(request),
+        Input::Claimed(claim) => Event::Claimed(claim),
+        Input::Saved(saved) => Event::Saved(saved),
+        Input::Reported(report) => {
+            let plan = match &report.outcome {
+                Outcome::Succeeded(product) if has_plan => load(&bus, &run, &product.output.blob).await?.value,
+                _ => None,
+            };
+            Event::Reported(report, plan)
+        }
+    };
+    Ok(Fetched::Event(Some(Box::new(event))))
+}
+
+/// `None` for a run that has been deleted.
+async fn read_run(bus: &Bus, id: &RunId, epoch: u64) -> Result<Option<Stored>> {
+    let mut replay = Replay::default();
+    replay.catch_up(bus, id).await?;
+    ensure!(replay.epoch <= epoch, "a later leader has taken it over");
+    let mut inputs = bus.inputs_since(id, replay.consumed).await?;
+    let run = match replay.run {
+        None if replay.written == 0 => start(bus, id, &mut inputs).await?,
+        run => run,
+    };
+    Ok(run.map(|run| Stored { run, written: replay.written, consumed: replay.consumed, inputs }))
+}
+
+/// Starts a run from its submission. Inputs before that are late words about a deleted run, and are deleted too.
+async fn start(bus: &Bus, id: &RunId, inputs: &mut Vec<Entry>) -> Result<Option<Run>> {
+    let submission = match inputs.as_slice() {
+        [] => None,
+        _ => bus.submission(id).await?.filter(|found| inputs.iter().any(|entry| entry.sequence == found.sequence)),
+    };
+    let strays = inputs.partition_point(|entry| submission.as_ref().is_none_or(|it| entry.sequence < it.sequence));
+    if let Some(last) = inputs.drain(..strays).next_back() {
+        bus.purge_journal(id, last.sequence + 1).await?;
+    }
+    let Some(entry) = submission else { return Ok(None) };
+    let Input::Submitted(Submitted { setup, plan, pool, plan_only, pilot }) = bus.read(&entry).await? else {
+        anyhow::bail!("its submission is damaged");
+    };
+    let prepared = match &plan {
+        Some(plan) => Some(load::<Plan>(bus, id, plan).await?),
+        None => None,
+    };
+    let subtasks = prepared.as_ref().map_or(0, |plan| plan.get().subtasks.len());
+    let setup = load(bus, id, &setup).await?;
+    let start =
+        Start { generation: Generation(entry.sequence), setup, prepared, pool, plan_only, pilot, at: ids::now() };
+    Ok(Some(compute(is_large(subtasks), || Run::start(id.clone(), start))))
 }

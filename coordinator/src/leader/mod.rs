@@ -7,12 +7,16 @@ mod hosted;
 mod loading;
 mod outbox;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use futures::{FutureExt, StreamExt};
 use muster_shared::{
-    bus::{Bus, Reply},
+    bus::{Bus, Entry, Reply},
     codec,
     ids::{self, AttemptId, RunId},
     wire::{Ask, HEARTBEAT, Reception},
@@ -23,6 +27,7 @@ pub use self::election::Election;
 use self::{
     core::{Action, Core},
     election::Term,
+    loading::{Fetched, Stored},
     outbox::{Outbox, Parcel},
 };
 use crate::{
@@ -39,11 +44,15 @@ struct Leader {
     observer: Observer,
     core: Core,
     tasks: JoinSet<Done>,
+    /// For each run that something is being read for: its inputs that have come since.
+    inboxes: BTreeMap<RunId, VecDeque<Entry>>,
     outbox: Outbox,
 }
 
 /// The end of some I/O for a run.
 enum Done {
+    Loaded { run: RunId, stored: Result<Option<Box<Stored>>> },
+    Fetched { run: RunId, hosting: Option<u64>, sequence: u64, fetched: Result<Fetched> },
     Wrote { run: RunId, hosting: u64, record: Box<Record>, sequence: Result<Option<u64>> },
     Published { run: RunId, result: Result<()> },
     Inquired { run: RunId, attempt: AttemptId, is_unreported: bool },
@@ -69,6 +78,7 @@ impl Leader {
             observer: Observer::new(metrics),
             core,
             tasks: JoinSet::new(),
+            inboxes: BTreeMap::new(),
             outbox: Outbox::default(),
         };
         leader.take_over().await?;
@@ -79,17 +89,17 @@ impl Leader {
         loop {
             let nap = leader.act().await;
             tokio::select! {
-                entry = inputs.next() => leader.consume(entry.context("the journal stopped")??).await,
+                entry = inputs.next() => leader.consume(entry.context("the journal stopped")??),
                 question = questions.next() => leader.hear(question.context("the connection to NATS closed")?),
                 Some(done) = leader.tasks.join_next() => leader.finish(done?),
-                _ = ticker.tick() => leader.tick().await,
+                _ = ticker.tick() => leader.tick(),
                 () = tokio::time::sleep(nap) => {}
             }
             for _ in 0..BURST {
                 if let Some(Some(question)) = questions.next().now_or_never() {
                     leader.hear(question);
                 } else if let Some(entry) = inputs.next().now_or_never() {
-                    leader.consume(entry.context("the journal stopped")??).await;
+                    leader.consume(entry.context("the journal stopped")??);
                 } else if let Some(done) = leader.tasks.try_join_next() {
                     leader.finish(done?);
                 } else {
@@ -111,12 +121,12 @@ impl Leader {
         }
     }
 
-    async fn tick(&mut self) {
+    fn tick(&mut self) {
         if !self.bus.is_connected() || !self.term.is_in_touch() {
             self.core.restart_clocks();
         } else if self.core.tick(moment()) {
             for run in self.core.troubled().clone() {
-                self.host(run).await;
+                self.host(run);
             }
         }
         self.observer.survey(self.core.demand(ids::now()), self.core.scheduler());
@@ -138,12 +148,13 @@ impl Leader {
                         Done::Wrote { run, hosting, record, sequence }
                     });
                 }
-                Action::Publish { run, attempt, pool, assignment } => {
-                    self.outbox.push(Parcel { run, attempt, pool, assignment })
+                Action::Release(hosted) => drop(tokio::task::spawn_blocking(move || drop(hosted))),
+                Action::Publish { run, generation, attempt, pool, assignment } => {
+                    self.outbox.push(Parcel { run, generation, attempt, pool, assignment })
                 }
-                Action::Inquire { run, attempt } => {
+                Action::Inquire { run, generation, attempt } => {
                     self.tasks.spawn(async move {
-                        let is_unreported = matches!(bus.report_of(&run, attempt).await, Ok(None));
+                        let is_unreported = matches!(bus.report_of(&run, generation, attempt).await, Ok(None));
                         Done::Inquired { run, attempt, is_unreported }
                     });
                 }
@@ -158,6 +169,8 @@ impl Leader {
 
     fn finish(&mut self, done: Done) {
         match done {
+            Done::Loaded { run, stored } => self.loaded(run, stored),
+            Done::Fetched { run, hosting, sequence, fetched } => self.fetched(run, hosting, sequence, fetched),
             Done::Wrote { run, hosting, record, sequence } if self.core.is_hosting(&run, hosting) => {
                 match sequence.and_then(|sequence| sequence.context("another coordinator has written to its journal")) {
                     Ok(sequence) => {

@@ -10,7 +10,7 @@ use muster_shared::{
     blob,
     bus::Bus,
     codec,
-    ids::{AttemptId, Pool, RunId, Writer},
+    ids::{AttemptId, Generation, Pool, RunId, Writer},
     wire::{Assignment, Ticket},
 };
 
@@ -19,6 +19,7 @@ const AT_ONCE: usize = 8;
 
 pub struct Parcel {
     pub run: RunId,
+    pub generation: Generation,
     pub attempt: AttemptId,
     pub pool: Pool,
     pub assignment: Box<Assignment>,
@@ -28,7 +29,8 @@ impl Parcel {
     pub async fn publish(&self, bus: &Bus) -> Result<()> {
         let assignment =
             bus.put(&self.run, &Writer::coordinator(), codec::encode(&self.assignment), blob::PASSING).await?;
-        bus.publish(&self.pool, &Ticket { run: self.run.clone(), attempt: self.attempt, assignment }).await
+        let ticket = Ticket { run: self.run.clone(), generation: self.generation, attempt: self.attempt, assignment };
+        bus.publish(&self.pool, &ticket).await
     }
 }
 

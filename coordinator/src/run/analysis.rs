@@ -2,6 +2,7 @@
 
 use muster_shared::{
     ids::{AttemptId, Millis},
+    money::Amount,
     report::{Analysis, Cost, TokensByRole},
 };
 
@@ -36,9 +37,9 @@ impl Run {
     }
 
     pub fn attempt_cost(&self, id: AttemptId) -> Cost {
-        let amount = self.ledger.spent_by(id).amount;
+        let spent = self.ledger.spent_by(id);
         let heard = self.ledger.heard_of(self.attempts[id as usize].node);
-        Cost { tokens: amount.tokens, usd: self.dollars(amount.usd, heard), metering: heard.metering }
+        self.cost_of(spent.amount, spent.metered, Amount::default(), heard)
     }
 
     pub fn analysis(&self, now: Millis) -> Analysis {

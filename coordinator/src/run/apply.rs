@@ -135,11 +135,15 @@ impl Run {
                     }
                 }
             }
-            Decision::Resumed { pool, budget, retry, forgive, at, timeout, max_output_tokens } => {
+            Decision::Resumed { pool, budget, retry, forgive, at, timeout, max_output_tokens, tolerate } => {
                 self.timeout = timeout.or(self.timeout);
                 if let Some((cap, setup)) = max_output_tokens.zip(self.start.setup.value.as_mut()) {
                     Arc::make_mut(setup).models.values_mut().for_each(|model| model.cap_output(cap));
                 }
+                if let Some(setup) = self.start.setup.value.as_mut().filter(|_| tolerate.is_some()) {
+                    Arc::make_mut(setup).job.tolerate = *tolerate;
+                }
+
                 if !self.is_going() {
                     self.stints.push(*at);
                 }
@@ -258,7 +262,7 @@ impl Run {
     }
 
     /// The nodes whose cost an attempt's is part of.
-    fn charged(&self, attempt: AttemptId) -> Vec<NodeId> {
+    pub(super) fn charged(&self, attempt: AttemptId) -> Vec<NodeId> {
         let node = self.attempts[attempt as usize].node;
         self.ancestors(node).chain([node]).collect()
     }

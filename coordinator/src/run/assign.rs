@@ -252,6 +252,11 @@ impl Run {
                 lines.push(format!("- {}{each}: {}", entry.id, text::line(step.action.text(), most)));
             }
         }
+        // These come first, since a long plan is cut short.
+        lines.splice(
+            ..0,
+            self.left_alone().into_iter().take(20).map(|line| format!("- Left alone, so no subtask had it: {line}")),
+        );
         let (curtailed, missing): (Vec<NodeId>, Vec<NodeId>) =
             self.graph.own().filter(|&node| self.graph[node].is_missing()).partition(|&node| self.is_curtailed(node));
         // One line for them all, since the budget that is left was kept back for the results.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use muster_shared::{
-    ids::{AttemptId, Millis, RunId},
+    ids::{AttemptId, Generation, Millis, RunId},
     outcome::{Cause, Failure, Outcome, Product},
     plan::Plan,
     report::{RunStatus, Status},
@@ -29,6 +29,18 @@ pub enum Event {
         attempt: AttemptId,
         alone: bool,
     },
+}
+
+impl Event {
+    /// That of the run which a worker's event is about.
+    pub fn generation(&self) -> Option<Generation> {
+        match self {
+            Self::Claimed(Claim { generation, .. })
+            | Self::Saved(Saved { generation, .. })
+            | Self::Reported(Report { generation, .. }, _) => Some(*generation),
+            Self::Requested(_) | Self::Approved(_) | Self::Lost { .. } => None,
+        }
+    }
 }
 
 /// The clock and the dice, as the driver read them.
@@ -142,8 +154,9 @@ impl Run {
     pub(super) fn resume(&mut self, restart: Restart, retry: bool, at: Millis) {
         let pool = restart.pool.clone().unwrap_or_else(|| self.pool.clone());
         let forgive = self.progress().cause == Some(Cause::CircuitBreaker);
-        let (budget, Restart { timeout, max_output_tokens, .. }) = (restart.budget.or(self.budget), restart);
-        self.decide(Decision::Resumed { pool, budget, retry, forgive, at, timeout, max_output_tokens });
+        let budget = restart.budget.or(self.budget);
+        let Restart { timeout, max_output_tokens, tolerate, .. } = restart;
+        self.decide(Decision::Resumed { pool, budget, retry, forgive, at, timeout, max_output_tokens, tolerate });
         self.pause_for_approval();
         for node in self.graph.all() {
             self.gather(node, at);

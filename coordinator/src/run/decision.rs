@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use muster_shared::{
     blob::Blob,
-    ids::{AttemptId, Millis, Pool},
+    ids::{AttemptId, Generation, Millis, Pool},
     money::{Budget, Tokens},
     outcome::{Cause, Failure, Product, Redirect},
     plan::Plan,
@@ -175,6 +175,8 @@ pub enum Decision {
         timeout: Option<Duration>,
         #[serde(default)]
         max_output_tokens: Option<u64>,
+        #[serde(default)]
+        tolerate: Option<f64>,
     },
     /// What has not started is skipped, so that the results so far can be merged.
     Curtailed {
@@ -214,6 +216,8 @@ pub enum Then {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
+    #[serde(default)]
+    pub generation: Generation,
     pub setup: Loaded<Setup>,
     /// The job's own plan, or the fallback for a planner that fails.
     pub prepared: Option<Loaded<Plan>>,

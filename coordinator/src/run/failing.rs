@@ -28,7 +28,7 @@ enum Response {
 
 fn response(cause: Cause) -> Response {
     match cause {
-        Cause::BadKey | Cause::UnknownModel | Cause::OutOfCredit | Cause::Unavailable => Response::Pause,
+        _ if cause.needs_an_operator() => Response::Pause,
         Cause::BadRequest | Cause::ContextOverflow | Cause::CostCeiling | Cause::MaxIterations | Cause::Conflict => {
             Response::GiveUp
         }

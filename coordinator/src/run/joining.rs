@@ -62,7 +62,7 @@ impl Run {
     }
 
     /// What the branch changes.
-    pub(super) fn joined_diff(&self) -> Option<&Blob> {
+    pub fn joined_diff(&self) -> Option<&Blob> {
         self.joined()?.product.as_ref()?.exhibit.as_deref()
     }
 

@@ -24,6 +24,7 @@ pub struct Ledger {
     /// Metered calls at their cost, and all others that had a permit at their worst case.
     committed: Amount,
     committed_by_node: BTreeMap<NodeId, Amount>,
+    metered_by_node: BTreeMap<NodeId, Amount>,
     by_attempt: Vec<Spent>,
     /// The hash of each request that was paid for, and how many were paid for again.
     requests: HashSet<u64>,
@@ -92,6 +93,17 @@ impl Ledger {
 
     pub fn committed_by(&self, node: NodeId) -> Amount {
         self.committed_by_node.get(&node).copied().unwrap_or_default()
+    }
+
+    /// The part of `committed_by` that is no worst case.
+    pub fn metered_by(&self, node: NodeId) -> Amount {
+        self.metered_by_node.get(&node).copied().unwrap_or_default()
+    }
+
+    /// The worst case of the calls in flight of the attempts that `is_counted` picks.
+    pub fn reserved(&self, is_counted: impl Fn(AttemptId) -> bool) -> Amount {
+        let calls = self.outstanding.iter().filter(|(attempt, _)| is_counted(*attempt));
+        calls.fold(Amount::default(), |sum, call| sum + self.held[call].amount())
     }
 
     /// As the run's usage counts it: without the calls that are in flight.
@@ -164,6 +176,10 @@ impl Ledger {
             self.unmetered.remove(held);
         }
         if metered { &mut self.metered } else { &mut self.unmetered }.add(charge);
+        if metered {
+            nodes.iter().for_each(|&node| *self.metered_by_node.entry(node).or_default() += charge.amount());
+        }
+
         let correct = |committed: &mut Amount| {
             *committed -= held.amount();
             *committed += charge.amount();

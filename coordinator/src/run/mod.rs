@@ -42,7 +42,7 @@ use std::{
 
 use muster_shared::{
     code::Patch,
-    ids::{AttemptId, Millis, Pool, RunId},
+    ids::{AttemptId, Generation, Millis, Pool, RunId},
     money::Budget,
     outcome::Failure,
     plan::{Plan, Step, Subtask},
@@ -175,6 +175,14 @@ impl Run {
 
     pub fn id(&self) -> &RunId {
         &self.id
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.start.generation
+    }
+
+    pub fn budget(&self) -> Budget {
+        self.budget
     }
 
     pub fn setup(&self) -> &Setup {

@@ -38,6 +38,7 @@ impl Run {
                 part,
                 status: node.status,
                 cause: node.failure.as_ref().map(|failure| failure.cause),
+                reason: node.failure.as_ref().map(|failure| failure.reason.clone()),
                 after,
                 cost: self.cost(id),
                 critical: critical.contains(&top) || part == GraphPart::Step,

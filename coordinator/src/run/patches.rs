@@ -39,6 +39,7 @@ impl Run {
                 subtask: self.name(other),
                 patch: self.graph[other].patch()?.clone(),
                 message,
+                intent: if node.kind == Kind::Join { self.intent(other) } else { String::new() },
                 stages,
             })
         };
@@ -71,6 +72,7 @@ impl Run {
                 subtask: self.name(id),
                 patch: self.graph[node].patch()?.clone(),
                 message,
+                intent: self.intent(id),
                 stages: vec![],
             })
         };
@@ -98,9 +100,20 @@ impl Run {
     /// What a commit says of its subtask.
     fn message(&self, node: NodeId) -> String {
         let summary = self.graph[node].product.as_ref().map(|product| product.summary.as_str());
+        text::line(summary.filter(|summary| !summary.trim().is_empty()).unwrap_or(self.wording(node)), 800)
+    }
+
+    fn intent(&self, node: NodeId) -> String {
+        if self.graph[node].kind == Kind::Repair {
+            return "Make the joined work pass the job's check".into();
+        }
+        text::line(self.wording(node).trim().lines().next().unwrap_or_default(), 200)
+    }
+
+    /// What `node` is to do, in words. A command has only the job's task for that.
+    fn wording(&self, node: NodeId) -> &str {
         let is_command = self.subtask(node).is_some_and(|(_, step)| matches!(step.action, Action::Run(_)));
-        let aim = if is_command { &self.setup().job.task } else { self.aim(node) };
-        text::line(summary.filter(|summary| !summary.trim().is_empty()).unwrap_or(aim), 800)
+        if is_command { &self.setup().job.task } else { self.aim(node) }
     }
 
     /// `None` for a run with no repository.
@@ -127,6 +140,6 @@ impl Run {
             })
             .collect();
         patches.reverse();
-        Some(Patches { base, branch, patches })
+        Some(Patches { base, branch, patches, diff: None })
     }
 }

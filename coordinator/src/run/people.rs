@@ -6,7 +6,7 @@ use muster_shared::{
     outcome::{Cause, Doubt, Failure, Product, Redirect},
     plan::Plan,
     report::{RunStatus, Status},
-    text,
+    template, text,
     wire::{Restart, Review},
 };
 use serde_json::json;
@@ -52,6 +52,25 @@ impl Run {
             let (doubt, attempt) = (product.doubt.as_deref()?, *node.attempts.last().or_else(winners)?);
             Some(Item { node: id, name: self.name(id), attempt, product, doubt })
         })
+    }
+
+    /// What `node` was asked, for the person who is to judge its answer.
+    pub fn question_for_review(&self, node: NodeId) -> String {
+        let mut question = self.aim(node).to_owned();
+        let files = self.subtask(node).map_or(&[][..], |(subtask, _)| &subtask.files);
+        for file in files.iter().take(20).map(|&file| self.setup().file(file)) {
+            let row = match &file.content {
+                Blob::Inline(json) if file.row => template::row(json).unwrap_or_default(),
+                _ => template::Row::new(),
+            };
+            if files.len() == 1 && template::names(&question).any(|name| row.contains_key(name)) {
+                question = template::fill(&question, |name| row.get(name).cloned());
+            } else {
+                let values: String = row.iter().map(|(column, value)| format!(" · {column}: {value}")).collect();
+                question += &format!("\n{}{values}", file.name);
+            }
+        }
+        text::clip(&question, 4000).into_owned()
     }
 
     pub(super) fn pause_for_review(&mut self) {

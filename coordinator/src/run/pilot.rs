@@ -80,14 +80,11 @@ impl Run {
     pub fn measured(&self, now: Millis) -> Vec<Option<Measured>> {
         let times = self.times(now);
         // A call that was cut short counts at its worst case, which says nothing of the others.
-        let mut metered = vec![Amount::default(); times.len()];
-        for id in (0..).take(self.attempts.len()) {
-            metered[self.payer(id) as usize] += self.ledger.spent_by(id).metered;
-        }
+
         let measure = |id: NodeId| {
             let product = self.graph[id].product.as_ref().filter(|_| self.graph[id].status == Status::Succeeded)?;
             Some(Measured {
-                amount: metered[id as usize] + self.graph[id].saved().unwrap_or_default(),
+                amount: self.ledger.metered_by(id) + self.graph[id].saved().unwrap_or_default(),
                 seconds: times[id as usize] as f64 / 1000.0,
                 output_bytes: product.output.blob.size(),
                 is_reused: self.graph[id].saved().is_some(),

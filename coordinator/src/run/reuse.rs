@@ -31,7 +31,7 @@ impl Run {
         let judged = node.parent.filter(|_| node.help() == Some(&Help::Critic {}));
         (job.cache && !sees_outside && !node.tries.fell_back).then(|| Caching {
             task: sha256(job.task.as_bytes()),
-            spent: self.ledger.committed_by(id),
+            spent: self.ledger.metered_by(id),
             judged: judged.and_then(|parent| self.graph[parent].cached()?.key().map(Into::into)),
         })
     }

@@ -88,7 +88,8 @@ impl Run {
     /// Has a stage start from the patch of the one before, and hear what was wrong with that.
     pub(super) fn hand_on(&mut self, stage: NodeId) {
         let Some(before) = self.earlier_stages(stage).pop().map(|node| &self.graph[node]) else { return };
-        let checkpoint = Checkpoint { patch: before.patch().cloned(), ..Checkpoint::default() };
+        let account = before.checkpoint.as_ref().map(|it| it.account.clone()).unwrap_or_default();
+        let checkpoint = Checkpoint { patch: before.patch().cloned(), account, ..Checkpoint::default() };
         let why = || {
             Some(Blob::Inline(format!("The stage before did not finish: {}", before.failure.as_ref()?.reason).into()))
         };

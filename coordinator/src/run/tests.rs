@@ -37,6 +37,7 @@ pub fn start(subtasks: &[(&str, &[&str])], more: Value) -> Start {
     let submission = serde_json::from_value(json!({"job": job, "models": {"local/m": model, "local/spare": model}}));
     let (setup, plan, _) = crate::intake::resolve(submission.unwrap(), &Settings::default()).unwrap();
     Start {
+        generation: Default::default(),
         setup: loaded(setup),
         prepared: plan.map(loaded),
         pool: Pool::default(),
@@ -105,7 +106,10 @@ impl Scenario {
             hearsay: None,
             request: None,
         }];
-        self.event(Event::Reported(Report { attempt, outcome, calls, transcript: None, checkpoint: None }, None));
+        self.event(Event::Reported(
+            Report { generation: Default::default(), attempt, outcome, calls, transcript: None, checkpoint: None },
+            None,
+        ));
     }
 
     fn finish(&mut self, attempt: AttemptId, text: &'static str) {
@@ -127,7 +131,7 @@ impl Scenario {
     }
 
     fn claim(&mut self, attempt: AttemptId) {
-        self.event(Event::Claimed(Claim { attempt, worker: "w".into(), nonce: 0 }));
+        self.event(Event::Claimed(Claim { generation: Default::default(), attempt, worker: "w".into(), nonce: 0 }));
     }
 }
 

@@ -2,12 +2,17 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use indexmap::IndexMap;
 use muster_shared::{
     ids::{AttemptId, timestamp},
     job::Entrant,
+    money::Amount,
     outcome::{Cause, Failure, Product},
     plan::Action,
-    report::{Cost, FailureGroup, HelperReport, InputReport, Progress, RunStatus, Stage, Status, SubtaskReport, Usage},
+    report::{
+        Cost, CostPart, FailureGroup, FailureReason, HelperReport, InputReport, Progress, RunStatus, Stage, Status,
+        SubtaskReport, Usage,
+    },
     text,
 };
 
@@ -66,26 +71,59 @@ impl Run {
     }
 
     pub(super) fn cost(&self, node: NodeId) -> Cost {
-        let (amount, heard) = (self.ledger.committed_by(node), self.ledger.heard_of(node));
-        Cost { tokens: amount.tokens, usd: self.dollars(amount.usd, heard), metering: heard.metering }
+        let total = self.ledger.committed_by(node);
+        let metered = self.ledger.metered_by(node);
+        let reserved = if total.tokens > metered.tokens {
+            self.ledger.reserved(|attempt| self.charged(attempt).contains(&node))
+        } else {
+            Amount::default()
+        };
+        self.cost_of(total, metered, reserved, self.ledger.heard_of(node))
+    }
+
+    pub(super) fn cost_of(&self, total: Amount, metered: Amount, reserved: Amount, heard: Heard) -> Cost {
+        let mut unmetered = total;
+        unmetered -= metered + reserved;
+        let part =
+            |it: Amount| (it.tokens > 0).then(|| CostPart { tokens: it.tokens, usd: self.dollars(it.usd, heard) });
+        Cost {
+            tokens: total.tokens,
+            usd: self.dollars(total.usd, heard),
+            metering: heard.metering,
+            reserved: part(reserved),
+            unmetered: part(unmetered),
+        }
     }
 
     /// The subtasks that ended with no result, by cause.
     pub fn failures(&self) -> Vec<FailureGroup> {
-        let mut groups = BTreeMap::new();
+        let mut groups: BTreeMap<_, Vec<(NodeId, &Failure)>> = BTreeMap::new();
         for id in self.graph.own().filter(|&node| self.graph[node].is_missing()) {
-            let Node { status, failure: Some(failure), .. } = &self.graph[id] else { continue };
-            let group = groups.entry((Reverse(*status), failure.cause)).or_insert_with(|| FailureGroup {
-                status: *status,
-                cause: failure.cause,
-                count: 0,
-                subtasks: vec![],
-                reason: failure.reason.clone(),
-            });
-            group.count += 1;
-            group.subtasks.extend((group.count <= 100).then(|| self.name(id)));
+            if let Node { status, failure: Some(failure), .. } = &self.graph[id] {
+                groups.entry((Reverse(*status), failure.cause)).or_default().push((id, failure));
+            }
         }
-        groups.into_values().collect()
+        let describe = |((Reverse(status), cause), members): (_, Vec<(NodeId, &Failure)>)| FailureGroup {
+            status,
+            cause,
+            count: members.len(),
+            subtasks: members.iter().take(100).map(|(id, _)| self.name(*id)).collect(),
+            reason: members[0].1.reason.clone(),
+            reasons: self.commonest_reasons(&members),
+        };
+        groups.into_iter().map(describe).collect()
+    }
+
+    fn commonest_reasons(&self, failures: &[(NodeId, &Failure)]) -> Vec<FailureReason> {
+        let mut by_reason: IndexMap<&str, Vec<NodeId>> = IndexMap::new();
+        failures.iter().for_each(|(id, failure)| by_reason.entry(&failure.reason).or_default().push(*id));
+        by_reason.sort_by_key(|_, nodes| Reverse(nodes.len()));
+        let describe = |(reason, nodes): (&str, Vec<NodeId>)| FailureReason {
+            reason: reason.into(),
+            count: nodes.len(),
+            subtasks: nodes.iter().take(8).map(|&id| self.name(id)).collect(),
+        };
+        by_reason.into_iter().take(10).map(describe).collect()
     }
 
     /// The node of the plan's subtask at `index`.
@@ -94,12 +132,15 @@ impl Run {
     }
 
     /// The attempts that `muster logs` means by `name`. The plan's own subtasks come before `@plan` and the like,
-    /// of which a run may have had several.
+    /// of which a run may have had several. An input's name stands for the subtasks that answer for it.
     pub fn attempts_at(&self, name: &str) -> Option<Vec<AttemptId>> {
         let named = |name: &str| -> Vec<NodeId> { self.graph.all().filter(|&node| self.name(node) == name).collect() };
         let own = self.graph.own().find(|&node| self.name(node) == name).map(|node| vec![node]);
-        let nodes =
-            own.or_else(|| [named(name), named(&format!("@{name}"))].into_iter().find(|nodes| !nodes.is_empty()))?;
+        let has_input = |node: &NodeId| {
+            self.subtask(*node).is_some_and(|(it, _)| it.files.iter().any(|&file| self.setup().file(file).name == name))
+        };
+        let others = || [named(name), named(&format!("@{name}")), self.graph.own().filter(has_input).collect()];
+        let nodes = own.or_else(|| others().into_iter().find(|nodes| !nodes.is_empty()))?;
         // A team's work is done by its entrants.
         let entrants =
             nodes.iter().flat_map(|&node| self.graph[node].helpers()).filter(|&&it| self.entrant(it).is_some());

@@ -1,7 +1,7 @@
 //! What a reader of the report should know about how a run went.
 
 use muster_shared::{
-    plan::{Action, Origin, Plan},
+    plan::{Action, LeftAlone, Origin, Plan},
     report::Status,
     text,
 };
@@ -20,6 +20,12 @@ impl Run {
             ));
         }
         warnings.extend(self.plan().into_iter().flat_map(Plan::mending_warnings));
+        let left_alone = self.left_alone();
+        warnings.extend(left_alone.iter().take(20).map(|line| format!("Left alone: {line}.")));
+        warnings.extend(
+            (left_alone.len() > 20)
+                .then(|| format!("More inputs were left alone, for {} other reasons.", left_alone.len() - 20)),
+        );
         for node in self.graph.own().chain(self.merge) {
             if self.graph[node].feeds.first().is_some_and(|feed| self.graph[feed.node].kind == Kind::Condense) {
                 let name = self.name(node);
@@ -30,7 +36,8 @@ impl Run {
         let subtasks = self.plan().into_iter().flat_map(|plan| &plan.subtasks);
         let firsts = subtasks.filter(|subtask| subtask.part.as_ref().is_some_and(|part| part.number == 1));
         let split = firsts.flat_map(|it| &it.files).map(|&file| self.setup().file(file).name.clone());
-        warnings.extend(listing("Too big for the model, so answered and checked in parts:", split));
+        let offer = |warning: String| warning + " For one answer to each, add `combine: true` under `each`.";
+        warnings.extend(listing("Too big for the model, so answered and checked in parts:", split).map(offer));
         warnings.extend(self.about("The model refused the whole, so it answered in parts for", |id, node| {
             self.subtask(id).is_some() && node.product.as_ref().is_some_and(|product| product.in_parts)
         }));
@@ -56,6 +63,16 @@ impl Run {
             warnings.extend(self.graph.own().filter_map(|node| self.team_warning(node)).take(20));
         }
         warnings
+    }
+
+    /// For each reason that inputs were given to no subtask: their names, and that reason.
+    pub(super) fn left_alone(&self) -> Vec<String> {
+        let groups = self.plan().into_iter().flat_map(|plan| &plan.left_alone).filter(|left| !left.files.is_empty());
+        let describe = |left: &LeftAlone| {
+            let names = text::some_of(left.files.iter().map(|&file| self.setup().file(file).name.as_str()), 8);
+            format!("{names} ({})", text::line(&left.reason, 400).trim_end_matches('.'))
+        };
+        groups.map(describe).collect()
     }
 
     fn code_warnings(&self) -> impl Iterator<Item = String> {

@@ -1,11 +1,12 @@
 //! The workers that have been heard from lately.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use muster_shared::{
     ids::{ModelName, Pool},
-    overview::BusyWorker,
-    wire::{VERSION, Worker},
+    overview::{BusyWorker, LostWorker},
+    text,
+    wire::{HEARTBEAT, VERSION, Worker},
 };
 
 use crate::run::Lane;
@@ -13,12 +14,19 @@ use crate::run::Lane;
 /// Heartbeats missed in a row before a worker, or an attempt, is given up. They are counted in the
 /// leader's own ticks, so time that it spent stalled or cut off is held against nobody.
 pub const SILENT_TICKS: u32 = 15;
+/// After this many, a worker that was set aside is tried again.
+const ASIDE_TICKS: u32 = 300;
+/// How long a lost worker is shown, and how many are.
+const LOST_TICKS: u32 = 3600;
+const MOST_LOST: usize = 50;
 
 #[derive(Default)]
 pub struct Fleet {
     members: BTreeMap<String, Member>,
     /// Summed up when a member changes, so that a dispatch costs the same however many workers there are.
     offers: BTreeMap<Pool, Offer>,
+    /// The workers that fell silent without a farewell, latest first.
+    lost: VecDeque<Member>,
 }
 
 #[derive(Default)]
@@ -32,15 +40,41 @@ struct Member {
     worker: Worker,
     holding: usize,
     silent: u32,
+    fault: Option<Fault>,
+}
+
+/// A fault, such as a wrong key, that the rest of a worker's pool has not been found to share.
+struct Fault {
+    model: Option<ModelName>,
+    reason: String,
+    /// Until it takes work again.
+    ticks_left: u32,
+}
+
+impl Member {
+    fn is_set_aside(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| fault.ticks_left > 0)
+    }
+
+    fn takes_work(&self) -> bool {
+        !self.worker.draining && !self.is_set_aside()
+    }
+
+    fn described(&self) -> Worker {
+        Worker { set_aside: self.fault.as_ref().map(|fault| fault.reason.clone()), ..self.worker.clone() }
+    }
 }
 
 impl Fleet {
     pub fn hear(&mut self, worker: Worker, holding: usize) {
-        let is_news = worker.draining || self.members.get(&worker.name).is_none_or(|known| known.worker != worker);
-        if worker.draining && holding == 0 {
-            self.members.remove(&worker.name);
-        } else {
-            self.members.insert(worker.name.clone(), Member { worker, holding, silent: 0 });
+        let known = self.members.remove(&worker.name);
+        let is_news = known.as_ref().is_none_or(|known| known.worker != worker || !known.takes_work());
+        if known.is_none() {
+            self.lost.retain(|lost| lost.worker.name != worker.name);
+        }
+        if !worker.draining || holding > 0 {
+            let fault = known.and_then(|known| known.fault);
+            self.members.insert(worker.name.clone(), Member { worker, holding, silent: 0, fault });
         }
         if is_news {
             self.sum_up();
@@ -48,31 +82,82 @@ impl Fleet {
     }
 
     pub fn tick(&mut self) {
-        self.members.values_mut().for_each(|member| member.silent += 1);
-        self.members.retain(|_, member| member.silent < SILENT_TICKS);
+        self.members.values_mut().chain(&mut self.lost).for_each(|member| member.silent += 1);
+        for (_, member) in self.members.extract_if(.., |_, member| member.silent >= SILENT_TICKS) {
+            self.lost.push_front(member);
+        }
+        self.lost.retain(|member| member.silent < LOST_TICKS);
+        self.lost.truncate(MOST_LOST);
+        let working = self.members.values().filter(|member| member.takes_work());
+        let staffed: BTreeSet<Pool> = working.map(|member| member.worker.pool.clone()).collect();
+        for Member { worker, fault, .. } in self.members.values_mut() {
+            if let Some(fault) = fault {
+                // A pool that has no other worker left tries this one again at once.
+                fault.ticks_left = if staffed.contains(&worker.pool) { fault.ticks_left.saturating_sub(1) } else { 0 };
+            }
+        }
         self.sum_up();
+    }
+
+    /// Sets a worker aside for a fault, and returns true, if its pool has another to try. If the last one meets the
+    /// fault too, then that is no worker's own, and those that were set aside for it come back.
+    pub fn set_aside(&mut self, name: &str, model: Option<&ModelName>, reason: &str) -> bool {
+        let Some(pool) = self.members.get(name).map(|member| member.worker.pool.clone()) else { return false };
+        let has_another = self.members(&pool).any(|member| member.worker.name != name && member.takes_work());
+        for member in self.members.values_mut().filter(|member| member.worker.pool == pool) {
+            if !has_another {
+                member.fault.take_if(|fault| fault.model.as_ref() == model);
+            } else if member.worker.name == name {
+                let reason = text::line(reason, 600);
+                member.fault = Some(Fault { model: model.cloned(), reason, ticks_left: ASIDE_TICKS });
+            }
+        }
+        self.sum_up();
+        has_another
+    }
+
+    pub fn is_set_aside(&self, name: &str) -> bool {
+        self.members.get(name).is_some_and(Member::is_set_aside)
+    }
+
+    /// Clears a worker that was tried again, since `model` has now answered it.
+    pub fn note_answer(&mut self, name: &str, model: &ModelName) {
+        if let Some(member) = self.members.get_mut(name).filter(|member| !member.is_set_aside()) {
+            member.fault.take_if(|fault| fault.model.as_ref().is_none_or(|refused| refused == model));
+        }
     }
 
     fn sum_up(&mut self) {
         self.offers.clear();
-        for Member { worker, holding, .. } in self.members.values().filter(|member| member.worker.wire == VERSION) {
+        for member in self.members.values().filter(|member| member.worker.wire == VERSION) {
+            let Member { worker, holding, .. } = member;
             let offer = self.offers.entry(worker.pool.clone()).or_default();
-            offer.slots += if worker.draining { *holding } else { worker.slots };
+            offer.slots += if member.takes_work() { worker.slots } else { *holding };
             let is_like = |it: &Worker| {
                 (it.commands, &it.providers, &it.powers) == (worker.commands, &worker.providers, &worker.powers)
             };
-            if !worker.draining && !offer.kinds.iter().any(is_like) {
+            if member.takes_work() && !offer.kinds.iter().any(is_like) {
                 offer.kinds.push(worker.clone());
             }
         }
     }
 
-    pub fn workers(&self) -> Vec<&Worker> {
-        self.members.values().map(|member| &member.worker).collect()
+    pub fn workers(&self) -> Vec<Worker> {
+        self.members.values().map(Member::described).collect()
     }
 
     pub fn busy_workers(&self) -> Vec<BusyWorker> {
-        self.members.values().map(|member| BusyWorker { worker: member.worker.clone(), busy: member.holding }).collect()
+        self.members.values().map(|member| BusyWorker { worker: member.described(), busy: member.holding }).collect()
+    }
+
+    pub fn lost_workers(&self) -> Vec<LostWorker> {
+        let describe = |Member { worker, holding, silent, .. }: &Member| LostWorker {
+            name: worker.name.clone(),
+            pool: worker.pool.clone(),
+            busy: *holding,
+            silent_seconds: (HEARTBEAT * *silent).as_secs(),
+        };
+        self.lost.iter().map(describe).collect()
     }
 
     fn members<'a>(&'a self, pool: &'a Pool) -> impl Iterator<Item = &'a Member> {
@@ -81,7 +166,7 @@ impl Fleet {
 
     /// The pool's workers that take new work.
     pub fn size(&self, pool: &Pool) -> usize {
-        self.members(pool).filter(|member| !member.worker.draining).count()
+        self.members(pool).filter(|member| member.takes_work()).count()
     }
 
     /// How many attempts the pool can have live.
@@ -90,7 +175,7 @@ impl Fleet {
     }
 
     pub fn has_idle(&self, pool: &Pool) -> bool {
-        self.members(pool).any(|member| !member.worker.draining && member.holding < member.worker.slots)
+        self.members(pool).any(|member| member.takes_work() && member.holding < member.worker.slots)
     }
 
     /// Why a worker of the pool cannot store its results.

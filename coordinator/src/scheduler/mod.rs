@@ -156,6 +156,9 @@ impl Scheduler {
     ) {
         self.warmth.finish(call, reception == Reception::Answered {});
         let (Some(attempt), Some(model)) = (run.attempt(call.attempt), run.model_of(call.attempt)) else { return };
+        if let Some(worker) = attempt.worker.as_ref().filter(|_| settlement.metered && settlement.tokens.total() > 0) {
+            self.fleet.note_answer(worker, &model.name);
+        }
         let Some((limiter, breaker)) = self.guards(run, call.attempt) else { return };
         limiter.finish(call, settlement.tokens, reception, allowances, &model.limits, now);
         match reception {
@@ -181,6 +184,13 @@ impl Scheduler {
                 breaker.faulted(&(run.id().clone(), id), error, !attempt.follows_a_fault, &run.setup().breaker, now)
             }
         }
+    }
+
+    /// For a new run, whose id may be that of a deleted one with calls in flight.
+    pub fn forget_calls(&mut self, run: &RunId) {
+        let is_another = |(other, _): &AttemptKey| other != run;
+        self.limiters.values_mut().for_each(|limiter| limiter.retain(is_another));
+        self.breakers.values_mut().flat_map(BTreeMap::values_mut).for_each(|breaker| breaker.retain(is_another));
     }
 
     /// Gives the run's dead models another try, since a user has asked for it to go.

@@ -21,6 +21,7 @@ impl Scheduler {
         });
         Fleet {
             workers: self.fleet.busy_workers(),
+            lost: self.fleet.lost_workers(),
             pools,
             limits: self.limiters.iter().map(|(model, limiter)| limiter.describe(model, now)).collect(),
             breakers: breakers.collect(),

@@ -1,7 +1,7 @@
 //! The journal: for each run, the inputs that users and workers write, and the decisions that
 //! the leading coordinator makes of them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -9,15 +9,16 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
+use serde::de::DeserializeOwned;
 
 use super::{Bus, JOURNAL, store::persist};
 use crate::{
     codec,
-    ids::{AttemptId, RunId},
+    ids::{AttemptId, Generation, RunId},
     wire::{Claim, Input, Report, Request, Saved, Submitted},
 };
 
-/// A journal message. Sequences rise across all runs, so a run's own have gaps.
+/// A journal message, which `Bus::read` decodes. Sequences rise across all runs, so a run's own have gaps.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub run: RunId,
@@ -43,38 +44,67 @@ fn input(run: &RunId, kind: impl std::fmt::Display) -> String {
     format!("muster.run.{run}.in.{kind}")
 }
 
+/// Each generation has subjects of its own, so a late word about a deleted run cannot take the place of its successor's.
+fn attempt_input(run: &RunId, kind: &str, generation: Generation, attempt: impl std::fmt::Display) -> String {
+    match generation {
+        Generation::UNKNOWN => input(run, format!("{kind}.{attempt}")),
+        _ => input(run, format!("{kind}.{attempt}.g{generation}")),
+    }
+}
+
+/// The request that a run last had.
+pub struct LastRequest {
+    pub sequence: u64,
+    /// By the clock of NATS.
+    pub stored_at: SystemTime,
+}
+
 impl Bus {
     /// Returns false if the run was already submitted with something else.
     pub async fn submit(&self, run: &RunId, submitted: Submitted) -> Result<bool> {
-        self.write_once(&input(run, "submitted"), Input::Submitted(submitted)).await
+        self.write_once(run, &input(run, "submitted"), Input::Submitted(submitted)).await
     }
 
     /// Returns the request's sequence. A request may be stored twice.
     pub async fn request(&self, run: &RunId, request: Request) -> Result<u64> {
-        self.append(&input(run, "requested"), codec::encode(&Input::Requested(request))).await
+        let payload = self.fit(run, codec::encode(&Input::Requested(request))).await?;
+        self.append(&input(run, "requested"), payload).await
+    }
+
+    /// The same, but only if the run's last request is the one at the sequence `after`.
+    pub async fn request_after(&self, run: &RunId, after: u64, request: Request) -> Result<Option<u64>> {
+        let payload = self.fit(run, codec::encode(&Input::Requested(request))).await?;
+        self.write_after(JOURNAL, &input(run, "requested"), after, payload).await
     }
 
     /// Returns whether this claim is the attempt's one winner.
     pub async fn claim(&self, run: &RunId, claim: Claim) -> Result<bool> {
-        self.write_once(&input(run, format!("claimed.{}", claim.attempt)), Input::Claimed(claim)).await
+        let subject = attempt_input(run, "claimed", claim.generation, claim.attempt);
+        self.write_once(run, &subject, Input::Claimed(claim)).await
     }
 
     pub async fn save(&self, run: &RunId, saved: Saved) -> Result<()> {
-        let subject = input(run, format!("saved.{}.{}", saved.attempt, saved.number));
-        self.write_once(&subject, Input::Saved(saved)).await.map(drop)
+        let subject = attempt_input(run, "saved", saved.generation, format!("{}.{}", saved.attempt, saved.number));
+        self.write_once(run, &subject, Input::Saved(saved)).await.map(drop)
     }
 
     pub async fn report(&self, run: &RunId, report: Report) -> Result<()> {
-        self.write_once(&input(run, format!("reported.{}", report.attempt)), Input::Reported(report)).await.map(drop)
+        let subject = attempt_input(run, "reported", report.generation, report.attempt);
+        self.write_once(run, &subject, Input::Reported(report)).await.map(drop)
     }
 
-    async fn write_once(&self, subject: &str, input: Input) -> Result<bool> {
-        Ok(self.write_after(JOURNAL, subject, 0, codec::encode(&input)).await?.is_some())
+    async fn write_once(&self, run: &RunId, subject: &str, input: Input) -> Result<bool> {
+        let payload = self.fit(run, codec::encode(&input)).await?;
+        Ok(self.write_after(JOURNAL, subject, 0, payload).await?.is_some())
     }
 
     /// Records decisions after those at the sequence `after`. `None` means another coordinator wrote first.
     pub async fn decide(&self, run: &RunId, after: u64, record: Bytes) -> Result<Option<u64>> {
-        self.write_after(JOURNAL, &decided(run), after, record).await
+        self.write_after(JOURNAL, &decided(run), after, self.fit(run, record).await?).await
+    }
+
+    pub async fn read<T: DeserializeOwned>(&self, entry: &Entry) -> Result<T> {
+        self.read_payload(&entry.run, &entry.payload).await
     }
 
     pub async fn last_decided(&self, run: &RunId) -> Result<Option<Entry>> {
@@ -89,14 +119,16 @@ impl Bus {
         self.last_entry(&input(run, "submitted")).await
     }
 
-    pub async fn last_request(&self, run: &RunId) -> Result<Option<Entry>> {
-        self.last_entry(&input(run, "requested")).await
+    pub async fn last_request(&self, run: &RunId) -> Result<Option<LastRequest>> {
+        let last = self.last(JOURNAL, &input(run, "requested")).await?;
+        Ok(last.map(|message| LastRequest { sequence: message.sequence, stored_at: message.time.into() }))
     }
 
-    pub async fn report_of(&self, run: &RunId, attempt: AttemptId) -> Result<Option<Report>> {
-        let entry = self.last_entry(&input(run, format!("reported.{attempt}"))).await?;
-        Ok(match entry.map(|entry| codec::decode(&entry.payload)).transpose()? {
-            Some(Input::Reported(report)) => Some(report),
+    pub async fn report_of(&self, run: &RunId, generation: Generation, attempt: AttemptId) -> Result<Option<Report>> {
+        let subject = attempt_input(run, "reported", generation, attempt);
+        let Some(entry) = self.last_entry(&subject).await? else { return Ok(None) };
+        Ok(match self.read(&entry).await? {
+            Input::Reported(report) => Some(report),
             _ => None,
         })
     }
@@ -130,7 +162,7 @@ impl Bus {
 
     /// A run's reports, up to its newest now.
     pub async fn reports(&self, run: &RunId) -> Result<BoxStream<'static, Result<Entry>>> {
-        self.scan(input(run, "reported.*"), 0).await
+        self.scan(input(run, "reported.>"), 0).await
     }
 
     async fn scan(&self, filter: String, after: u64) -> Result<BoxStream<'static, Result<Entry>>> {

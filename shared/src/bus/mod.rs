@@ -8,6 +8,7 @@
 //! | `MUSTER_LEASE` | `muster.lease` |
 //! | `MUSTER_CACHE` | `muster.cache.KEY.CHUNK` |
 //!
+//! An attempt's subjects end in `.gGENERATION`, where its run has one.
 //! Questions for the leading coordinator go to `muster.ask`, which is not stored.
 
 mod access;
@@ -18,6 +19,7 @@ mod feed;
 mod journal;
 mod lease;
 mod objects;
+mod oversize;
 mod purge;
 mod queue;
 mod store;
@@ -25,7 +27,7 @@ mod trouble;
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use async_nats::{
     Client,
     connection::State,
@@ -38,7 +40,7 @@ use async_nats::{
 pub use self::{
     access::Access,
     asking::Reply,
-    journal::Entry,
+    journal::{Entry, LastRequest},
     lease::{LEASE_TERM, Lease},
     queue::{Delivery, Queue},
     trouble::{Full, Outage},
@@ -76,12 +78,9 @@ impl Bus {
             "NATS at {place} is version {}, and muster needs {OLDEST_SERVER} or later; upgrade it",
             info.version
         );
-        ensure!(
-            info.max_payload >= 1 << 20,
-            "NATS at {place} has a max_payload of {}; raise it to the default of 1MB",
-            info.max_payload
-        );
+
         let bus = Self { jetstream: jetstream::new(client.clone()), client, refusal: Default::default() };
+        bus.check_message_size(trouble::LEAST_MAX_PAYLOAD).with_context(|| format!("cannot use NATS at {place}"))?;
         // Clustered servers name their cluster, and need time to elect a leader when they start.
         while let Err(error) = bus.create_streams(info.cluster.is_some()).await {
             if !error.is::<Outage>() || tokio::time::Instant::now() > deadline {

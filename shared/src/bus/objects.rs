@@ -5,14 +5,19 @@
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 
 use super::{Bus, OBJECTS};
 use crate::{
-    blob::{Blob, Object, sha256},
+    blob::{Blob, Object},
     codec,
     ids::{RunId, Writer},
+    service::compute,
 };
 
 /// Half of the default `max_payload`, since a read returns the chunk in Base64.
@@ -46,26 +51,40 @@ impl Bus {
             Blob::Inline(bytes) => return Ok(bytes.clone()),
             Blob::Object(object) => object,
         };
-        let reads = stream::iter(0..(object.size as usize).div_ceil(CHUNK)).map(|chunk| async move {
-            let subject = subject(run, object, chunk);
-            anyhow::Ok(
-                self.last(OBJECTS, &subject)
-                    .await?
-                    .with_context(|| format!("the stored object {subject} is missing"))?
-                    .payload,
-            )
-        });
         let add = |mut whole: Vec<u8>, chunk: Bytes| {
             whole.extend_from_slice(&chunk);
             std::future::ready(Ok(whole))
         };
-        let bytes = reads.buffered(IN_FLIGHT).try_fold(Vec::with_capacity(object.size as usize), add).await?;
-        ensure!(sha256(&bytes) == object.sha256, "the stored object {} is damaged", subject(run, object, 0));
-        Ok(bytes.into())
+        Ok(self.get_chunks(run, object).try_fold(Vec::with_capacity(object.size as usize), add).await?.into())
+    }
+
+    /// An object in order, of which only a few chunks are in memory at once. If it is damaged, the last is an error.
+    pub fn get_chunks(&self, run: &RunId, object: &Object) -> BoxStream<'static, Result<Bytes>> {
+        let count = (object.size as usize).div_ceil(CHUNK);
+        let subjects: Vec<String> = (0..count).map(|chunk| subject(run, object, chunk)).collect();
+        let bus = self.clone();
+        let reads = stream::iter(subjects).map(move |subject| {
+            let bus = bus.clone();
+            async move {
+                let chunk = bus.last(OBJECTS, &subject).await?;
+                anyhow::Ok((chunk.with_context(|| format!("the stored object {subject} is missing"))?.payload, subject))
+            }
+        });
+        let expected = object.sha256.clone();
+        let mut hash = Sha256::new();
+        let verified = reads.buffered(IN_FLIGHT).enumerate().map(move |(position, read)| {
+            let (chunk, subject) = read?;
+            hash.update(&chunk);
+            let is_damaged = position + 1 == count && hex::encode(hash.finalize_reset()) != expected;
+            ensure!(!is_damaged, "the stored object {subject} is damaged");
+            Ok(chunk)
+        });
+        verified.boxed()
     }
 
     /// Reads a blob that holds an encoded record.
     pub async fn get_record<T: DeserializeOwned>(&self, run: &RunId, blob: &Blob) -> Result<T> {
-        codec::decode(&self.get(run, blob).await?)
+        let bytes = self.get(run, blob).await?;
+        compute(bytes.len() > CHUNK, || codec::decode(&bytes))
     }
 }

@@ -61,6 +61,7 @@ impl Bus {
         after: u64,
         payload: Bytes,
     ) -> Result<Option<u64>> {
+        self.check_message_size(payload.len())?;
         persist(|| async {
             let message = PublishMessage::build().payload(payload.clone()).expected_last_subject_sequence(after);
             let error = match async { self.jetstream.send_publish(subject.to_owned(), message).await?.await }.await {
@@ -80,6 +81,7 @@ impl Bus {
 
     /// Writes `payload` at least once.
     pub(super) async fn append(&self, subject: &str, payload: Bytes) -> Result<u64> {
+        self.check_message_size(payload.len())?;
         persist(|| async {
             let sent = async { self.jetstream.publish(subject.to_owned(), payload.clone()).await?.await };
             Ok(sent.await.map_err(|error| self.explain(error))?.sequence)

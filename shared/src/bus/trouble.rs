@@ -1,4 +1,4 @@
-//! The two ways that NATS fails which callers must tell from the rest: it is full, or it is away.
+//! The ways that NATS fails which callers must tell from the rest: it is full, it is away, or it takes only small messages.
 
 use std::{
     error::Error,
@@ -23,6 +23,14 @@ pub struct Full(String);
 #[error("NATS does not answer")]
 pub struct Outage;
 
+/// The default of NATS. Chunks and records are sized for it.
+pub(super) const LEAST_MAX_PAYLOAD: usize = 1 << 20;
+/// Room for a message's headers, which count toward that.
+const HEADER_BYTES: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+#[error("NATS has a max_payload of {0}, so larger writes must wait; raise it to the default of 1MB")]
+pub struct SmallMessages(usize);
 /// The last write that was refused for want of room.
 #[derive(Clone, Default)]
 pub(super) struct Refusal(Arc<Mutex<Option<(Instant, Full)>>>);
@@ -41,6 +49,18 @@ impl Bus {
         let full = Full(said.to_string());
         *self.refusal.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((Instant::now(), full.clone()));
         full.into()
+    }
+
+    /// A server can come back from a restart with a lower limit, and hangs up on a client that passes it.
+    pub(super) fn check_message_size(&self, bytes: usize) -> Result<(), SmallMessages> {
+        let most = self.client.max_payload();
+        if most < LEAST_MAX_PAYLOAD && bytes + HEADER_BYTES > most { Err(SmallMessages(most)) } else { Ok(()) }
+    }
+
+    /// Why NATS, though it answers, does not take all of this process's writes.
+    pub fn trouble(&self) -> Option<String> {
+        let small = self.check_message_size(LEAST_MAX_PAYLOAD).err().map(|small| small.to_string());
+        small.or_else(|| self.full().map(|full| full.to_string()))
     }
 
     /// Set while this process's writes are being refused for want of room.

@@ -7,6 +7,7 @@ use crate::{
     fault::{Faults, suggest},
     limits,
     money::Budget,
+    pattern::Pattern,
     plan,
 };
 
@@ -28,7 +29,7 @@ impl Job {
                 faults.add(key, "applies only to a job that edits a repository; add `repo`, or remove this key");
             }
         }
-        within(&mut faults, "tolerate", self.tolerate, 0.0..=1.0);
+        check_tolerate(&mut faults, self.tolerate);
         within(&mut faults, "priority", Some(self.priority), -100..=100);
         within(&mut faults, "attempts", self.attempts, 1..=100);
         check_bounds(&mut faults, self.max_output_tokens, self.timeout);
@@ -73,6 +74,20 @@ impl Job {
         faults.into_result()
     }
 
+    /// Refuses a pattern that excludes none of the `selected` files, since the ones that it was meant for would be sent.
+    pub fn check_exclusions<'a>(&self, selected: impl Iterator<Item = &'a str> + Clone) -> Result<(), Faults> {
+        let mut faults = Faults::default();
+        for (at, text) in self.exclude.iter().enumerate() {
+            let pattern = Pattern::new(text);
+            if !selected.clone().any(|name| pattern.matches(name)) {
+                let remedy =
+                    if text.contains('/') { "correct it".into() } else { format!("for any folder, write `**/{text}`") };
+                faults.add(format!("exclude[{at}]"), format!("`{text}` matches none of `files`; {remedy}"));
+            }
+        }
+        faults.into_result()
+    }
+
     /// Each command that is a check or the set-up, with its key.
     pub fn keyed_checks(&self) -> impl Iterator<Item = (String, &str)> {
         let named = self.checks.iter().map(|(name, command)| (format!("checks.{name}"), Some(command)));
@@ -101,6 +116,10 @@ impl Job {
         if each.rows.is_some() && each.run.is_some() && each.batch.is_some_and(|batch| batch != super::Batch::Of(1)) {
             faults.add("each.batch", "a command takes one row at a time; remove `batch`");
         }
+        if each.combine && (each.run.is_some() || each.rows.is_some() || self.repo.is_some()) {
+            faults.add("each.combine", "applies only where a model answers for files, with no `repo`; remove this key");
+        }
+
         filled(faults, "each.instruction", each.instruction.as_ref());
         filled(faults, "each.run", each.run.as_ref());
         check_budget(faults, "each.budget", &each.budget);
@@ -196,6 +215,10 @@ pub(crate) fn within<T: PartialOrd + Display>(
 pub fn check_bounds(faults: &mut Faults, max_output_tokens: Option<u64>, timeout: Option<Duration>) {
     within(faults, "max_output_tokens", max_output_tokens, 1..=100_000_000);
     check_timeout(faults, "timeout", timeout);
+}
+
+pub fn check_tolerate(faults: &mut Faults, share: Option<f64>) {
+    within(faults, "tolerate", share, 0.0..=1.0);
 }
 
 fn check_timeout(faults: &mut Faults, key: &str, timeout: Option<Duration>) {

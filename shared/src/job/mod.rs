@@ -1,6 +1,7 @@
 //! The job file. Doc comments here become the descriptions in `muster schema`.
 
 mod check;
+mod expansion;
 mod lenient;
 mod research;
 mod roles;
@@ -17,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::check::within;
 use self::lenient::{List, Switch, list, switch};
 pub use self::{
-    check::{check_bounds, check_budget},
+    check::{check_bounds, check_budget, check_tolerate},
     lenient::Batch,
     research::{Replan, Subagents, Supervisor, Tools, is_granted, mcp_tool, powers},
     roles::{Role, Roles},
@@ -29,6 +30,7 @@ use crate::{
     ids::{ModelName, Pool},
     money::Budget,
     params::Params,
+    pattern::Pattern,
     wire::Patience,
 };
 
@@ -42,6 +44,10 @@ pub struct Job {
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
     pub files: Vec<String>,
+    /// Names, folders or globs to leave out of `files`.
+    #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "List")]
+    pub exclude: Vec<String>,
     /// A git repository, or a folder in one. The run edits it from HEAD, and ends on a new branch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repo: Option<String>,
@@ -290,7 +296,13 @@ impl Job {
         self.plan.iter().flat_map(|plan| &plan.subtasks)
     }
 
-    /// Every file pattern in the job, with its key.
+    /// Says of a file's name whether `exclude` matches it.
+    pub fn exclusions(&self) -> impl Fn(&str) -> bool + use<> {
+        let patterns: Vec<Pattern> = self.exclude.iter().map(|pattern| Pattern::new(pattern)).collect();
+        move |name| patterns.iter().any(|pattern| pattern.matches(name))
+    }
+
+    /// Every pattern in the job that selects files, with its key.
     pub fn patterns_mut(&mut self) -> Vec<(String, Against, &mut String)> {
         let (known, open) =
             if self.repo.is_some() { (Against::Tracked, Against::Future) } else { (Against::Sent, Against::Sent) };

@@ -30,6 +30,9 @@ pub struct Each {
     /// Inputs per subtask, or `auto` to group them by size. Default: 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<Batch>,
+    /// Give one answer for a file that is too big for the model, in place of one for each of its parts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub combine: bool,
     /// Files that every subtask also sees, such as a style guide.
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]

@@ -86,6 +86,9 @@ pub struct Step {
     pub pool: Option<Pool>,
     /// The model answers for each of the subtask's files or rows, and the output holds those answers by name.
     pub per_input: bool,
+    /// Its worker answers for a large file in parts, and then makes one answer of those.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub combine: bool,
     /// Beyond the plan's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conventions: Vec<String>,
@@ -159,6 +162,7 @@ impl Step {
             budget: Budget::default(),
             pool: None,
             per_input: false,
+            combine: false,
             conventions: vec![],
             max_iterations: None,
             writes: vec![],

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Settlement;
 use crate::{
     breaker::Signature,
-    ids::{AttemptId, Pool, RunId},
+    ids::{AttemptId, Generation, Pool, RunId, RunKey},
     money::Tokens,
 };
 
@@ -22,13 +22,18 @@ pub enum Ask {
     /// `previous` settles the attempt's last call again, lest this one wait for a settlement that was lost.
     Permit { call: Call, bounds: Tokens, worker: String, previous: Option<Settlement> },
     /// Answered with a `Verdict`. A ticket can outlive its attempt, so a command asks before it starts.
-    Begin { run: RunId, attempt: AttemptId, worker: String },
+    Begin { run: RunKey, attempt: AttemptId, worker: String },
     /// Not answered.
     Settle { call: Call, settlement: Settlement, reception: Reception, allowances: Vec<Allowance> },
     /// Not answered. The model has read the prompt, so its provider's cache holds that.
     Answering { call: Call },
     /// Not answered. Whether an MCP server answered an attempt, for its breaker.
-    Served { run: RunId, attempt: AttemptId, power: String, fault: Option<Signature> },
+    Served { run: RunKey, attempt: AttemptId, power: String, fault: Option<Signature> },
+    /// An attempt has met a fault that would pause its run, such as a wrong key. Answered with whether its worker is
+    /// set aside instead, since others may not have that fault.
+    Unable { run: RunKey, attempt: AttemptId, worker: String, reason: String },
+    /// Answered with whether the worker is still to take no work.
+    IsSetAside { worker: String },
     /// Answered with a `Vec<Worker>`.
     Workers {},
     /// Answered with a `Fleet`.
@@ -94,12 +99,14 @@ pub enum Unit {
     OutputTokens,
 }
 
-pub type Holding = BTreeMap<RunId, Vec<AttemptId>>;
+pub type Holding = BTreeMap<RunKey, Vec<AttemptId>>;
 
 /// Names one model call.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Call {
     pub run: RunId,
+    #[serde(default)]
+    pub generation: Generation,
     pub attempt: AttemptId,
     pub number: u32,
 }
@@ -129,4 +136,7 @@ pub struct Worker {
     pub wire: u32,
     /// Why it cannot store the results that it holds.
     pub trouble: Option<String>,
+    /// The fault that it alone of its pool has met, for which the coordinator gives it no work. It does not announce this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<String>,
 }

@@ -9,7 +9,7 @@ use crate::{
     blob::Blob,
     breaker::BreakerSettings,
     code::Code,
-    ids::{AttemptId, RunId},
+    ids::{AttemptId, Generation, RunId, RunKey},
     job::Merge,
     outcome::Output,
     plan::{Brief, Part, Plan, Step, revision::Standing},
@@ -22,9 +22,17 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ticket {
     pub run: RunId,
+    #[serde(default)]
+    pub generation: Generation,
     pub attempt: AttemptId,
     /// An encoded `Assignment`.
     pub assignment: Blob,
+}
+
+impl Ticket {
+    pub fn run_key(&self) -> RunKey {
+        RunKey { id: self.run.clone(), generation: self.generation }
+    }
 }
 
 /// All that an attempt may see.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     blob::Blob,
     code::Patch,
-    ids::{AttemptId, Pool},
+    ids::{AttemptId, Generation, Pool},
     money::{Budget, Tokens},
     outcome::{Outcome, Output},
     research::Reading,
@@ -91,6 +91,9 @@ pub struct Restart {
     pub timeout: Option<Duration>,
     /// For every call from now on.
     pub max_output_tokens: Option<u64>,
+    /// The share of subtasks that may fail or be skipped, in place of the job's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerate: Option<f64>,
 }
 
 impl Restart {
@@ -98,12 +101,14 @@ impl Restart {
     pub fn needs_a_stop(&self) -> bool {
         // Of two local commands that resume a run together, the second only watches.
         let moves = self.pool.as_ref().is_some_and(|pool| !pool.is_private());
-        moves || self.finish || self.timeout.is_some() || self.max_output_tokens.is_some()
+        moves || self.finish || self.timeout.is_some() || self.max_output_tokens.is_some() || self.tolerate.is_some()
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
+    #[serde(default)]
+    pub generation: Generation,
     pub attempt: AttemptId,
     pub worker: String,
     /// Tells this delivery from another of the same attempt to the same worker.
@@ -112,6 +117,8 @@ pub struct Claim {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Saved {
+    #[serde(default)]
+    pub generation: Generation,
     pub attempt: AttemptId,
     /// Counts the attempt's checkpoints.
     pub number: u32,
@@ -126,6 +133,9 @@ pub struct Checkpoint {
     pub iterations: u32,
     /// The agent's own record of its conversation. Without one, the next attempt starts a new conversation.
     pub conversation: Option<Blob>,
+    /// What the agent has said of the changes in `patch`, over all of its iterations.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub account: String,
     /// What the attempt has read since its last checkpoint.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readings: Vec<Reading>,
@@ -133,6 +143,8 @@ pub struct Checkpoint {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
+    #[serde(default)]
+    pub generation: Generation,
     pub attempt: AttemptId,
     pub outcome: Outcome,
     /// Every call of the attempt, since a settlement sent on its own may have been lost.

@@ -79,6 +79,11 @@ impl Call {
         }
     }
 
+    /// The subject as it reads without the tags around a row's values.
+    pub fn plain_subject(&self) -> String {
+        self.subject().replace("<value>", "").replace("</value>", "")
+    }
+
     /// What the prompt holds between `<tag …>` and `</tag>`, each time.
     pub fn tagged(&self, tag: &str) -> Vec<&str> {
         let bodies = self.user.split(&format!("<{tag} ")).collect::<Vec<_>>().into_iter().skip(1);
@@ -101,7 +106,7 @@ impl Call {
 
     /// An answer that names the call: `RESULT(subject)`.
     pub fn echo(&self) -> Reply {
-        Reply::output(format!("RESULT({})", self.subject()))
+        Reply::output(format!("RESULT({})", self.plain_subject()))
     }
 }
 

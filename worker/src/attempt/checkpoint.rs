@@ -62,6 +62,7 @@ impl Attempt<'_> {
         let (bus, run) = (&self.worker.bus, &self.ticket.run);
         (self.kept.checkpoint, self.kept.saves) = (Some(checkpoint), self.kept.saves + 1);
         let saved = Saved {
+            generation: self.ticket.generation,
             attempt: self.ticket.attempt,
             number: self.kept.saves,
             checkpoint: self.kept.last().unwrap_or_default(),

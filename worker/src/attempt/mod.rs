@@ -147,7 +147,14 @@ pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -
     };
     let (run, subtask) = (&ticket.run, assignment.subtask.as_str());
     tracing::info!(%run, subtask, attempt = ticket.attempt, "attempt started");
-    let result = attempt.work().await.map(|made| weigh(made, assignment.min_confidence));
+    let mut result = attempt.work().await.map(|made| weigh(made, assignment.min_confidence));
+    if let Err(Halt::Failed { failure, .. }) = &result
+        && failure.cause.needs_an_operator()
+        && worker.ask_to_be_set_aside(ticket, &failure.reason).await
+    {
+        attempt.log("worker set aside", &failure.reason);
+        result = Err(Halt::Suspended);
+    }
     let (outcome, cause) = match &result {
         Ok(_) => ("succeeded", None),
         Err(Halt::Failed { failure, .. }) => ("failed", Some(failure.cause.to_string())),
@@ -196,8 +203,12 @@ impl<'a> Attempt<'a> {
             self.require_commands()?;
         }
         if self.assignment.model.is_none() {
-            let (Ticket { run, attempt, .. }, worker) = (self.ticket, self.worker.name.clone());
-            self.get_leave(&Ask::Begin { run: run.clone(), attempt: *attempt, worker }).await?;
+            let begin = Ask::Begin {
+                run: self.ticket.run_key(),
+                attempt: self.ticket.attempt,
+                worker: self.worker.name.clone(),
+            };
+            self.get_leave(&begin).await?;
         }
         match &self.assignment.caching {
             Some(caching) => Box::pin(self.reuse_or_make(caching)).await,
@@ -321,6 +332,7 @@ impl Done {
         };
         let transcript = Some(put(codec::encode(&self.transcript), blob::PASSING).await?);
         Ok(Report {
+            generation: ticket.generation,
             attempt: ticket.attempt,
             outcome,
             calls: self.calls.clone(),

@@ -1,8 +1,14 @@
 //! Writing prompts. Material goes between tags that it cannot close.
 
 use indexmap::IndexMap;
-use muster_shared::{reuse::Sharing, setup::Model, text};
-use serde_json::Value;
+use muster_shared::{
+    blob::sha256,
+    reuse::Sharing,
+    setup::Model,
+    template::{self, Row},
+    text,
+};
+use serde_json::{Value, value::RawValue};
 
 /// The most of an earlier answer, or of what was wrong with it, that a retry is shown.
 const FEEDBACK_BYTES: usize = 16 << 10;
@@ -51,17 +57,37 @@ impl Draft {
 
     /// Adds `body` whole, as `<tag name="value">…</tag>`.
     pub fn tagged(&mut self, tag: &str, attributes: &[(&str, &str)], body: &str) {
-        let tag = if body.contains(&format!("</{tag}")) {
-            format!("{tag}-{}", &muster_shared::blob::sha256(body.as_bytes())[..8])
-        } else {
-            tag.into()
-        };
+        let tag = unclosable(tag, body);
         let attributes: String =
             attributes.iter().map(|(name, value)| format!(" {name}={}", Value::from(*value))).collect();
         self.text += &format!("<{tag}{attributes}>\n");
         self.text += body;
         self.has_material = true;
         self.text += &format!("{}</{tag}>\n\n", if body.ends_with('\n') { "" } else { "\n" });
+    }
+
+    /// `template` with each of the row's values between tags. One that has no words of its own is a table of prompts,
+    /// whose values are the instructions.
+    pub fn fill(&mut self, template: &str, row: &Row) -> String {
+        let own_words = template::fill(template, |name| row.contains_key(name).then(String::new));
+        if !own_words.contains(char::is_alphanumeric) {
+            return template::fill(template, |name| row.get(name).cloned());
+        }
+        self.has_material |= template::names(template).any(|name| row.contains_key(name));
+        template::fill(template, |name| {
+            let value = row.get(name)?;
+            let tag = unclosable("value", value);
+            Some(format!("<{tag}>{value}</{tag}>"))
+        })
+    }
+
+    /// Adds a row as JSON, with only the columns that `template` names. One that names none is about the whole row.
+    pub fn row(&mut self, attributes: &[(&str, &str)], row: &str, template: &str) -> serde_json::Result<()> {
+        let mut columns: IndexMap<String, &RawValue> = serde_json::from_str(row)?;
+        columns.retain(|column, _| template::names(template).any(|name| name == column));
+        let shown = if columns.is_empty() { row.to_owned() } else { serde_json::to_string(&columns)? };
+        self.tagged("row", attributes, &shown);
+        Ok(())
     }
 
     /// Ends the prompt with what went wrong before, cut to the room that is left.
@@ -77,6 +103,11 @@ impl Draft {
         self.text.truncate(self.text.trim_end().len());
         self.text
     }
+}
+
+/// `tag`, or a name like it that `body` does not close.
+fn unclosable(tag: &str, body: &str) -> String {
+    if body.contains(&format!("</{tag}")) { format!("{tag}-{}", &sha256(body.as_bytes())[..8]) } else { tag.into() }
 }
 
 /// What is said of a failure that no one answer caused.

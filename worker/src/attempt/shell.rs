@@ -10,7 +10,6 @@ use muster_shared::{
     script::Script,
     setup::File,
     template::{self, Row},
-    text,
     wire::{Assignment, Purpose},
 };
 
@@ -43,7 +42,7 @@ impl<'a> Site<'a> {
     ) -> Result<(), (Failure, String)> {
         let Some(how) = finished.failure() else { return Ok(()) };
         let whole = format!("{what} {how}\n{}", finished.printed().replace(&self.folder.name(), ""));
-        let said = if finished.stderr.trim_ascii().is_empty() { &finished.stdout } else { &finished.stderr };
+
         let hint = match self.folder.is_confined {
             true if finished.is_denied() => {
                 " (a command may write only in its worktree, in $TMPDIR, and under `commands.writable`)"
@@ -54,9 +53,9 @@ impl<'a> Site<'a> {
             }
             _ => "",
         };
-        let reason = match String::from_utf8_lossy(said).trim() {
+        let reason = match finished.excerpt().as_str() {
             "" => format!("the {what} {how}{hint}"),
-            said => format!("the {what} {how}: {}{hint}", text::clip(said, 600)),
+            said => format!("the {what} {how}: {said}{hint}"),
         };
         Err((
             Failure::new(cause, reason).signed(&whole),

@@ -63,6 +63,8 @@ pub(super) struct Rejection {
     /// The message in lower case, with the parameter that it is about.
     words: String,
     codes: String,
+    /// Whether it is JSON, as a provider's own errors are.
+    is_structured: bool,
 }
 
 impl Rejection {
@@ -93,6 +95,7 @@ impl Rejection {
             words: format!("{message} {param}").to_lowercase(),
             message,
             codes,
+            is_structured: !body.is_string(),
         }
     }
 
@@ -151,6 +154,10 @@ impl Rejection {
             // Anthropic waives failed requests, and so does OpenRouter, whose errors are numbered. OpenAI does not say.
             Cause::ProviderError if self.http_status.is_none() => {
                 api == Api::Messages || self.status.is_some() || self.is_coded(&["overloaded", "_unavailable"])
+            }
+            // A gateway or a proxy that stands before the model may fail after the model has done the work.
+            Cause::ProviderError => {
+                self.is_structured && !matches!(self.http_status, Some(408 | 499 | 502 | 504 | 520 | 524 | 598 | 599))
             }
             _ => true,
         }

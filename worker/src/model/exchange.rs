@@ -1,8 +1,9 @@
 //! Sending a request, and reading the answer as it streams in.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-use futures::StreamExt;
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
 use muster_shared::{
     limits,
     money::Tokens,
@@ -14,10 +15,15 @@ use reqwest::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{Provider, Request, Said, Tool, chat, error::Rejection, headers, messages, responses};
+use super::{Provider, Request, Said, Tool, chat, error::Rejection, headers, limit::Limit, messages, responses};
 
 /// A count of zero for the input or the output of a longer answer shows that the report is of only a part of the cost.
 const MOST_UNCOUNTED_BYTES: u64 = 200;
+/// What is read of an error. The rest of it is left unread.
+const ERROR_BYTES: u64 = 256 << 10;
+/// What is read of an answer: this much, and more for each token of its cap, since each may come as an event.
+const ANSWER_BYTES: u64 = 64 << 20;
+const BYTES_PER_EVENT: u64 = 512;
 
 /// An answer as the provider gave it, for an outside agent.
 #[derive(Default)]
@@ -179,9 +185,8 @@ impl Exchange {
         self.read(api, &last);
     }
 
-    async fn read_events(&mut self, api: Api, response: reqwest::Response) -> Result<(), Failure> {
-        let mut events = sse_stream::SseStream::from_bytes_stream(response.bytes_stream());
-        let mut received = 0;
+    async fn read_events(&mut self, api: Api, body: impl Stream<Item = reqwest::Result<Bytes>>) -> Result<(), Failure> {
+        let mut events = pin!(sse_stream::SseStream::from_bytes_stream(body));
         // A stream that breaks is judged like one that ends: by whether the model had stopped.
         while let Some(Ok(event)) = events.next().await {
             if let Some(data) = &event.data {
@@ -192,13 +197,12 @@ impl Exchange {
                 None | Some("") => continue,
                 Some("[DONE]") => self.closed = true,
                 Some(data) => {
-                    received += data.len() as u64;
                     let event =
                         serde_json::from_str(data).map_err(|_| broken("the stream holds an event that is not JSON"))?;
                     self.read(api, &event);
                 }
             }
-            if self.text.len() as u64 > limits::VALUE_BYTES || received > 4 * limits::VALUE_BYTES {
+            if self.text.len() as u64 > limits::VALUE_BYTES {
                 self.stop = Some(Stop::CutOff);
                 break;
             } else if self.closed || matches!(self.stop, Some(Stop::Error(_))) {
@@ -257,20 +261,31 @@ impl Provider {
         }
         if !status.is_success() {
             exchange.retry_after = headers::retry_after(response.headers());
-            let text = self.redact(&response.text().await.unwrap_or_default());
+            let text = self.redact(&String::from_utf8_lossy(&Limit::new(ERROR_BYTES).read_whole(response).await));
             exchange.record(|| text.clone());
             let body = serde_json::from_str(&text).unwrap_or(Value::String(text));
             return Err(self.reject(Rejection::read(Some(status.as_u16()), &body), request, exchange));
         }
         if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html")) {
             return Err(broken(format_args!("{} answers with a web page; check the address", self.place())));
-        } else if is_json {
-            let whole: Value = response.json().await.map_err(|_| broken("the answer broke off, or is not JSON"))?;
-            exchange.record(|| whole.to_string());
-            exchange.read_whole(request.api, whole);
-        } else {
-            exchange.read_events(request.api, response).await?;
         }
+        let limit = Limit::new((ANSWER_BYTES + request.cap * BYTES_PER_EVENT).min(4 * limits::VALUE_BYTES));
+        let read = if is_json {
+            let whole = serde_json::from_slice::<Value>(&limit.read_whole(response).await);
+            whole.map_err(|_| broken("the answer broke off, or is not JSON")).map(|whole| {
+                exchange.record(|| whole.to_string());
+                exchange.read_whole(request.api, whole);
+            })
+        } else {
+            exchange.read_events(request.api, limit.read(response)).await
+        };
+        if limit.is_passed() {
+            return Err(broken(format_args!(
+                "the answer passed {} without ending, and was cut off",
+                limits::size(limit.bytes)
+            )));
+        }
+        read?;
         let is_within_cap = exchange.tokens.is_some_and(|tokens| tokens.output < request.cap);
         match exchange.stop.take() {
             Some(Stop::Finished) => Ok(()),

@@ -5,6 +5,7 @@ mod dialect;
 mod error;
 mod exchange;
 mod headers;
+mod limit;
 mod messages;
 mod probe;
 mod prompt;

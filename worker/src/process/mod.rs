@@ -1,6 +1,7 @@
 //! Child processes. None inherits a key or a token, and none outlives its owner.
 
 mod confine;
+mod excerpt;
 mod folder;
 mod group;
 mod running;

@@ -13,7 +13,7 @@ use tokio::{
     process::{Child, ChildStderr, ChildStdout, Command},
 };
 
-use super::{Folder, Group, confine::confined};
+use super::{Folder, Group, confine::confined, excerpt::excerpt};
 
 /// What a command inherits: enough to find its tools and its language, and nothing that holds a secret.
 const INHERITED: [&str; 25] = [
@@ -158,7 +158,15 @@ impl Finished {
 
     /// Both ends of its standard output, then of its standard error.
     pub fn printed(&self) -> String {
-        let ends = |bytes: &[u8]| text::clip(&String::from_utf8_lossy(bytes), 256 << 10).into_owned();
         ends(&self.stdout) + &ends(&self.stderr)
     }
+
+    /// What of that a person needs first.
+    pub fn excerpt(&self) -> String {
+        excerpt(&ends(&self.stdout), &ends(&self.stderr))
+    }
+}
+
+fn ends(printed: &[u8]) -> String {
+    text::clip(&String::from_utf8_lossy(printed), 256 << 10).into_owned()
 }

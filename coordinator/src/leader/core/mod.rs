@@ -12,7 +12,7 @@ use bytes::Bytes;
 use muster_shared::{
     bus::Reply,
     codec,
-    ids::{AttemptId, Millis, Pool, RunId},
+    ids::{AttemptId, Generation, Millis, Pool, RunId, RunKey},
     wire::{Ask, Assignment, Call, Demand, Request, Verdict},
 };
 use serde::Serialize;
@@ -37,6 +37,7 @@ pub enum Action {
     },
     Publish {
         run: RunId,
+        generation: Generation,
         attempt: AttemptId,
         pool: Pool,
         assignment: Box<Assignment>,
@@ -44,8 +45,11 @@ pub enum Action {
     /// Look for the attempt's report in the journal, and call `unreported` if there is none.
     Inquire {
         run: RunId,
+        generation: Generation,
         attempt: AttemptId,
     },
+    /// Free the memory of a run that is at rest, which takes a while for a large one.
+    Release(Box<Hosted>),
 }
 
 pub struct Core {
@@ -55,12 +59,17 @@ pub struct Core {
     /// Tells a write for this load of a run from one for an earlier load.
     hostings: BTreeMap<RunId, u64>,
     loads: u64,
-    /// Runs to load from the journal again, because reading or writing it failed.
+    /// Runs that are being loaded from the journal, or are to be because reading or writing it failed.
     troubled: BTreeSet<RunId>,
     scheduler: Scheduler,
     waiters: Vec<Waiter>,
     ticks: u64,
     actions: Vec<Action>,
+}
+
+/// The run that a worker means, which is not a later one that has taken its id.
+fn find<'a>(runs: &'a mut BTreeMap<RunId, Hosted>, id: &RunId, generation: Generation) -> Option<&'a mut Hosted> {
+    runs.get_mut(id).filter(|hosted| hosted.run().generation() == generation)
 }
 
 impl Core {
@@ -83,6 +92,10 @@ impl Core {
         self.runs.get(id).map(Hosted::run)
     }
 
+    pub fn hosting(&self, id: &RunId) -> Option<u64> {
+        self.hostings.get(id).copied()
+    }
+
     pub fn troubled(&self) -> &BTreeSet<RunId> {
         &self.troubled
     }
@@ -90,6 +103,7 @@ impl Core {
     /// Takes a run in hand, as its records up to the sequence `written` have it.
     pub fn host(&mut self, run: Run, written: u64, consumed: u64) {
         if written == 0 {
+            self.scheduler.forget_calls(run.id());
             self.scheduler.revive(&run);
         }
         self.loads += 1;
@@ -113,6 +127,7 @@ impl Core {
     /// Answers the input at `sequence` of a run that is hosted.
     pub fn consume(&mut self, run: &RunId, sequence: u64, event: Option<Event>, moment: Moment) {
         let Some(hosted) = self.runs.get_mut(run) else { return };
+        let event = event.filter(|event| event.generation().is_none_or(|it| it == hosted.run().generation()));
         if matches!(event, Some(Event::Requested(Request::Resume(_) | Request::Retry(_)))) {
             self.scheduler.revive(hosted.run());
         }
@@ -136,16 +151,21 @@ impl Core {
             }
             Ask::Begin { run, attempt, worker } => self.begin(&run, attempt, worker, reply),
             Ask::Settle { call, settlement, reception, allowances } => {
-                if let Some(hosted) = self.runs.get_mut(&call.run) {
+                if let Some(hosted) = find(&mut self.runs, &call.run, call.generation) {
                     hosted.step(|run| run.settle(call.attempt, settlement));
                     self.scheduler.settled(hosted.run(), &call, settlement, reception, &allowances, now);
                 }
             }
             Ask::Served { run, attempt, power, fault } => {
-                if let Some(hosted) = self.runs.get(&run) {
+                if let Some(hosted) = find(&mut self.runs, &run.id, run.generation) {
                     self.scheduler.served(hosted.run(), attempt, &power, fault, now);
                 }
             }
+            Ask::Unable { run, attempt, worker, reason } => {
+                let is_set_aside = self.hear_unable(&run, attempt, &worker, &reason);
+                self.answer(reply, &is_set_aside);
+            }
+            Ask::IsSetAside { worker } => self.answer(reply, &self.scheduler.fleet.is_set_aside(&worker)),
             Ask::Answering { call } => self.scheduler.warmth.finish(&call, true),
             Ask::Fleet {} => self.answer(reply, &self.scheduler.overview(self.demand(now), now)),
             Ask::Workers {} => {
@@ -154,6 +174,15 @@ impl Core {
             }
             Ask::Demand { pool } => self.answer(reply, &self.demand(now).remove(&pool).unwrap_or_default()),
         }
+    }
+
+    /// Returns whether the worker is set aside. If it is not, the attempt's report pauses the run.
+    fn hear_unable(&mut self, key: &RunKey, attempt: AttemptId, worker: &str, reason: &str) -> bool {
+        let run = find(&mut self.runs, &key.id, key.generation).map(|hosted| hosted.run());
+        run.filter(|run| run.is_running()).is_some_and(|run| {
+            let model = run.model_of(attempt).map(|model| &model.name);
+            self.scheduler.fleet.set_aside(worker, model, reason)
+        })
     }
 
     pub fn demand(&self, now: Millis) -> BTreeMap<Pool, Demand> {
@@ -203,7 +232,7 @@ impl Core {
 
     /// Whether a write that was ordered with `hosting` still matters.
     pub fn is_hosting(&self, run: &RunId, hosting: u64) -> bool {
-        self.hostings.get(run) == Some(&hosting)
+        self.hosting(run) == Some(hosting)
     }
 
     /// Carries out what waited on the run's write, and returns what the record has brought to an end.
@@ -220,7 +249,13 @@ impl Core {
                 run.assignment(attempt).zip(run.attempt(attempt).map(|attempt| &attempt.lane))
         {
             let (pool, assignment) = (run.pool_of(lane).clone(), Box::new(assignment));
-            self.actions.push(Action::Publish { run: id.clone(), attempt, pool, assignment });
+            self.actions.push(Action::Publish {
+                run: id.clone(),
+                generation: run.generation(),
+                attempt,
+                pool,
+                assignment,
+            });
         }
     }
 }

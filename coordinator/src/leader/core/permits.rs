@@ -3,12 +3,12 @@
 
 use muster_shared::{
     bus::Reply,
-    ids::{AttemptId, Millis, RunId},
+    ids::{AttemptId, Millis, RunKey},
     money::Tokens,
     wire::{Call, Settlement, Verdict},
 };
 
-use super::Core;
+use super::{Core, find};
 use crate::run::{Admission, Moment};
 
 pub struct Waiter {
@@ -20,7 +20,7 @@ pub struct Waiter {
 impl Core {
     /// A worker that asks again keeps its place.
     pub(super) fn ask_permit(&mut self, call: Call, bounds: Tokens, worker: String, reply: Reply) {
-        if let Some(hosted) = self.runs.get_mut(&call.run) {
+        if let Some(hosted) = find(&mut self.runs, &call.run, call.generation) {
             hosted.step(|run| run.claim(call.attempt, worker));
         }
         match self.waiters.iter_mut().find(|waiter| waiter.call == call) {
@@ -30,7 +30,7 @@ impl Core {
     }
 
     pub(super) fn settle_again(&mut self, call: Call, settlement: Settlement) {
-        let Some(hosted) = self.runs.get_mut(&call.run) else { return };
+        let Some(hosted) = find(&mut self.runs, &call.run, call.generation) else { return };
         hosted.step(|run| run.settle(call.attempt, settlement));
         if let Some((limiter, _)) = self.scheduler.guards(hosted.run(), call.attempt) {
             limiter.forget(&call);
@@ -38,12 +38,12 @@ impl Core {
     }
 
     /// Says whether a command may start.
-    pub(super) fn begin(&mut self, run: &RunId, attempt: AttemptId, worker: String, reply: Reply) {
-        let is_wanted = self.runs.get_mut(run).is_some_and(|hosted| {
+    pub(super) fn begin(&mut self, run: &RunKey, attempt: AttemptId, worker: String, reply: Reply) {
+        let is_wanted = find(&mut self.runs, &run.id, run.generation).is_some_and(|hosted| {
             hosted.step(|run| run.claim(attempt, worker));
             hosted.run().is_running() && hosted.run().live().contains(&attempt)
         });
-        if !self.troubled.contains(run) {
+        if !self.troubled.contains(&run.id) {
             self.answer(reply, &if is_wanted { Verdict::Granted } else { Verdict::Stop });
         }
     }
@@ -76,7 +76,7 @@ impl Core {
         moment: Moment,
         soonest: &mut Option<Millis>,
     ) -> Option<Admission> {
-        let hosted = self.runs.get_mut(&call.run)?;
+        let hosted = find(&mut self.runs, &call.run, call.generation)?;
         // An outside agent that makes its own calls asks with no bounds, and no model's limits apply to it.
         if bounds.total() == 0 {
             return Some(hosted.step(|run| run.admit(call.attempt, call.number, bounds, moment)));

@@ -7,7 +7,7 @@ use muster_shared::{
     wire::{Holding, Worker},
 };
 
-use super::{Action, Core};
+use super::{Action, Core, find};
 use crate::{
     leader::hosted::Silence,
     run::{Event, Moment},
@@ -23,9 +23,9 @@ impl Core {
     /// Returns what the worker should stop.
     pub(super) fn heartbeat(&mut self, worker: Worker, mut holding: Holding) -> Holding {
         self.scheduler.fleet.hear(worker, holding.values().map(Vec::len).sum());
-        holding.retain(|run, _| !self.troubled.contains(run));
+        holding.retain(|run, _| !self.troubled.contains(&run.id));
         for (run, attempts) in &mut holding {
-            if let Some(hosted) = self.runs.get_mut(run) {
+            if let Some(hosted) = find(&mut self.runs, &run.id, run.generation) {
                 attempts.retain(|attempt| {
                     hosted.silent.remove(attempt);
                     hosted.run().attempt(*attempt).is_some_and(|attempt| attempt.ending.is_some())
@@ -55,7 +55,8 @@ impl Core {
             }
             hosted.flush();
         }
-        self.runs.retain(|_, hosted| !hosted.is_at_rest());
+        let at_rest = self.runs.extract_if(.., |_, hosted| hosted.is_at_rest());
+        self.actions.extend(at_rest.map(|(_, hosted)| Action::Release(Box::new(hosted))));
         self.hostings.retain(|run, _| self.runs.contains_key(run));
         self.scheduler.retain_runs(|run| self.runs.contains_key(run));
         self.scheduler.warmth.forget_cold(moment.now);
@@ -80,7 +81,11 @@ impl Core {
                 silence.has_company |= attempt.worker.as_ref().is_some_and(|worker| held[worker] > 1);
                 if is_claimed && silence.ticks >= SILENT_TICKS {
                     // A worker stops naming an attempt once it has reported, and the report may not have come here yet.
-                    self.actions.push(Action::Inquire { run: id.clone(), attempt: number });
+                    self.actions.push(Action::Inquire {
+                        run: id.clone(),
+                        generation: run.generation(),
+                        attempt: number,
+                    });
                 } else if silence.ticks >= UNCLAIMED_TICKS && hosted.has_published(number) {
                     vanished.push((id.clone(), number));
                     continue;

@@ -40,7 +40,12 @@ impl Trial {
                 && out.len() < self.slots
                 && limiter.opens_at(&tokens, &self.limits, now).is_some_and(|at| at <= now)
             {
-                let call = Call { run: "run".parse().unwrap(), attempt: (accepted.len() + refused) as u32, number: 0 };
+                let call = Call {
+                    run: "run".parse().unwrap(),
+                    generation: Default::default(),
+                    attempt: (accepted.len() + refused) as u32,
+                    number: 0,
+                };
                 limiter.start(call.clone(), &tokens, &self.limits, now);
                 let flying = out.iter().filter(|(_, _, reception, _)| *reception == answered).count();
                 let (time, reception) = match provider(&accepted, flying, now) {

@@ -68,6 +68,11 @@ pub(super) trait Errand {
     async fn patch(&mut self, _: &mut Attempt<'_>) -> Result<Option<Patch>, Halt> {
         Ok(None)
     }
+
+    /// What it has said of that patch.
+    fn account(&self) -> &str {
+        ""
+    }
 }
 
 pub(super) enum Used {
@@ -97,7 +102,14 @@ impl Attempt<'_> {
 
     async fn checkpoint(&mut self, errand: &mut impl Errand, talk: &mut Talk) -> Result<Checkpoint, Halt> {
         let patch = errand.patch(self).await?;
-        Ok(Checkpoint { patch, iterations: talk.iterations, conversation: talk.record(self), readings: vec![] })
+        let account = errand.account().into();
+        Ok(Checkpoint {
+            patch,
+            account,
+            iterations: talk.iterations,
+            conversation: talk.record(self),
+            readings: vec![],
+        })
     }
 
     async fn iterate<E: Errand>(&mut self, errand: &mut E, talk: &mut Talk) -> Result<Made, Halt> {

@@ -1,14 +1,12 @@
 //! What a model is shown for its subtask, and in which order.
 
 use anyhow::Result;
-use indexmap::IndexMap;
 use muster_shared::{
     reuse::Sharing,
     setup::File,
     template, text,
     wire::{Assignment, Purpose},
 };
-use serde_json::value::RawValue;
 
 use super::form::input_key;
 use crate::attempt::{
@@ -22,6 +20,8 @@ pub enum Kind {
     Row,
     /// A result that is to be condensed.
     Result,
+    /// The answers for the parts of one file, which are to be made one.
+    Answers,
 }
 
 /// One of the things that an attempt answers for.
@@ -151,7 +151,8 @@ fn show(inputs: &[Input], template: &str, per_input: bool) -> Result<(Draft, Str
     if let [Input { kind: Kind::Row, text, .. }] = inputs {
         let row = template::row(text.as_bytes())?;
         if !per_input && template::names(template).any(|name| row.contains_key(name)) {
-            return Ok((shown, template::fill(template, |name| row.get(name).cloned())));
+            let instruction = shown.fill(template, &row);
+            return Ok((shown, instruction));
         }
     }
     for (position, input) in inputs.iter().enumerate() {
@@ -160,17 +161,22 @@ fn show(inputs: &[Input], template: &str, per_input: bool) -> Result<(Draft, Str
             Kind::Result => vec![("subtask", input.name.as_str())],
             // A row's name is only its place in the table.
             Kind::Row if per_input => vec![],
-            Kind::Row | Kind::File => vec![("name", input.name.as_str())],
+            Kind::Row | Kind::File | Kind::Answers => vec![("name", input.name.as_str())],
         };
         attributes.extend(input.part.as_deref().map(|part| ("part", part)));
         attributes.extend(per_input.then_some(("key", key.as_str())));
         match input.kind {
             Kind::File => shown.tagged("file", &attributes, &input.text),
-            Kind::Row => shown.tagged("row", &attributes, &named_columns(&input.text, template)?),
+            Kind::Row => shown.row(&attributes, &input.text, template)?,
+            Kind::Answers => shown.tagged("answers_for_parts", &attributes, &input.text),
             Kind::Result => shown.tagged("result", &attributes, &input.text),
         }
     }
     let more = match inputs {
+        [Input { kind: Kind::Answers, .. }] => {
+            "\n\nThe file is too long for one call, so that was done for each of its parts. From those answers, give one answer \
+             for the whole file, which follows the instruction in full."
+        }
         [Input { part: Some(_), .. }] => {
             "\n\nThe file is too long for one call. Do this for the part given; others are doing the rest."
         }
@@ -181,11 +187,4 @@ fn show(inputs: &[Input], template: &str, per_input: bool) -> Result<(Draft, Str
         _ => "",
     };
     Ok((shown, format!("{template}{more}")))
-}
-
-/// A row as JSON, with only the columns that `template` names. One that names none is about the whole row.
-fn named_columns(row: &str, template: &str) -> Result<String> {
-    let mut columns: IndexMap<String, &RawValue> = serde_json::from_str(row)?;
-    columns.retain(|column, _| template::names(template).any(|name| name == column));
-    Ok(if columns.is_empty() { row.to_owned() } else { serde_json::to_string(&columns)? })
 }

@@ -47,7 +47,7 @@ impl Attempt<'_> {
         let inputs = self.inputs().await?;
         let mut parts = Parts::resume(self, &inputs).await?;
         while let Some(share) = parts.next() {
-            match self.ask_about(instruction, &inputs, share).await {
+            match self.ask_about(instruction, &share.of(&inputs), share).await {
                 Ok(answered) => parts.accept(answered),
                 Err(Halt::Failed { failure, .. })
                     if failure.cause == Cause::ContextOverflow && parts.divide(assignment, &inputs) =>
@@ -56,6 +56,10 @@ impl Attempt<'_> {
                 }
                 Err(halt) => return Err(halt),
             }
+            Box::pin(parts.save(self)).await;
+        }
+        while let Some((positions, share, answers)) = parts.next_to_combine(assignment, &inputs) {
+            parts.replace(positions, Box::pin(self.ask_about(instruction, &[answers], share)).await?);
             Box::pin(parts.save(self)).await;
         }
         let (made, pieces) = parts.join(assignment);
@@ -73,10 +77,13 @@ impl Attempt<'_> {
         Ok(Made { summary, doubt, ..made })
     }
 
-    async fn ask_about(&mut self, instruction: &str, inputs: &[Input], share: Share) -> Result<Answered, Halt> {
+    async fn ask_about(&mut self, instruction: &str, given: &[Input], share: Share) -> Result<Answered, Halt> {
         let assignment = self.assignment;
-        let given = share.of(inputs);
-        let draft = self.material_with(instruction, &assignment.reads, &given).await?;
+        if assignment.step.combine {
+            // Each part has the time that it would have had as a subtask of its own.
+            self.time_left = assignment.timeout;
+        }
+        let draft = self.material_with(instruction, &assignment.reads, given).await?;
         let shared = assignment.sharing.map(|_| draft.shared);
         let prompt = Prompt {
             system: system(assignment, draft.has_material),
@@ -90,7 +97,7 @@ impl Attempt<'_> {
             let why = format!("the model could not do it: {reason}");
             return Err(Halt::Failed { feedback: feedback(&reply, &why), failure: Failure::new(Cause::Blocked, why) });
         }
-        let outputs = form::outputs(assignment, &given, answer.output()).map_err(|why| misshapen(&reply, why))?;
+        let outputs = form::outputs(assignment, given, answer.output()).map_err(|why| misshapen(&reply, why))?;
         Ok(Answered {
             share,
             outputs,

@@ -1,10 +1,14 @@
 //! Answering in parts. muster only estimates a prompt's tokens, so a model may refuse one as too long. Its inputs are
 //! then halved, and a lone file is cut in two, until each share is taken. There is a checkpoint after each answer.
+//! With `combine`, the answers for one file then go back to the model, as many at a time as fit, until one is left.
+
+use std::ops::Range;
 
 use anyhow::Result;
 use muster_shared::{
     codec,
     outcome::Form,
+    setup::{File, LABEL_BYTES, Model},
     text,
     wire::{Assignment, Checkpoint, Purpose},
 };
@@ -47,6 +51,9 @@ pub struct Parts {
 }
 
 impl Share {
+    fn length(&self) -> usize {
+        self.bytes.map_or(0, |(start, end)| end - start)
+    }
     pub fn of(&self, inputs: &[Input]) -> Vec<Input> {
         let Some((start, end)) = self.bytes else { return inputs[self.first..self.end].to_vec() };
         let whole = &inputs[self.first];
@@ -74,12 +81,36 @@ impl Share {
     }
 }
 
+/// The bytes of input that one call can take.
+fn room(Assignment { model, step, reads, .. }: &Assignment) -> usize {
+    let shared = step.prompt_bytes() + reads.iter().map(File::prompt_bytes).sum::<u64>() + 4 * LABEL_BYTES;
+    (model.as_ref().map_or(0, Model::room).saturating_sub(shared) as usize).max(LEAST_PART)
+}
+
+/// Last first. Without `combine`, the coordinator has already cut a file that it knew to be too long.
+fn first_shares(assignment: &Assignment, inputs: &[Input]) -> Vec<Share> {
+    let whole = Share { first: 0, end: inputs.len(), bytes: None };
+    let [only] = inputs else { return vec![whole] };
+    let room = room(assignment);
+    if !assignment.step.combine || only.text.len() <= room {
+        return vec![whole];
+    }
+    let mut shares = vec![];
+    let mut start = 0;
+    for piece in text::cut(&only.text, room) {
+        shares.push(Share { bytes: Some((start, start + piece.len())), ..whole });
+        start += piece.len();
+    }
+    shares.reverse();
+    shares
+}
+
 impl Parts {
     pub async fn resume(attempt: &Attempt<'_>, inputs: &[Input]) -> Result<Self> {
         let Assignment { checkpoint, .. } = attempt.assignment;
         match checkpoint.as_ref().and_then(|checkpoint| checkpoint.conversation.as_ref()) {
             Some(stored) => attempt.worker.bus.get_record(&attempt.ticket.run, stored).await,
-            None => Ok(Self { answered: vec![], waiting: vec![Share { first: 0, end: inputs.len(), bytes: None }] }),
+            None => Ok(Self { answered: vec![], waiting: first_shares(attempt.assignment, inputs) }),
         }
     }
 
@@ -105,9 +136,39 @@ impl Parts {
         true
     }
 
+    /// The next answers for one file that are to be made one: their positions, and the input that holds them.
+    pub fn next_to_combine(&self, assignment: &Assignment, inputs: &[Input]) -> Option<(Range<usize>, Share, Input)> {
+        let are_of_one_file =
+            |pair: &[Answered]| pair[0].share.bytes.is_some() && pair[0].share.first == pair[1].share.first;
+        // The answers for the least of the file go first, so that no part is shortened much more often than another.
+        let pairs =
+            self.answered.windows(2).enumerate().filter(|(_, pair)| assignment.step.combine && are_of_one_file(pair));
+        let (start, _) = pairs.min_by_key(|(_, pair)| pair[0].share.length().div_ceil(room(assignment)))?;
+        let first = self.answered[start].share;
+        let mut shown = String::new();
+        let mut share = first;
+        let mut end = start;
+        for answered in self.answered[start..].iter().take_while(|it| it.share.first == first.first) {
+            let answer = format!("Part {}:\n{}\n\n", end - start + 1, form::as_text(&answered.outputs[0]));
+            if end - start >= 2 && shown.len() + answer.len() > room(assignment) {
+                break;
+            }
+            shown += &answer;
+            share.bytes = first.bytes.zip(answered.share.bytes).map(|((from, _), (_, to))| (from, to));
+            end += 1;
+        }
+        let input = Input { kind: Kind::Answers, name: inputs[first.first].name.clone(), text: shown, part: None };
+        Some((start..end, share, input))
+    }
+
+    pub fn replace(&mut self, positions: Range<usize>, combined: Answered) {
+        self.answered.splice(positions, [combined]);
+    }
+
     /// Keeps the answers so far for a later attempt, if more calls are to come.
     pub async fn save(&self, attempt: &mut Attempt<'_>) {
-        if !self.answered.is_empty() && !self.waiting.is_empty() {
+        let is_to_combine = attempt.assignment.step.combine && self.answered.len() > 1;
+        if !self.answered.is_empty() && !self.waiting.is_empty() || is_to_combine {
             let conversation = Some(attempt.keep(codec::encode(self), 0));
             attempt.save(Checkpoint { conversation, ..Checkpoint::default() }).await;
         }

@@ -13,7 +13,7 @@ use muster_shared::{
     wire::Checkpoint,
 };
 
-use super::desk::Desk;
+use super::{desk::Desk, message::commit_message};
 use crate::{
     attempt::{Attempt, Halt, Made, prompt::failure_alone},
     repo::{Cache, Change, Line, Start},
@@ -69,26 +69,21 @@ impl<'a> Attempt<'a> {
                 let step = reached.as_ref().unwrap_or(&tree).towards(&next);
                 // A stage whose files another subtask has changed since is left to the merged commit that follows.
                 if !step.is_empty() && own.iter().all(|change| tree.takes(change)) {
-                    commits.push((self.commit_message(stage), step));
+                    commits.push((commit_message(&self.ticket.run, stage, step.len()), step));
                     reached = Some(next);
                 }
             }
             tree.apply(changes);
             match reached.map(|reached| reached.towards(&tree)) {
                 Some(rest) if rest.is_empty() => {}
-                rest => commits.push((self.commit_message(link), rest.unwrap_or_else(|| changes.clone()))),
+                rest => {
+                    let changes = rest.unwrap_or_else(|| changes.clone());
+                    commits.push((commit_message(&self.ticket.run, link, changes.len()), changes));
+                }
             }
             lasts.push(commits.len() - 1);
         }
         Ok((commits, lasts))
-    }
-
-    fn commit_message(&self, Link { subtask, message, .. }: &Link) -> String {
-        let (id, run) = (text::line(subtask, 1024), &self.ticket.run);
-        let subject = format!("{}: {}", text::line(subtask, 100), text::line(message, 60));
-        let body =
-            if subject.ends_with(message) { String::new() } else { format!("{}\n\n", text::line(message, 1000)) };
-        format!("{subject}\n\n{body}Muster-Run: {run}\nMuster-Subtask: {id}")
     }
 
     /// Passes if the last of `states` does, and gives the files that the check changed. The first is the base, and

@@ -5,6 +5,7 @@ mod editing;
 mod exploring;
 mod handover;
 mod joining;
+mod message;
 
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@ use muster_shared::{
     job::{is_granted, mcp_tool, powers},
     outcome::{Cause, Failure},
     text,
-    wire::{Ask, Ticket},
+    wire::Ask,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -55,11 +55,13 @@ impl Attempt<'_> {
     async fn note_service<T>(&self, server: &str, result: anyhow::Result<T>) -> Result<T, Halt> {
         let result = result
             .map_err(|error| Failure::new(Cause::ToolError, format!("the MCP server `{server}` failed: {error:#}")));
-        let (Ticket { run, attempt, .. }, fault) = (self.ticket, result.as_ref().err().map(Failure::signature));
-        self.worker
-            .bus
-            .tell(&Ask::Served { run: run.clone(), attempt: *attempt, power: format!("mcp:{server}"), fault })
-            .await;
+        let served = Ask::Served {
+            run: self.ticket.run_key(),
+            attempt: self.ticket.attempt,
+            power: format!("mcp:{server}"),
+            fault: result.as_ref().err().map(Failure::signature),
+        };
+        self.worker.bus.tell(&served).await;
         Ok(result?)
     }
 }

@@ -100,7 +100,7 @@ impl Attempt<'_> {
             edit: self.edit.take(),
             seen: std::mem::take(&mut self.seen),
             fingerprint,
-            cost: self.calls.iter().fold(caching.spent, |sum, call| sum + self.cost(call)),
+            cost: self.calls.iter().filter(|call| call.metered).fold(caching.spent, |sum, call| sum + self.cost(call)),
         });
         let (bus, size) = (&self.worker.bus, u64::from(self.worker.options.settings.cache.max_mib) << 20);
         ensure!(

@@ -122,6 +122,7 @@ impl World {
     fn carry_out(&mut self, leader: usize, action: Action) {
         match action {
             Action::Answer(reply, answer) => self.send(Happening::Answer { reply, answer }),
+            Action::Release(_) => {}
             Action::Publish { attempt, assignment, .. } => self.send(Happening::Ticket { attempt, assignment }),
             Action::Write { hosting, after, record, .. } => {
                 if self.planted == Some(Planted::ActBeforeRecord) {

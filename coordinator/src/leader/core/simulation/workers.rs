@@ -6,7 +6,7 @@ use muster_shared::{
     breaker::Signature,
     bus::Reply,
     codec,
-    ids::{AttemptId, Millis, Pool},
+    ids::{AttemptId, Generation, Millis, Pool, RunKey},
     money::Tokens,
     outcome::{Cause, Failure, Outcome},
     wire::{self, Ask, Call, Claim, Holding, Reception, Report, Settlement, Verdict},
@@ -51,7 +51,12 @@ impl World {
             let is_its_claim =
                 |(_, event): &(u64, Event)| matches!(event, Event::Claimed(claim) if claim.attempt == attempt);
             if !self.inputs.iter().any(is_its_claim) || self.planted == Some(Planted::NoClaim) {
-                self.append(Event::Claimed(Claim { attempt, worker: self.workers[worker].name.clone(), nonce: 0 }));
+                self.append(Event::Claimed(Claim {
+                    generation: Generation::UNKNOWN,
+                    attempt,
+                    worker: self.workers[worker].name.clone(),
+                    nonce: 0,
+                }));
                 self.workers[worker].holding.insert(attempt, Held::default());
                 self.ask_permit(worker, attempt);
             }
@@ -60,7 +65,12 @@ impl World {
 
     fn ask_permit(&mut self, worker: usize, attempt: AttemptId) {
         let Worker { name, holding, .. } = &self.workers[worker];
-        let call = Call { run: self.id.clone(), attempt, number: holding[&attempt].calls.len() as u32 };
+        let call = Call {
+            run: self.id.clone(),
+            generation: Generation::UNKNOWN,
+            attempt,
+            number: holding[&attempt].calls.len() as u32,
+        };
         let reply = Reply(Some(format!("{name}.{attempt}.{}", call.number).into()));
         let (worker, previous) = (name.clone(), holding[&attempt].calls.last().copied());
         self.send(Happening::Ask { ask: Ask::Permit { call, bounds: BOUNDS, worker, previous }, reply });
@@ -87,11 +97,15 @@ impl World {
                 commands: false,
                 wire: wire::VERSION,
                 trouble: None,
+                set_aside: None,
             };
             let asking: Vec<AttemptId> =
                 holding.iter().filter(|(_, held)| held.calling.is_none()).map(|(attempt, _)| *attempt).collect();
-            let (reply, holding) =
-                (Reply(Some(name.clone().into())), [(self.id.clone(), holding.keys().copied().collect())].into());
+            let (reply, holding) = (
+                Reply(Some(name.clone().into())),
+                [(RunKey { id: self.id.clone(), generation: Generation::UNKNOWN }, holding.keys().copied().collect())]
+                    .into(),
+            );
             self.send(Happening::Ask { ask: Ask::Heartbeat { worker, holding }, reply });
             asking.into_iter().for_each(|attempt| self.ask_permit(index, attempt));
         }
@@ -167,7 +181,7 @@ impl World {
             Some(Cause::ProviderError) => Reception::Faulted { error: Signature::of("down") },
             _ => Reception::Answered {},
         };
-        let call = Call { run: self.id.clone(), attempt, number: settlement.call };
+        let call = Call { run: self.id.clone(), generation: Generation::UNKNOWN, attempt, number: settlement.call };
         self.send(Happening::Ask {
             ask: Ask::Settle { call, settlement, reception, allowances: vec![] },
             reply: Reply(None),
@@ -189,7 +203,7 @@ impl World {
             Settlement { call: calls.len() as u32, tokens: BOUNDS, metered: false, hearsay: None, request: None };
         calls.extend(calling.map(|_| called_off));
         self.send(Happening::Input(Event::Reported(
-            Report { attempt, outcome, calls, transcript: None, checkpoint: None },
+            Report { generation: Generation::UNKNOWN, attempt, outcome, calls, transcript: None, checkpoint: None },
             None,
         )));
     }

@@ -1,6 +1,9 @@
 //! What happens when an editing agent stops: edits in its answer are made, and the work is checked if there is any.
 
-use muster_shared::outcome::{Cause, Failure};
+use muster_shared::{
+    outcome::{Cause, Failure},
+    text,
+};
 
 use super::{Editing, NO_CHANGE, written};
 use crate::attempt::{
@@ -9,6 +12,8 @@ use crate::attempt::{
     answer::without_thinking,
 };
 
+/// The coordinator holds an account for each subtask.
+const ACCOUNT_BYTES: usize = 2000;
 impl Editing<'_> {
     pub(super) async fn judge_work(
         &mut self,
@@ -30,10 +35,31 @@ impl Editing<'_> {
         } else {
             memory.is_told_idle = false;
         }
+        if attempt.assignment.step.schema.is_none() {
+            made = self.add_to_account(made, is_idle);
+        }
         self.desk.verify(attempt, &String::from_utf8_lossy(&made.output)).await?;
         made.exhibit = self.desk.exhibit(attempt).await?;
         made.signalled = claim.is_signal;
         Ok(made)
+    }
+
+    /// After a failed check, an agent speaks only of its last fix. Its result is all that it has said of its changes.
+    fn add_to_account(&mut self, made: Made, is_idle: bool) -> Made {
+        let latest = String::from_utf8_lossy(&made.output).trim().to_owned();
+        let whole = match self.account.as_str() {
+            "" => latest,
+            earlier if is_idle || earlier.contains(&latest) => earlier.to_owned(),
+            earlier => format!("{earlier}\n\nThen: {latest}"),
+        };
+        let is_first = self.account.is_empty();
+        if !is_idle {
+            self.account = text::clip(&whole, ACCOUNT_BYTES).into_owned();
+        }
+        if is_first {
+            return made;
+        }
+        Made { summary: text::clip(&text::line(&whole, usize::MAX), 760).into_owned(), output: whole.into(), ..made }
     }
 
     /// Makes the edits that the model wrote out in its answer, and gives the rest of its words.

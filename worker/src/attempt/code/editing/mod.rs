@@ -11,7 +11,7 @@ use std::sync::Arc;
 use muster_shared::{
     code::{Code, Patch},
     outcome::{Cause, Failure, Product},
-    wire::{Assignment, Purpose},
+    wire::{Assignment, Checkpoint, Purpose},
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -48,6 +48,8 @@ struct Editing<'a> {
     shown: Option<Vec<usize>>,
     /// Whether the planner gave one of its files to an earlier subtask too, which may have done the work of both.
     may_be_done_already: bool,
+    /// What it said each time that it handed in a change, in order.
+    account: String,
 }
 
 #[derive(Deserialize)]
@@ -93,7 +95,8 @@ impl<'a> Attempt<'a> {
         }
         let toolbox = Toolbox::open(self).await?;
         let may_be_done_already = code.is_planned && desk.changed_earlier().iter().any(|name| desk.scope.owns(name));
-        let mut editing = Editing { desk, toolbox, instruction, clash, shown: None, may_be_done_already };
+        let account = checkpoint.account;
+        let mut editing = Editing { desk, toolbox, instruction, clash, shown: None, may_be_done_already, account };
         let result = self.converse(&mut editing, failure).await;
         if let Err(Halt::Failed { .. }) = result {
             self.log("diff", &editing.desk.diff().await.unwrap_or_default());
@@ -107,7 +110,8 @@ impl<'a> Attempt<'a> {
         self.log("carried over", "A dependency was made again, and this subtask's patch still applies.");
         desk.verify(self, &String::from_utf8_lossy(&output)).await?;
         let patch = desk.patch(self).await?;
-        self.kept.checkpoint = Some(muster_shared::wire::Checkpoint { patch, ..Default::default() });
+        let account = self.assignment.checkpoint.as_ref().map(|it| it.account.clone()).unwrap_or_default();
+        self.kept.checkpoint = Some(Checkpoint { patch, account, ..Checkpoint::default() });
         let Product { summary, notes, signalled, .. } = product.clone();
         let exhibit = desk.exhibit(self).await?;
         Ok(Made { summary, notes, signalled, exhibit, ..Made::plain(output, product.output.form) })
@@ -226,6 +230,10 @@ impl Errand for Editing<'_> {
 
     async fn patch(&mut self, attempt: &mut Attempt<'_>) -> Result<Option<Patch>, Halt> {
         self.desk.patch(attempt).await
+    }
+
+    fn account(&self) -> &str {
+        &self.account
     }
 }
 

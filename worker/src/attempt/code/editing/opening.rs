@@ -101,11 +101,12 @@ impl Editing<'_> {
         if !template::names(self.instruction).any(|name| row.contains_key(name)) {
             for file in files.iter().filter(|file| file.row) {
                 if let muster_shared::blob::Blob::Inline(json) = &file.content {
-                    order.tagged("row", &[("name", &file.name)], str::from_utf8(json)?);
+                    order.row(&[("name", &file.name)], str::from_utf8(json)?, self.instruction)?;
                 }
             }
         }
-        order.paragraph(&format!("Instruction: {}", template::fill(self.instruction, |name| row.get(name).cloned())));
+        let instruction = order.fill(self.instruction, &row);
+        order.paragraph(&format!("Instruction: {instruction}"));
         if *purpose == (Purpose::Repair {}) {
             order.paragraph(
                 "Others have done that, and their work is joined, but it fails its check. Mend what is left.",
