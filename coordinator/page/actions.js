@@ -12,9 +12,17 @@ let settledAt = 0;
 /** What a person typed cannot be sent. The message says why. */
 export class Mistake extends Error {}
 
-function setBusy(isBusy) {
-  isSending = isBusy;
-  document.querySelectorAll("button[data-sends]").forEach((button) => (button.disabled = isBusy));
+const isBusy = () => isSending || performance.now() < settledAt;
+
+function showBusy() {
+  document.querySelectorAll("button[data-sends]").forEach((button) => (button.disabled = isBusy()));
+}
+
+/** Turns the buttons off for a while, since what they act on has just changed. */
+export function holdButtons(milliseconds) {
+  settledAt = Math.max(settledAt, performance.now() + milliseconds);
+  showBusy();
+  setTimeout(showBusy, milliseconds + 20);
 }
 
 /** `refresh` is awaited after each request, so that the buttons come back with what it has changed. */
@@ -30,22 +38,21 @@ export function actionForm(refresh, attributes = {}) {
 
   async function send(path, body) {
     clear();
-    setBusy(true);
+    isSending = true;
+    showBusy();
     try {
       await post(path, body);
     } catch (error) {
+      form.dispatchEvent(new Event("refused"));
       message.textContent = error.status === UNANSWERED ? `${error.message} The request may still take effect.` : error.message;
     }
     // The page says by itself when it cannot be brought up to date.
     await refresh().catch(() => {});
-    settledAt = performance.now() + SETTLING;
     isSending = false;
-    document.querySelectorAll("button[data-sends]").forEach((button) => (button.disabled = true));
-    setTimeout(() => setBusy(isSending), SETTLING);
+    holdButtons(SETTLING);
   }
 
   function button(label, attributes, act) {
-    const isBusy = () => isSending || performance.now() < settledAt;
     const onclick = (event) => {
       if (event.detail > 1 || isBusy()) return;
       try {

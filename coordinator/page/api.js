@@ -14,7 +14,7 @@ export const hasToken = () => Boolean(sessionStorage.getItem("token"));
 
 export const setToken = (token) => sessionStorage.setItem("token", token.trim());
 
-/** Also forgets what was typed in filters. */
+/** Also forgets what was typed. */
 export const signOut = () => sessionStorage.clear();
 
 /** An output's numbers stay as they were written, where the browser can do that. */

@@ -3,6 +3,7 @@
 import { Mistake, actionForm } from "./actions.js";
 import { h, live } from "./dom.js";
 import { dollars, number, output, time, words } from "./format.js";
+import { place } from "./place.js";
 import { pagedTable, table } from "./table.js";
 
 /** These have columns of their own. Any other key is listed, so that none can go unseen. */
@@ -51,8 +52,15 @@ function approval(run, { job, estimate }, refresh) {
     }
   };
   const approve = form.button("Approve", `runs/${run}/approve`, edited, { isPrimary: true });
-  form.addEventListener("input", () => (approve.textContent = isEdited() ? "Approve the edited plan" : "Approve"));
-  form.fill(editor && h("details", {}, h("summary", {}, "Edit the plan"), editor), h("div", { class: "row" }, approve));
+  const [draft, keepDraft] = place("plan");
+  const noteEdit = () => {
+    approve.textContent = isEdited() ? "Approve the edited plan" : "Approve";
+    keepDraft(isEdited() ? editor.value : null);
+  };
+  if (editor) editor.value = draft ?? editor.value;
+  noteEdit();
+  form.addEventListener("input", noteEdit);
+  form.fill(editor && h("details", { open: isEdited() }, h("summary", {}, "Edit the plan"), editor), h("div", { class: "row" }, approve));
 
   const listed = (title, items) => items?.length > 0 && [h("h3", {}, title), h("ul", {}, items.map((it) => h("li", {}, it)))];
   return [

@@ -1,4 +1,4 @@
-// Where the reader was in each view, so that Back, a link and a reload return there. It is kept for this tab alone.
+// Where the reader was in each view and what they had typed, so that Back, a link and a reload return there. It is kept for this tab alone.
 
 const key = (address) => `place ${address}`;
 

@@ -22,7 +22,7 @@ const heading = (report) => [
   h("p", { class: "meta" }, badge(report.status), " ", h("code", {}, report.run), ` · started ${moment(report.started_at)}`,
     report.status === "running" && ` · ${report.stage}`, report.branch && [" · branch ", h("code", {}, report.branch)]),
   report.reason && h("p", { class: report.status === "failed" ? "notice failed" : "notice" }, prose(report.reason)),
-  [...report.warnings, ...report.conflicts].slice(0, 20).map((warning) => h("p", { class: "notice" }, prose(warning))),
+  [...report.warnings, ...(report.review.length ? [] : report.conflicts)].slice(0, 20).map((warning) => h("p", { class: "notice" }, prose(warning))),
 ];
 
 function tiles({ counts, usage, analysis, cache, forecast, budget }) {

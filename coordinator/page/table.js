@@ -7,10 +7,13 @@ import { place } from "./place.js";
 const PAGE = 25;
 
 /** `columns` maps each heading to what it shows of a row. A narrow screen shows each cell under its heading. */
-export const table = (columns, rows, headingCell = (heading) => h("th", { scope: "col" }, heading)) =>
-  h("div", { class: "scroll" }, h("table", { class: "stacks" },
+export function table(columns, rows, headingCell = (heading) => h("th", { scope: "col" }, heading)) {
+  const element = h("table", {},
     h("thead", {}, h("tr", {}, Object.keys(columns).map(headingCell))),
-    h("tbody", {}, rows.map((row) => h("tr", {}, Object.entries(columns).map(([heading, cell]) => h("td", { "data-label": heading }, cell(row))))))));
+    h("tbody", {}, rows.map((row) => h("tr", {}, Object.values(columns).map((cell) => h("td", {}, cell(row)))))));
+  Object.keys(columns).forEach((heading, at) => element.style.setProperty(`--label-${at + 1}`, JSON.stringify(`${heading}: `)));
+  return h("div", { class: "scroll" }, element);
+}
 
 /**
  * A section with `update(rows)`. Its filter looks for every word typed in what `text` gives for a row. `sorts` maps

@@ -81,7 +81,7 @@ fn a_pilot_shows_its_inputs_and_a_resume_that_fits_and_an_edited_job_is_noticed(
     user.write("t.csv", format!("text\n{rows}")).write("job.yaml", &job);
     let pilot = user.muster(&["run", "job.yaml", "--pilot", "2"]).exits(4);
     assert_eq!(pilot.json()["t.csv#1"], "RESULT(Route ticket 000)");
-    assert_has(&pilot.stderr, &["t.csv#1\n  text: ticket 000\n  => RESULT(Route ticket 000)", "and the budget $0.50"]);
+    assert_has(&pilot.stderr, &["t.csv#1\n  text: ticket 000\n  => RESULT(Route ticket 000)", "The budget of $0.50"]);
 
     let advice = pilot.stderr.split("Run the rest with: muster ").nth(1).unwrap();
     user.write("job.yaml", job.replace("Route", "Sort"));

@@ -42,7 +42,8 @@ fn each_click_settles_one_item_that_was_seen_and_what_was_typed_is_kept() {
     for item in ["t.csv#3", "t.csv#4"] {
         user.on("review", &run, &[item, "--accept"]).exits(0);
     }
-    browser.shows(&["Review queue: 1 of 1"]);
+    browser.shows(&["Review queue: 1 of 1", "Someone else has settled t.csv#"]);
+    browser.reload();
     browser.click("Accept as edited");
     browser.shows(&["loans"]);
     assert_eq!(user.status(id(&run))["result"]["t.csv#2"], json!({"team": "loans"}));

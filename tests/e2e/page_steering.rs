@@ -97,6 +97,7 @@ fn an_approval_shows_every_command_and_takes_an_edited_plan() {
         assert_lacks(browser.shows(&[said]), &["`"]);
     }
     browser.replace("The plan as JSON", &json!({"subtasks": [asks("ode", &[])]}).to_string());
+    browser.reload();
     browser.click("Approve the edited plan");
     browser.shows(&["RESULT(ode)"]);
     assert_eq!(model.count(), 1);

@@ -26,6 +26,9 @@ use crate::{
 pub async fn doctor(link: &mut Link, install_nats: bool, call: Option<Vec<ModelName>>) -> Result<Exit> {
     let exit = check_readiness(link, install_nats).await?;
     let Some(named) = call else { return Ok(exit) };
+    if !link.is_local() {
+        output::print("These calls use this machine's settings and keys, and not those of the fleet's workers.")?;
+    }
     let all_work = call_models(&link.settings()?, named).await?;
     Ok(if exit == Exit::Succeeded && !all_work { Exit::Failed } else { exit })
 }

@@ -30,7 +30,10 @@ pub async fn result(link: &mut Link, args: &ResultArgs) -> Result<Exit> {
         output::note(&format!("Warning: {error:#}."));
     }
     let asked = args.format.or(args.shown.json.then_some(Format::Json));
-    let file = args.out.as_deref().and_then(|path| Some((path, format_of_file(path, asked)?)));
+    let file = match args.out.as_deref() {
+        Some(path) => format_of_file(path, asked)?.map(|format| (path, format)),
+        None => None,
+    };
     if let Some(folder) = args.out.as_deref().filter(|_| file.is_none()) {
         write_folder(&client, run, folder, args.force).await?;
         if asked.is_none() {
@@ -59,18 +62,23 @@ pub async fn result(link: &mut Link, args: &ResultArgs) -> Result<Exit> {
 }
 
 /// `None` if `path` is, or reads as, a folder.
-fn format_of_file(path: &Path, asked: Option<Format>) -> Option<Format> {
+fn format_of_file(path: &Path, asked: Option<Format>) -> Result<Option<Format>> {
     let is_folder = path.is_dir() || path.to_string_lossy().ends_with('/');
-    let extension = path.extension().filter(|_| !is_folder)?.to_str()?.to_ascii_lowercase();
+    let Some(extension) = path.extension().filter(|_| !is_folder) else { return Ok(None) };
+    let extension = extension.to_string_lossy().to_ascii_lowercase();
     let implied = match extension.as_str() {
         "csv" => Some(Format::Csv),
         "jsonl" | "ndjson" => Some(Format::Jsonl),
         "json" => Some(Format::Json),
         "html" | "htm" => Some(Format::Html),
         "txt" | "md" => Some(Format::Text),
+        "xlsx" | "xls" | "tsv" | "parquet" | "pdf" => {
+            return Err(Exit::BadInput
+                .error(format!("muster writes no .{extension} file; end the name in .csv, .jsonl, .json or .html")));
+        }
         _ => None,
     };
-    asked.filter(|_| extension.chars().all(char::is_alphabetic)).or(implied)
+    Ok(asked.filter(|_| extension.chars().all(char::is_alphabetic)).or(implied))
 }
 
 async fn render(client: &Client, head: &Report, format: Format) -> Result<String> {

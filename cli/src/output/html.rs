@@ -36,12 +36,9 @@ pub fn page(title: &str, body: Markup) -> String {
 }
 
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Markup>) -> Markup {
-    html! {
-        .scroll { table {
-            thead { tr { @for name in header { th { (name) } } } }
-            tbody { @for row in rows { tr { (row) } } }
-        } }
-    }
+    // On a narrow screen, the style sheet puts these before the cells.
+    let labels: String = header.iter().zip(1..).map(|(name, nth)| format!("--label-{nth}: '{name}: ';")).collect();
+    html! { .scroll { table style=(labels) { thead { tr { @for name in header { th { (name) } } } } tbody { @for row in rows { tr { (row) } } } } } }
 }
 
 pub fn section(title: &str, body: Markup) -> Markup {

@@ -4,7 +4,10 @@ use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use muster_shared::{report::Report, template, text};
+use muster_shared::{
+    report::{Report, Status},
+    template, text,
+};
 use serde_json::value::RawValue;
 
 use super::{as_text, json, note, records};
@@ -14,14 +17,18 @@ const SHOWN_BYTES: usize = 2000;
 /// A program that reads standard output gets the outputs as JSON, by subtask.
 pub fn show(report: &Report) -> Result<()> {
     for record in records::of(report)? {
-        let Some(output) = &record.output else { continue };
+        let outcome = match (&record.output, record.reason) {
+            (Some(output), _) => as_text(output),
+            (None, Some(reason)) if record.status == Status::Failed => format!("failed: {reason}"),
+            _ => continue,
+        };
         let mut shown = text::line(record.input.or(record.subtask).unwrap_or_default(), 200);
         if let Some(row) = record.row {
             for (column, value) in template::row(row.get().as_bytes())? {
                 shown += &format!("\n  {}: {}", text::line(&column, 60), text::line(&value, 400));
             }
         }
-        let output = text::clip(as_text(output).trim(), SHOWN_BYTES).replace('\n', "\n     ");
+        let output = text::clip(outcome.trim(), SHOWN_BYTES).replace('\n', "\n     ");
         note(&format!("{shown}\n  => {output}"));
     }
     if io::stdout().is_terminal() {

@@ -127,8 +127,8 @@ pub fn shortfall_warning(forecast: &Forecast, budget: Budget) -> Option<String> 
         _ => [forecast.tokens, budget.tokens?, needed.tokens?].map(|count| format!("{count} tokens")).into(),
     };
     Some(format!(
-        "The forecast is {expected} and the budget {most}, so the run would pause before it is done. \
-         {needed} should see it through, with room for the worst case of a call."
+        "The forecast is {expected}, and each call also needs room for its worst case. The budget of {most} would pause the run \
+         before it is done; {needed} should see it through."
     ))
 }
 

@@ -52,12 +52,28 @@ impl Candidate {
 
     /// Whether its cells read as the names of columns, and not as the halves of a sentence or as values.
     fn has_names(&self) -> bool {
-        let is_name = |cell: &str| {
-            cell.len() <= 64
-                && cell.starts_with(|c: char| c.is_alphabetic() || "#_".contains(c))
-                && !cell.ends_with(['.', '!'])
-        };
+        let is_year = |cell: &str| cell.parse::<u16>().is_ok_and(|number| (1900..2100).contains(&number));
+        let is_word = |cell: &str| cell.starts_with(|c: char| c.is_alphabetic() || "#_".contains(c));
+        let is_name = |cell: &str| is_year(cell) || is_word(cell) && cell.len() <= 64 && !cell.ends_with(['.', '!']);
         filled(&self.header) >= 2 && self.header.iter().take(extent(&self.header)).all(is_name)
+    }
+
+    fn is_comment(&self) -> bool {
+        self.header[0].starts_with("# ") || self.header[0].starts_with("//")
+    }
+
+    /// Whether it reads as a title, a comment or a label with its value, and so as no header.
+    fn is_note(&self) -> bool {
+        let cells: Vec<&str> = self.header.iter().filter(|cell| !cell.trim().is_empty()).collect();
+        match cells[..] {
+            _ if self.is_comment() => true,
+            [only] => !self.holds_its_rows() || self.header.len() > 1 || only.trim().contains([' ', ':']),
+            [label, value] => {
+                let is_title_with_comma = value.starts_with(' ') && !self.holds_its_rows();
+                label.ends_with(':') || value.trim().starts_with(|c: char| c.is_ascii_digit()) || is_title_with_comma
+            }
+            _ => false,
+        }
     }
 }
 
@@ -92,30 +108,29 @@ pub fn find_below_notes(text: &str, separators: &[u8], named: &[&str]) -> Option
     let named: BTreeSet<String> = named.iter().map(|name| fold(name)).collect();
     let hits = |candidate: &Candidate| candidate.columns().intersection(&named).count();
     let most = all.iter().map(hits).max()?;
-    let position = if most > 0 {
-        // A note can have a column's name as its label, and is then narrower than the rows below it.
-        let best = || all.iter().enumerate().filter(|(_, it)| hits(it) == most);
-        let (first, _) = best().next()?;
-        let is_surer =
-            |(at, it): &(usize, &Candidate)| it.holds_its_rows() && (*at == first || is_below_notes(&all, *at));
-        best().find(is_surer).map_or(first, |(at, _)| at)
-    } else {
-        (0..all.len()).find(|&at| all[at].holds_its_rows() && (at == 0 || is_below_notes(&all, at)))?
+    let is_header = |position: usize| {
+        let candidate = &all[position];
+        let is_named = if most > 0 { hits(candidate) == most } else { position == 0 || candidate.has_names() };
+        is_named && candidate.holds_its_rows() && (position == 0 || are_notes(&all[..position], candidate))
     };
-    (position > 0).then(|| (all[position].line, all[position].offset))
+    // A note can be as wide as the table, and can have a column's name as its label.
+    let is_first_a_note = all[0].is_note() && filled(&all[0].header) > 1;
+    let position = (usize::from(is_first_a_note)..all.len()).find(|&at| is_header(at)).filter(|at| *at > 0)?;
+    Some((all[position].line, all[position].offset))
 }
 
-/// Whether the lines above this one read as a title or as labelled notes, and not as a header with unnamed columns.
-fn is_below_notes(all: &[Candidate], position: usize) -> bool {
-    let (candidate, above) = (&all[position], &all[..position]);
-    let first = &all[0].header;
-    let width = filled(&candidate.header);
-    let widest_above = above.iter().map(|note| filled(&note.header)).max().unwrap_or(0);
-    let could_be_header = filled(first) > 1 && first.len() >= extent(&candidate.header) && !first[0].ends_with(':');
-    let is_apart = all[1..=position].iter().any(|it| it.follows_a_blank);
-    let are_notes =
-        if is_apart { widest_above < width.max(3) } else { widest_above < width.min(3) && !could_be_header };
-    candidate.has_names() && are_notes
+/// Whether the lines `above` a header are plainly no part of the table. In doubt they are, since no row may be lost.
+fn are_notes(above: &[Candidate], header: &Candidate) -> bool {
+    let width = filled(&header.header);
+    let widest = above.iter().map(|line| filled(&line.header)).max().unwrap_or(0);
+    if header.follows_a_blank {
+        above[0].is_note() && widest < width.max(3) || widest < width && !above[0].holds_its_rows()
+    } else {
+        above[0].is_note()
+            && (widest < width && widest <= 2
+                || above.iter().all(Candidate::is_comment)
+                || above.len() == 1 && widest == 1)
+    }
 }
 
 /// Warnings about the rows of `table` that are read as data, and look like none.
@@ -158,4 +173,33 @@ fn is_units(row: &StringRecord, below: &[StringRecord]) -> bool {
     let is_bracketed = |cell: &str| cell.starts_with(['(', '[']) && cell.ends_with([')', ']']);
     cells().all(|(_, cell)| cell.chars().count() <= 16 && !is_number(cell))
         && (cells().any(|(column, _)| is_numeric(column)) || cells().all(|(_, cell)| is_bracketed(cell)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_lines_that_are_plainly_notes_are_skipped() {
+        for (lines, named, header) in [
+            ("Report/Text,2022,2023/a,1,2", "", 1),
+            ("Report, May/Id,Text,Sum/1,a,2", "", 1),
+            ("# exported/# by, someone/Id,Text/1,a", "", 2),
+            ("Account,12345/Period,May 2024//Date,Text/2024-05-01,rent", "", 3),
+            ("Text:,all of them/Id,Text,Sum/1,a,2", "text", 1),
+            ("Owner,Support/Desk,North//Id,Text,Sum/1,a,2", "", 3),
+            ("All the tickets/Text/Lost card", "text", 1),
+            ("Ticket,Channel,Body/101,phone,a/102,Email,c/103,chat,e", "email", 0),
+            ("Ticket,Channel,Body/101,phone,a//102,Email,c/103,chat,e", "email", 0),
+            ("Type,Body/text,a/html,b", "text", 0),
+            ("Channel/Email/phone", "email", 0),
+            ("Id,Text/A,good,extra/B,bad,more", "", 0),
+            ("name,note//Ann,good/Bo,bad", "", 0),
+            ("name,2020/Ann,good/Bo,bad", "", 0),
+            ("Full name/Ann Lee/Bo Ek", "", 0),
+        ] {
+            let found = find_below_notes(&lines.replace('/', "\n"), b",;\t", &Vec::from_iter(named.split_whitespace()));
+            assert_eq!(found.unwrap_or_default().0, header, "{lines}");
+        }
+    }
 }

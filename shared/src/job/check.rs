@@ -47,6 +47,10 @@ impl Job {
                 format!("`{label}` is not a known encoding; use a name such as windows-1252, shift_jis or utf-16le"),
             );
         }
+        if !self.exclude.is_empty() && self.files.is_empty() {
+            faults.add("exclude", "there are no `files` to leave any out of; add some, such as `.` for all");
+        }
+
         if self.plan_fallback.is_some() && self.needs_planner() && self.files.is_empty() {
             faults.add("plan_fallback", "there are no `files` to group; add some, or remove this key");
         }

@@ -23,8 +23,24 @@ pub fn excerpt(stdout: &str, stderr: &str) -> String {
     let [stdout, stderr] = [stdout, stderr].map(|printed| COLOUR.replace_all(printed, ""));
     let main = if stderr.trim().is_empty() { stdout.trim() } else { stderr.trim() };
     let telling = PATTERNS.iter().find_map(|pattern| {
-        let lines = stderr.lines().chain(stdout.lines()).filter(|line| pattern.is_match(line));
-        let lines: IndexSet<&str> = lines.map(|line| line.strip_prefix("E ").unwrap_or(line).trim()).take(20).collect();
+        let mut lines = IndexSet::new();
+        let mut follows_a_match = false;
+        for line in stderr.lines().chain(stdout.lines()) {
+            // Of pytest's lines about one error, the first names it and the rest are a diff.
+            let is_detail = follows_a_match && line.starts_with("E ");
+            follows_a_match = pattern.is_match(line) || is_detail;
+            if follows_a_match && !is_detail && lines.len() < 20 {
+                lines.insert(line.strip_prefix("E ").unwrap_or(line).trim());
+            }
+        }
+        if lines.iter().any(|line| !line.starts_with("FAILED ")) {
+            // The summary repeats the start of each error after its test's name.
+            lines = lines
+                .into_iter()
+                .map(|line| line.split(" - ").next().filter(|_| line.starts_with("FAILED ")).unwrap_or(line))
+                .collect();
+        }
+
         (!lines.is_empty()).then(|| Vec::from_iter(lines))
     });
     match telling {
@@ -48,7 +64,7 @@ mod tests {
         let rule = "=".repeat(30);
         let pytest = format!(
             "{rule} test session starts {rule}\ncollected 1 item\n\n>       assert total([]) == 0\n\
-             E       ZeroDivisionError: division by zero\n\n{rule} short test summary info {rule}\nFAILED test_a.py::test_total\n"
+             E       ZeroDivisionError: division by zero\nE       - 365\n\n{rule} short test summary info {rule}\nFAILED test_a.py::test_total - Zero...\n"
         );
         let traceback = "Traceback (most recent call last):\n  File \"a.py\", line 1\n    f()\nKeyError: 'id'\n";
         let rustc = "   Compiling a\n\x1b[31merror[E0425]\x1b[0m: cannot find `x`\n --> a.rs:1:1\n  |\n";

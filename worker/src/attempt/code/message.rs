@@ -23,7 +23,16 @@ pub fn commit_message(run: &RunId, Link { subtask, message, intent, .. }: &Link,
 fn first_sentence(intent: &str, room: usize) -> Option<&str> {
     let intent = intent.trim_start_matches(['#', ' ']);
     let up_to = |marks: &[&str]| marks.iter().filter_map(|mark| intent.find(mark)).min().unwrap_or(intent.len());
-    let ends = [up_to(&[". ", "! ", "? "]), up_to(&["; ", ": ", ", so ", ", which ", ", and ", ", then ", " ("])];
+    let is_sentence_end = |at: &usize| {
+        let is_abbreviation = intent[..*at]
+            .rsplit(' ')
+            .next()
+            .is_some_and(|word| ["e.g", "i.e", "vs", "cf"].contains(&word.trim_start_matches('(')));
+        intent[at + 1..].starts_with(' ') && !is_abbreviation
+    };
+    let sentence =
+        intent.match_indices(['.', '!', '?']).map(|(at, _)| at).find(is_sentence_end).unwrap_or(intent.len());
+    let ends = [sentence, up_to(&["; ", ": ", ", so ", ", which ", ", and ", ", then ", " ("])];
     let mut starts = ends.into_iter().map(|end| intent[..end].trim_end_matches(['.', ':']));
     starts.find(|start| (1..=room).contains(&start.chars().count()) && !start.contains(['{', '…']))
 }
@@ -52,6 +61,7 @@ mod tests {
             ("Rename a.total to a.sum. Keep the tests.", Some("Rename a.total to a.sum")),
             ("Fix is_leap, which takes 1900 for a leap year and so breaks every report", Some("Fix is_leap")),
             ("Replace every use of the requests library in this module with calls to httpx", None),
+            ("In a.py, e.g. for 1900, fix it.", Some("In a.py, e.g. for 1900, fix it")),
             ("Fix {title}", None),
         ] {
             assert_eq!(first_sentence(intent, 50), subject);
