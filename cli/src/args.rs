@@ -3,10 +3,10 @@
 use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand, ValueEnum};
-use muster_shared::{
+use muster_types::{
+    agents::{AgentSpec, Strategy},
     ids::{ModelName, Pool, RunId},
-    job::{Entrant, Strategy},
-    money::Budget,
+    money::{Budget, Usd},
     wire::Restart,
 };
 
@@ -214,7 +214,7 @@ pub struct JobArgs {
     pub model: Option<ModelName>,
     /// The agent that edits, such as codex, in place of the job's. With --strategy, several: codex,claude,builtin
     #[arg(long, visible_alias = "agents", value_name = "NAME", value_delimiter = ',')]
-    pub agent: Vec<Entrant>,
+    pub agent: Vec<AgentSpec>,
     /// How several agents share the work, in place of the job's `strategy`
     #[arg(long)]
     pub strategy: Option<Strategy>,
@@ -232,7 +232,7 @@ pub struct JobArgs {
 pub struct BudgetArgs {
     /// The most that the whole run may spend, in US dollars
     #[arg(long, value_name = "X")]
-    budget_usd: Option<f64>,
+    budget_usd: Option<Usd>,
     /// The most tokens that the whole run may use
     #[arg(long, value_name = "N")]
     budget_tokens: Option<u64>,
@@ -386,7 +386,7 @@ pub struct EvalArgs {
     pub plans_only: bool,
     /// The most that all the runs together may spend, in US dollars
     #[arg(long, value_name = "X")]
-    pub budget_usd: Option<f64>,
+    pub budget_usd: Option<Usd>,
     /// The most tokens that all the runs together may use
     #[arg(long, value_name = "N")]
     pub budget_tokens: Option<u64>,

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{Stream, TryStreamExt, stream};
-use muster_shared::{
+use muster_jobfile::settings::is_http_url;
+use muster_types::{
     api::{Page, Problem},
     ids::RunId,
     report::{Progress, Report, SubtaskReport},
-    service,
-    settings::is_http_url,
 };
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
@@ -30,8 +29,10 @@ impl Client {
                 Exit::BadInput.error(format!("--server {base:?} is not a URL; write it like http://127.0.0.1:7400"))
             );
         }
-        let http =
-            service::http_client(base).timeout(Duration::from_secs(600)).build().context("cannot set up HTTP")?;
+        let http = muster_service::http_client(base)
+            .timeout(Duration::from_secs(600))
+            .build()
+            .context("cannot set up HTTP")?;
         Ok(Self { http, base: base.trim_end_matches('/').into(), token })
     }
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use muster_shared::{document::Rejected, fault::Faults, report::RunStatus};
+use muster_jobfile::document::Rejected;
+use muster_types::{fault::Faults, status::RunStatus};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {

@@ -7,20 +7,25 @@ use std::{
 };
 
 use ignore::WalkBuilder;
-use muster_shared::{
-    api::Upload,
+use muster_jobfile::{
+    job::{Against, Job},
+    submission::Upload,
+};
+use muster_types::{
     fault::Faults,
-    job::{self, Against, Job},
     limits,
     pattern::{Pattern, name_of, normalise},
     text,
+    text::WrongEncoding,
 };
 
 type Found = BTreeMap<String, PathBuf>;
 
 /// Reads every file that `job` names on the disk, and rewrites its patterns as relative to `base`, which is what the coordinator matches.
 pub fn gather(job: &mut Job, base: &Path) -> Result<Vec<Upload>, Faults> {
-    let (mut found, mut searched, mut faults) = (Found::new(), BTreeSet::new(), Faults::default());
+    let mut found = Found::new();
+    let mut searched = BTreeSet::new();
+    let mut faults = Faults::default();
     job.exclude.iter_mut().for_each(|pattern| *pattern = relative(pattern, base));
     let is_excluded = job.exclusions();
     let mut selected = Found::new();
@@ -42,7 +47,7 @@ pub fn gather(job: &mut Job, base: &Path) -> Result<Vec<Upload>, Faults> {
             match search(pattern, base) {
                 Ok(matches) if is_input => selected.extend(matches),
                 Ok(matches) => found.extend(matches),
-                Err(message) => faults.add(key, message),
+                Err(error) => faults.add(key, error.to_string()),
             }
         }
     }
@@ -51,7 +56,7 @@ pub fn gather(job: &mut Job, base: &Path) -> Result<Vec<Upload>, Faults> {
         job.check_exclusions(selected.keys().map(String::as_str))?;
     }
     found.extend(selected.into_iter().filter(|(name, _)| !is_excluded(name)));
-    read(found).map_err(|message| Faults::one("files", message))
+    read(found).map_err(|error| Faults::one("files", error.to_string()))
 }
 
 /// No shell has expanded a `~/` that is in a job file.
@@ -60,10 +65,19 @@ pub fn expand_home(path: &str) -> PathBuf {
     path.strip_prefix("~/").zip(std::env::home_dir()).map_or(path.into(), in_home)
 }
 
-/// A file that a person wrote. The error follows the file's name.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    let bytes = std::fs::read(path).map_err(|error| format!("cannot be read: {error}"))?;
-    Ok(text::decode(&bytes, job::encoding(None)).map_err(|why| format!("{why}; save it as UTF-8"))?.into_owned())
+/// Its message follows the file's name.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("cannot be read: {0}")]
+    Io(std::io::Error),
+    #[error("{0}; save it as UTF-8")]
+    NotText(WrongEncoding),
+}
+
+/// A file that a person wrote.
+pub fn read_text(path: &Path) -> Result<String, Unreadable> {
+    let bytes = std::fs::read(path).map_err(Unreadable::Io)?;
+    Ok(text::decode(&bytes, muster_types::spec::encoding(None)).map_err(Unreadable::NotText)?.into_owned())
 }
 
 fn relative(pattern: &str, base: &Path) -> String {
@@ -71,13 +85,13 @@ fn relative(pattern: &str, base: &Path) -> String {
     let base = base.to_string_lossy();
     // A pattern that climbs out and back in must name its files as one that stays inside does.
     let absolute = if pattern.starts_with('/') { pattern } else { normalise(&format!("{base}/{pattern}")) };
-    let (to, from): (Vec<&str>, Vec<&str>) =
-        (absolute.split_terminator('/').collect(), base.split_terminator('/').collect());
+    let to: Vec<&str> = absolute.split_terminator('/').collect();
+    let from: Vec<&str> = base.split_terminator('/').collect();
     let common = to.iter().zip(&from).take_while(|(a, b)| a == b).count();
     normalise(&[vec![".."; from.len() - common], to[common..].to_vec()].concat().join("/"))
 }
 
-fn search(pattern: &str, base: &Path) -> Result<Found, String> {
+fn search(pattern: &str, base: &Path) -> anyhow::Result<Found> {
     let exact = base.join(pattern);
     if exact.is_file() {
         return Ok(Found::from([(pattern.to_owned(), exact)]));
@@ -85,8 +99,10 @@ fn search(pattern: &str, base: &Path) -> Result<Found, String> {
     let parts: Vec<&str> = pattern.split('/').collect();
     let fixed =
         if exact.is_dir() { parts.len() } else { parts.iter().take_while(|part| !Pattern::has_wildcard(part)).count() };
-    let (prefix, wild) = (parts[..fixed].join("/"), &parts[fixed..]);
-    let (root, deep) = (base.join(&prefix), wild.is_empty() || wild.contains(&"**"));
+    let prefix = parts[..fixed].join("/");
+    let wild = &parts[fixed..];
+    let root = base.join(&prefix);
+    let deep = wild.is_empty() || wild.contains(&"**");
     let mut walk = WalkBuilder::new(&root);
     // Only a search that descends freely can wander into node_modules, so only that one heeds .gitignore.
     walk.standard_filters(false).git_ignore(deep).hidden(!wild.iter().any(|part| part.starts_with('.')));
@@ -107,32 +123,34 @@ fn search(pattern: &str, base: &Path) -> Result<Found, String> {
             Err(ref error @ ignore::Error::WithPath { ref path, .. })
                 if path.is_dir() || matcher.matches(&name(path)) =>
             {
-                return Err(format!("cannot search for `{pattern}`: {error}; mend that, or narrow the pattern"));
+                anyhow::bail!("cannot search for `{pattern}`: {error}; mend that, or narrow the pattern");
             }
             _ => {}
         }
         if found.len() > limits::SUBTASKS {
-            return Err(format!("`{pattern}` matches more than the limit of {} files; narrow it", limits::SUBTASKS));
+            anyhow::bail!("`{pattern}` matches more than the limit of {} files; narrow it", limits::SUBTASKS);
         }
     }
     if found.is_empty() {
         let skipping =
             if deep && root.is_dir() { " (hidden files, and what .gitignore lists, are skipped)" } else { "" };
-        return Err(format!("`{pattern}` matches no file in {}{skipping}; correct the pattern", base.display()));
+        anyhow::bail!("`{pattern}` matches no file in {}{skipping}; correct the pattern", base.display());
     }
     Ok(found)
 }
 
-fn read(found: Found) -> Result<Vec<Upload>, String> {
-    let unreadable =
-        |name: &str, error: std::io::Error| format!("cannot read `{name}`: {error}; mend that, or leave it out");
-    let (mut total, mut files) = (0, vec![]);
+fn read(found: Found) -> anyhow::Result<Vec<Upload>> {
+    let unreadable = |name: &str, error: std::io::Error| {
+        anyhow::anyhow!("cannot read `{name}`: {error}; mend that, or leave it out")
+    };
+    let mut total = 0;
+    let mut files = vec![];
     // Sizes come first, so that too much is refused before any of it is read.
     for (name, path) in found {
         let metadata = path.metadata().map_err(|error| unreadable(&name, error))?;
         total += metadata.len();
         if let Some(message) = limits::past_material(&name, metadata.len(), total) {
-            return Err(message);
+            anyhow::bail!(message);
         }
         files.push((name, path, metadata.permissions().mode() & 0o100 != 0));
     }

@@ -7,15 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use muster_shared::{
-    api::{JobFile, Submission},
-    document::Document,
-    fault::Faults,
-    ids::RunId,
-    job::Job,
-    pattern::normalise,
-    template, text,
-};
+use muster_jobfile::{document::Document, job::Job, submission::Submission};
+use muster_types::{fault::Faults, ids::RunId, pattern::normalise, spec::JobFile, template, text};
 
 use crate::{args::JobArgs, exit::Exit, files, output, repo, services::Spec};
 
@@ -92,7 +85,8 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, So
         }
     }
 
-    (job.budget, job.priority) = (budget.or(job.budget), args.priority.unwrap_or(job.priority));
+    job.budget = budget.or(job.budget);
+    job.priority = args.priority.unwrap_or(job.priority);
     let submission = submission(job, &base).await.map_err(|faults| source.place(faults))?;
     Ok((Submission { pool: args.pool.clone(), job_file, ..submission }, source))
 }
@@ -105,7 +99,8 @@ pub async fn submission(mut job: Job, base: &Path) -> Result<Submission, Faults>
         Some(_) => Some(repo::snapshot(&mut job, base).await?),
         None => None,
     };
-    let (run, models) = (Some(RunId::generate()), Default::default());
+    let run = Some(RunId::generate());
+    let models = Default::default();
     Ok(Submission {
         run,
         job,
@@ -128,14 +123,17 @@ fn here() -> Result<PathBuf> {
 pub fn compose(args: &JobArgs, spec: Option<&Spec>) -> Result<(Job, Option<Document>, PathBuf)> {
     let (mut job, document, base) = read(args.job.as_deref(), &here()?)?;
     if let Some(spec) = spec {
-        (job.task, job.source) =
-            (format!("{}\n\n{}", spec.text, job.task).trim_end().into(), Some(spec.source.clone()));
+        job.task = format!("{}\n\n{}", spec.text, job.task).trim_end().into();
+        job.source = Some(spec.source.clone());
     }
     match &args.agent[..] {
         [] => {}
         [one] => {
-            (job.agent, job.agents, job.strategy, job.cancel_losers, job.judge) =
-                (Some(one.clone()), vec![], None, false, false)
+            job.agent = Some(one.clone());
+            job.agents = vec![];
+            job.strategy = None;
+            job.cancel_losers = false;
+            job.judge = false;
         }
         many => (job.agent, job.agents) = (None, many.to_vec()),
     }
@@ -195,7 +193,8 @@ pub fn check_syntax(job: &Job) -> Result<(), Faults> {
         let read = Command::new("/bin/sh").env_clear().args(["-n", "-c", command]).output().ok()?;
         (!read.status.success()).then(|| text::line(&String::from_utf8_lossy(&read.stderr), 200))
     };
-    let (mut faults, mut seen) = (Faults::default(), BTreeSet::new());
+    let mut faults = Faults::default();
+    let mut seen = BTreeSet::new();
     for (key, command) in job.keyed_checks().filter(|(_, command)| seen.insert(*command)).take(MOST_READ) {
         // A column's name need not be valid shell.
         if let Some(why) = complaint(command).and_then(|_| complaint(&template::fill(command, |_| Some("x".into())))) {
@@ -207,7 +206,8 @@ pub fn check_syntax(job: &Job) -> Result<(), Faults> {
 
 impl Source {
     pub fn place(&self, faults: Faults) -> anyhow::Error {
-        let (mut in_file, mut lines) = (Faults::default(), vec![]);
+        let mut in_file = Faults::default();
+        let mut lines = vec![];
         for fault in faults.0 {
             let is_under =
                 |key: &str| fault.key.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('['));

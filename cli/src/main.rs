@@ -15,16 +15,18 @@ mod spec;
 
 use std::process::ExitCode;
 
-use muster_shared::{service, traces};
+use muster_service::traces;
 
 use crate::{args::Args, exit::Exit};
 
 fn main() -> ExitCode {
     // The host is muster's own business, so it is kept out of the help and the completions.
-    let args =
-        std::env::args_os().nth(1).is_none_or(|first| first != local::HOST_ARGUMENT).then(service::arguments::<Args>);
-    let outcome =
-        service::init("muster", "warn,async_nats=error").map_err(|error| Exit::BadInput.error(format!("{error:#}")));
+    let args = std::env::args_os()
+        .nth(1)
+        .is_none_or(|first| first != local::HOST_ARGUMENT)
+        .then(muster_service::arguments::<Args>);
+    let outcome = muster_service::init("muster", "warn,async_nats=error")
+        .map_err(|error| Exit::BadInput.error(format!("{error:#}")));
     let outcome = outcome.and_then(|()| {
         let runtime = tokio::runtime::Runtime::new()?;
         let outcome = match args {

@@ -1,7 +1,7 @@
 //! Finding the run that a person means by `last`, or by a part of its id.
 
 use anyhow::Result;
-use muster_shared::{ids::RunId, report::Progress, text};
+use muster_types::{ids::RunId, report::Progress, text};
 
 use crate::{client::Client, exit::Exit, output};
 

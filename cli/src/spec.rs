@@ -1,18 +1,15 @@
 //! `--from`: telling where a task is, and reading it.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use muster_shared::{limits, settings::Settings};
+use muster_jobfile::settings::Settings;
+use muster_types::limits;
 use muster_worker::Fetcher;
 use reqwest::Url;
 
 use crate::{
     exit::Exit,
     files,
-    services::{
-        Spec, figma,
-        github::{self, GitHub},
-        linear, notion,
-    },
+    services::{Spec, figma, github, github::GitHub, linear, notion},
 };
 
 const MOST_BYTES: u64 = 1 << 20;

@@ -1,8 +1,8 @@
 //! Pausing a local run whose worker has gone, so that it does not wait for one that will never come.
 
 use anyhow::Result;
-use muster_shared::{
-    bus::Bus,
+use muster_bus::Bus;
+use muster_types::{
     ids::{Pool, RunId},
     wire::Request,
 };

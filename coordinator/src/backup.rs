@@ -8,13 +8,17 @@ use std::io::{Read, Write};
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use muster_shared::{blob::sha256, bus::Bus, codec, ids::RunId, wire::Input};
+use muster_bus::Bus;
+use muster_engine::{
+    decision::Record,
+    policy::{Moment, stop},
+    report,
+    run::Run,
+};
+use muster_types::{blob::sha256, codec, ids::RunId, time, wire::Input};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    replay::{self, Replay},
-    run::Record,
-};
+use crate::{replay, replay::Replay};
 
 const MAGIC: &[u8] = b"muster backup\n";
 
@@ -49,7 +53,8 @@ fn take(file: &mut impl Read) -> Result<Item> {
 /// Returns how many runs were written.
 pub async fn backup(bus: &Bus, mut file: impl Write) -> Result<usize> {
     file.write_all(MAGIC)?;
-    let (mut runs, mut saved) = (bus.runs().await?, 0);
+    let mut runs = bus.runs().await?;
+    let mut saved = 0;
     runs.sort();
     for run in runs {
         match save(bus, &run, &mut file).await {
@@ -100,7 +105,8 @@ struct Arrival {
 pub async fn restore(bus: &Bus, mut file: impl Read) -> Result<Restored> {
     let mut magic = [0; MAGIC.len()];
     ensure!(file.read_exact(&mut magic).is_ok() && magic == MAGIC, "this is not a muster backup");
-    let (mut restored, mut arrival) = (Restored::default(), None);
+    let mut restored = Restored::default();
+    let mut arrival = None;
     let outcome = unpack(bus, &mut file, &mut restored, &mut arrival).await;
     if let Some(Arrival { run, .. }) = arrival {
         bus.purge(&run).await?;
@@ -137,7 +143,8 @@ async fn unpack(bus: &Bus, file: &mut impl Read, restored: &mut Restored, arriva
                     Input::Reported(report) => bus.report(&arriving.run, report).await?,
                     Input::Submitted(submitted) => {
                         bus.submit(&arriving.run, submitted).await?;
-                        (*arrival, restored.added) = (None, restored.added + 1);
+                        *arrival = None;
+                        restored.added += 1;
                     }
                     Input::Claimed(_) | Input::Saved(_) | Input::Requested(_) => bail!("the backup is damaged"),
                 }
@@ -154,16 +161,17 @@ impl Arrival {
         Ok(())
     }
 
-    /// The run may have gone on, and spent more, after the backup. So only a person restarts it.
     async fn pause(&mut self, bus: &Bus) -> Result<()> {
         if std::mem::replace(&mut self.is_paused, true) {
             return Ok(());
         }
         let mut replay = Replay::default();
         replay.catch_up(bus, &self.run).await?;
-        let Some(mut run) = replay.run.filter(|run| run.is_going()) else { return Ok(()) };
-        run.pause_as_restored();
-        let (decisions, progress) = (run.take_decisions(), run.progress());
+        let Some(state) = replay.run.filter(|state| state.is_active()) else { return Ok(()) };
+        let mut run = Run::from_replay(state);
+        run.decide(Moment { now: time::now(), jitter: 0.0 }, |_| stop::pause_as_restored());
+        let decisions = run.take_decisions();
+        let progress = report::progress(run.state());
         let writer = "restore".into();
         self.record(bus, Record { writer, epoch: 0, consumed: 0, decisions, progress, deleted: false }).await
     }

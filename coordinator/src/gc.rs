@@ -6,28 +6,27 @@ use std::{
 };
 
 use anyhow::Result;
-use muster_shared::{
-    api::{Sweep, Swept},
-    bus::{Bus, Full},
+use muster_bus::{Bus, StorageFull};
+use muster_engine::decision::Record;
+use muster_types::{
+    api::{GcRequest, GcResult},
     codec,
     ids::RunId,
     wire::Request,
 };
 
-use crate::run::Record;
-
 /// Objects are stored before their run is submitted, so those with no run may be of an upload still under way.
 const UPLOAD_TIME: Duration = Duration::from_secs(3600);
 
-pub async fn sweep(bus: &Bus, sweep: &Sweep) -> Result<Swept> {
+pub async fn sweep(bus: &Bus, sweep: &GcRequest) -> Result<GcResult> {
     if sweep.cache {
         if !sweep.dry_run {
             bus.remove_cache().await?;
         }
-        return Ok(Swept::default());
+        return Ok(GcResult::default());
     }
     let all: BTreeSet<RunId> = bus.runs().await?.into_iter().collect();
-    let mut swept = Swept::default();
+    let mut swept = GcResult::default();
     for run in all.iter().filter(|run| sweep.runs.is_empty() || sweep.runs.contains(run)) {
         if delete(bus, run, sweep).await? { &mut swept.deleted } else { &mut swept.kept }.push(run.clone());
     }
@@ -49,7 +48,7 @@ pub async fn discard(bus: &Bus, run: &RunId) -> Result<()> {
     tracing::info!(%run, "run deleted");
     // A leader that holds the run finds it gone when it answers this, and deletes the request too.
     match bus.request(run, Request::Cancel {}).await {
-        Err(error) if !error.is::<Full>() => Err(error),
+        Err(error) if !error.is::<StorageFull>() => Err(error),
         _ => Ok(()),
     }
 }
@@ -58,7 +57,7 @@ fn is_older(moment: SystemTime, age: Duration) -> bool {
     moment.elapsed().unwrap_or_default() >= age
 }
 
-async fn delete(bus: &Bus, run: &RunId, sweep: &Sweep) -> Result<bool> {
+async fn delete(bus: &Bus, run: &RunId, sweep: &GcRequest) -> Result<bool> {
     let Some(last) = bus.last_decided(run).await? else { return Ok(false) };
     let record: Record = bus.read(&last).await?;
     if !record.deleted {
@@ -76,7 +75,7 @@ async fn delete(bus: &Bus, run: &RunId, sweep: &Sweep) -> Result<bool> {
     let tombstone = Record { decisions: vec![], deleted: true, ..record };
     match bus.decide(run, last.sequence, codec::encode(&tombstone)).await {
         Ok(None) => return Ok(false),
-        Err(error) if !error.is::<Full>() => return Err(error),
+        Err(error) if !error.is::<StorageFull>() => return Err(error),
         _ => bus.purge(run).await?,
     }
     tracing::info!(%run, "run deleted");

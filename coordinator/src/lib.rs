@@ -1,26 +1,22 @@
-//! The coordinator: the run state machine, the scheduler, the driver that records and carries out
-//! their decisions, and the HTTP API.
+//! The coordinator's I/O: the driver that records and carries out the engine's decisions, and the HTTP API.
 //!
 //! This crate is internal to muster. Its Rust items are not an interface, and change freely.
 
 mod abandon;
 mod api;
 mod backup;
-mod forecast;
+mod driver;
 mod gc;
-mod intake;
-mod leader;
 mod observe;
 pub mod page;
 mod replay;
-mod run;
-mod scheduler;
 mod upkeep;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use muster_shared::{bus::Bus, settings::Settings};
+use muster_bus::Bus;
+use muster_jobfile::settings::Settings;
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 
@@ -28,7 +24,6 @@ pub use self::{
     abandon::abandon,
     api::openapi,
     backup::{backup, restore},
-    intake::{DEFAULT_MODEL, resolve_model},
 };
 
 #[derive(Default)]
@@ -68,10 +63,11 @@ impl Coordinator {
     /// Serves the API, and leads whenever it holds the lease, until `stop`.
     pub async fn serve(self, listener: TcpListener, stop: CancellationToken) -> Result<()> {
         let metrics = Arc::new(observe::Metrics::new());
-        let (bus, leading) = (self.bus.clone(), self.leading());
+        let bus = self.bus.clone();
+        let leading = self.leading();
         let Options { retain, storage_bytes, local, .. } = self.options;
         let election =
-            leader::Election { bus: self.bus.clone(), alone: local, leading: self.leading, metrics: metrics.clone() };
+            driver::Election { bus: self.bus.clone(), alone: local, leading: self.leading, metrics: metrics.clone() };
         let api = axum::serve(listener, api::router(self.bus, self.options, metrics.registry.clone()));
         tokio::select! {
             served = api => served.context("the API stopped"),

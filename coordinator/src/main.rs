@@ -2,7 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, BufWriter, IsTerminal},
+    io,
+    io::{BufReader, BufWriter, IsTerminal},
     net::SocketAddr,
     path::{Path, PathBuf},
     process::ExitCode,
@@ -11,13 +12,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
+use muster_bus::{Bus, NatsOptions};
 use muster_coordinator::{Coordinator, Options};
-use muster_shared::{
-    bus::{Access, Bus},
-    service,
-    settings::Settings,
-    text,
-};
+use muster_jobfile::settings::Settings;
+use muster_types::text;
 
 /// Schedules muster runs, and serves the API, /metrics, /healthz and /readyz.
 ///
@@ -44,7 +42,7 @@ struct Args {
     #[arg(long, env = "MUSTER_STORAGE_MIB", value_name = "N")]
     storage_mib: Option<u32>,
     #[command(flatten)]
-    nats: Access,
+    nats: NatsOptions,
 }
 
 #[derive(Subcommand)]
@@ -57,24 +55,26 @@ enum Chore {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let args: Args = service::arguments();
+    let args: Args = muster_service::arguments();
     let serve = async |options| {
         let bus = Bus::connect(&args.nats).await?;
         match &args.chore {
             Some(Chore::Backup { file }) => backup(&bus, file).await,
             Some(Chore::Restore { file }) => restore(&bus, file).await,
             None => {
-                let stop = service::on_signal()?;
+                let stop = muster_service::on_signal()?;
                 // As a task it shares a thread with the connection that wakes it.
-                tokio::spawn(Coordinator::new(bus, options).serve(service::listen(args.listen).await?, stop)).await?
+                tokio::spawn(Coordinator::new(bus, options).serve(muster_service::listen(args.listen).await?, stop))
+                    .await?
             }
         }
     };
-    service::main("muster-coordinator", || options(&args), serve).await
+    muster_service::main("muster-coordinator", || options(&args), serve).await
 }
 
 fn options(args: &Args) -> Result<Options> {
-    let (token, read_token) = (service::variable("MUSTER_TOKEN"), service::variable("MUSTER_READ_TOKEN"));
+    let token = muster_service::variable("MUSTER_TOKEN");
+    let read_token = muster_service::variable("MUSTER_READ_TOKEN");
     ensure!(
         token.is_some() || args.listen.ip().is_loopback() || args.chore.is_some(),
         "anyone who can reach {} could start runs; set MUSTER_TOKEN, or listen on 127.0.0.1",

@@ -9,23 +9,20 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use futures::TryStreamExt;
-use muster_shared::{
-    blob::Blob,
-    bus::Bus,
-    ids::RunId,
-    report::{Progress, RunStatus},
-    retry::Backoff,
-    service::compute,
+use muster_bus::Bus;
+use muster_engine::{
+    decision::{Decision, Loaded, Record},
+    state::RunState,
 };
+use muster_service::compute;
+use muster_types::{blob::Blob, ids::RunId, report::Progress, retry::Backoff, status::RunStatus};
 use serde::{Deserialize, de::DeserializeOwned};
-
-use crate::run::{Amendment, Decision, Loaded, Record, Run};
 
 /// A run as far as its decisions have been read.
 #[derive(Default)]
 pub struct Replay {
     /// `None` until the first record, and once the run is being deleted.
-    pub run: Option<Run>,
+    pub run: Option<RunState>,
     /// The sequence of the last record.
     pub written: u64,
     pub consumed: u64,
@@ -40,22 +37,18 @@ impl Replay {
                 bus.read(&entry).await.with_context(|| format!("cannot read the journal of run {id}"))?;
             // Fetching comes first, so that a failure leaves no record half applied.
             for decision in &mut record.decisions {
-                match decision {
-                    Decision::Started(start) => {
-                        start.setup = load(bus, id, &start.setup.blob).await?;
-                        if let Some(plan) = &mut start.prepared {
-                            *plan = load(bus, id, &plan.blob).await?;
-                        }
-                    }
-                    Decision::Amended(
-                        Amendment::Planned { plan } | Amendment::Outlined { plan, .. } | Amendment::Revised { plan },
-                    ) => *plan = load(bus, id, &plan.blob).await?,
-                    _ => {}
+                if let Decision::Started(start) = decision {
+                    start.spec = load(bus, id, &start.spec.blob).await?;
+                }
+                if let Some(plan) = decision.plan_mut() {
+                    *plan = load(bus, id, &plan.blob).await?;
                 }
             }
             compute(is_large(record.progress.counts.total), || self.apply(id, record.decisions))?;
             self.run.take_if(|_| record.deleted);
-            (self.written, self.consumed, self.epoch) = (entry.sequence, record.consumed, record.epoch);
+            self.written = entry.sequence;
+            self.consumed = record.consumed;
+            self.epoch = record.epoch;
         }
         Ok(())
     }
@@ -64,7 +57,7 @@ impl Replay {
         for decision in decisions {
             match (&mut self.run, decision) {
                 // The id of a deleted run can be used again.
-                (_, Decision::Started(start)) => self.run = Some(Run::new(id.clone(), start)),
+                (_, Decision::Started(start)) => self.run = Some(RunState::new(id.clone(), start)),
                 (Some(run), decision) => run.apply(&decision),
                 (None, _) => anyhow::bail!("the journal of run {id} has lost its start"),
             }
@@ -123,7 +116,7 @@ pub async fn answered(bus: &Bus, run: &RunId, sequence: u64) -> Result<Option<Pr
     let answered = tokio::time::timeout(Duration::from_secs(30), async {
         let mut backoff = Backoff::new(Duration::from_millis(4), Duration::from_millis(200));
         loop {
-            backoff.wait().await;
+            tokio::time::sleep(backoff.next_delay()).await;
             match latest(bus, run).await? {
                 Some(latest) if latest.consumed >= sequence => return Ok(Some(latest.progress)),
                 None if bus.last_input(run).await?.is_none() => return Ok(None),

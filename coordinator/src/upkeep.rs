@@ -2,7 +2,9 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use muster_shared::{api::Sweep, bus::Bus, service::register};
+use muster_bus::Bus;
+use muster_service::register;
+use muster_types::api::GcRequest;
 use prometheus::{IntGauge, Registry};
 use tokio::{sync::watch, time::sleep};
 
@@ -13,7 +15,7 @@ pub async fn measure(bus: &Bus, registry: &Registry, size: Option<u64>) -> Infal
     let used = gauge("muster_storage_used_bytes", "The size of one copy of the journal and the objects.");
     let full = gauge("muster_storage_full", "1 while NATS refuses this coordinator's writes for want of room.");
     if let Some(size) = size {
-        gauge("muster_storage_size_bytes", "What NATS can store, as the operator gave it.").set(size as i64);
+        gauge("muster_storage_size_bytes", "What NATS can store, as --storage-mib gives it.").set(size as i64);
     }
     loop {
         if let Ok(bytes) = bus.stored_bytes().await {
@@ -25,8 +27,10 @@ pub async fn measure(bus: &Bus, registry: &Registry, size: Option<u64>) -> Infal
 }
 
 pub async fn retain(bus: &Bus, leading: watch::Receiver<bool>, age: Duration) -> Infallible {
-    let (sweep, mut waited) = (Sweep { older_than: Some(age), ..Sweep::default() }, Duration::ZERO);
-    let (step, interval) = (Duration::from_secs(1), (age / 2).min(Duration::from_secs(600)));
+    let sweep = GcRequest { older_than: Some(age), ..GcRequest::default() };
+    let mut waited = Duration::ZERO;
+    let step = Duration::from_secs(1);
+    let interval = (age / 2).min(Duration::from_secs(600));
     loop {
         sleep(step).await;
         waited += step;

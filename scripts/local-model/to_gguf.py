@@ -13,7 +13,6 @@ import gguf
 import numpy as np
 
 Json = dict[str, Any]
-Array = np.ndarray
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
 BLOCK = 32
 BLOCKS_AT_ONCE = 2000
@@ -52,11 +51,11 @@ def add_tokenizer(writer: gguf.GGUFWriter, config: Json, folder: Path) -> None:
     writer.add_add_bos_token(False)
 
 
-def widen(bf16: Array) -> Array:
+def widen(bf16: np.ndarray) -> np.ndarray:
     return (bf16.astype(np.uint32) << 16).view(np.float32)
 
 
-def quantize(bf16: Array) -> Array:
+def quantize(bf16: np.ndarray) -> np.ndarray:
     """As `gguf.quantize` does for Q8_0, but faster: a block to each column, and few enough to stay in the cache."""
     blocks = bf16.reshape(-1, BLOCK)
     packed = np.empty(len(blocks), [("scale", np.float16), ("values", np.int8, BLOCK)])

@@ -4,10 +4,12 @@
 
 use std::time::Instant;
 
-use async_nats::jetstream::{
-    self,
-    consumer::{AckPolicy, pull},
-    stream::{Config, RetentionPolicy},
+use async_nats::{
+    jetstream,
+    jetstream::{
+        consumer::{AckPolicy, pull},
+        stream::{Config, RetentionPolicy},
+    },
 };
 use bytes::Bytes;
 use futures::StreamExt;

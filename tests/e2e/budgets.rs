@@ -1,7 +1,7 @@
 //! Budgets, checked against the provider's own meter.
 
-use muster_shared::money::Tokens;
 use muster_tests::{Fleet, Latch, Model, Sandbox, assert_has, wait_until};
+use muster_types::money::Tokens;
 use serde_json::json;
 
 use crate::{asks, column, job, many, tokens};

@@ -25,7 +25,8 @@ fn changing_one_file_of_fifty_makes_one_call_on_another_machine_and_the_report_s
     let mut fleet = Fleet::default();
     fleet.add_worker(&model, &[]);
     fleet.add_worker(&model, &["--pool", "other"]);
-    let (user, other) = (fleet.user(), fleet.user());
+    let user = fleet.user();
+    let other = fleet.user();
     for nth in 0..50 {
         user.write(format!("{nth}.txt"), format!("text {nth}"));
         other.write(format!("{nth}.txt"), format!("text {nth}"));
@@ -204,7 +205,8 @@ fn a_batch_that_has_only_moved_and_a_part_that_is_the_same_are_reused() {
     let moved = user.run(batched.replace("*.txt", "[3-6].txt"), 0);
     assert_eq!((model.count(), &moved["result"]["5.txt"]), (3, &json!("5\n")));
 
-    let (split, lines) = (EACH.replace("*.txt", "big.md"), "a line\n".repeat(1000));
+    let split = EACH.replace("*.txt", "big.md");
+    let lines = "a line\n".repeat(1000);
     user.settings("models: {openai/worker: {context: 4000}}");
     assert_eq!(calls(user.write("big.md", &lines), &model, &split), 2);
     assert_eq!(calls(user.write("big.md", lines + "one more\n"), &model, &split), 1);

@@ -2,7 +2,8 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, Permissions},
+    fs,
+    fs::Permissions,
     os::unix::{
         ffi::OsStrExt,
         fs::{PermissionsExt, symlink},
@@ -27,7 +28,8 @@ fn tree_of(user: &Sandbox, report: &serde_json::Value) -> String {
 
 #[test]
 fn a_subtask_per_file_on_three_workers_gives_the_tree_of_one_serial_run_whatever_the_bytes_and_names() {
-    let (model, mut fleet) = (Model::echoing(), Fleet::default());
+    let model = Model::echoing();
+    let mut fleet = Fleet::default();
     for _ in 0..3 {
         fleet.add_worker(&model, &["--allow-commands", "--slots", "2"]);
     }
@@ -102,7 +104,8 @@ fn renames_deletions_modes_and_links_reach_the_branch_and_a_subtask_starts_from_
 
 #[test]
 fn a_command_writes_only_its_own_files_in_its_worktree_and_where_the_operator_allows() {
-    let (user, outside) = (Sandbox::default(), Sandbox::default());
+    let user = Sandbox::default();
+    let outside = Sandbox::default();
     user.commit(&[("a", "a"), ("b", "b")])
         .settings(&format!("commands: {{writable: [{:?}]}}", outside.write("open/.keep", "").path("open")));
     let runs = |id: &str, run: String| json!({"id": id, "run": run, "files": format!("{id}.txt")});

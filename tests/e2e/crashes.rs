@@ -101,7 +101,8 @@ fn a_frozen_leader_is_replaced_and_changes_nothing_when_it_wakes() {
 
 #[test]
 fn a_subtask_that_kills_its_worker_every_time_fails_for_good_and_the_run_ends() {
-    let (model, mut fleet) = (Model::echoing(), Fleet::default());
+    let model = Model::echoing();
+    let mut fleet = Fleet::default();
     for _ in 0..4 {
         fleet.add_worker(&model, &["--allow-commands"]);
     }
@@ -114,7 +115,8 @@ fn a_subtask_that_kills_its_worker_every_time_fails_for_good_and_the_run_ends() 
 
 #[test]
 fn a_worker_that_is_told_to_stop_finishes_what_it_can_hands_back_the_rest_and_uses_no_attempt() {
-    let (stuck, quick) = (Model::holding(&["a"]), Model::holding(&["a"]));
+    let stuck = Model::holding(&["a"]);
+    let quick = Model::holding(&["a"]);
     for ((model, answer), finishes) in [(stuck, false), (quick, true)] {
         let mut fleet = Fleet::default();
         let probes = fleet.add_worker(&model, &["--grace", if finishes { "60s" } else { "3s" }]);

@@ -38,7 +38,8 @@ fn clerk(right: usize) -> Model {
 
 #[test]
 fn an_eval_sets_muster_beside_one_agent_with_the_spread_and_fails_on_a_regression() {
-    let (model, case) = (clerk(8 + 4), shipped("batch-orders"));
+    let model = clerk(8 + 4);
+    let case = shipped("batch-orders");
     let user = Sandbox::with(&model);
     let first = eval(&user, &case, &["--repeats", "2", "--out", "first"], 0);
     let orders = &first["cases"][0];
@@ -151,7 +152,8 @@ fn every_shipped_case_is_planned_and_its_check_tells_its_answer_from_none() {
 
 #[test]
 fn an_earlier_result_is_never_overwritten_or_compared_with_what_it_is_not() {
-    let (user, case) = (Sandbox::with(&clerk(usize::MAX)), shipped("batch-orders"));
+    let user = Sandbox::with(&clerk(usize::MAX));
+    let case = shipped("batch-orders");
     eval(&user, &case, &["--repeats", "1", "--plans-only"], 0);
     let against = |args: &[&str]| {
         user.muster(&[&["eval", &case, "--model", "openai/m", "--against", "eval-results/results.json"], args].concat())

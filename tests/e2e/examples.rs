@@ -90,7 +90,9 @@ fn the_command_example_needs_no_model() {
 fn the_yaml_in_the_manual_and_the_examples_fits_the_published_schemas() {
     let sandbox = Sandbox::default();
     let schema = |of: &str| jsonschema::validator_for(&sandbox.muster(&["schema", of]).exits(0).json()).unwrap();
-    let (jobs, cases, settings) = (schema("job"), schema("case"), schema("settings"));
+    let jobs = schema("job");
+    let cases = schema("case");
+    let settings = schema("settings");
     let pages =
         fs::read_dir(project("docs")).unwrap().map(|page| page.unwrap().path()).chain([project("README.md").into()]);
     let pages = pages.filter(|page| page.extension().is_some_and(|it| it == "md"));
@@ -109,7 +111,7 @@ fn the_yaml_in_the_manual_and_the_examples_fits_the_published_schemas() {
         let value: Value = serde_saphyr::from_str(&text).unwrap();
         if value.get("task").is_some() {
             jobs.validate(&value).unwrap_or_else(|error| panic!("{error}:\n{text}"));
-            serde_json::from_value::<muster_shared::job::Job>(value).unwrap().validate().unwrap();
+            serde_json::from_value::<muster_jobfile::job::Job>(value).unwrap().validate().unwrap();
         } else if value.get("parts").is_some() {
             cases.validate(&value).unwrap_or_else(|error| panic!("{error}:\n{text}"));
         } else if value.get("pools").is_some() {

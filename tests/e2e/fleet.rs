@@ -90,7 +90,8 @@ fn a_program_can_submit_over_http_and_sending_twice_starts_one_run() {
 
 #[test]
 fn a_worker_runs_commands_only_when_allowed_and_the_run_says_what_it_waits_for() {
-    let (model, mut fleet) = (Model::echoing(), Fleet::default());
+    let model = Model::echoing();
+    let mut fleet = Fleet::default();
     fleet.add_worker(&model, &[]);
     let user = fleet.user();
     let run = user.submit(job(json!([{"id": "a", "run": "echo ran"}]), json!({})));
@@ -112,7 +113,8 @@ fn a_worker_runs_commands_only_when_allowed_and_the_run_says_what_it_waits_for()
 
 #[test]
 fn a_subtask_that_names_a_pool_waits_for_it_and_holds_up_no_other() {
-    let (models, mut fleet) = ([Model::echoing(), Model::echoing()], Fleet::default());
+    let models = [Model::echoing(), Model::echoing()];
+    let mut fleet = Fleet::default();
     fleet.add_worker(&models[0], &[]);
     let user = fleet.user();
     let run = user.submit(job(json!([{"id": "a", "instruction": "a", "pool": "gpu"}, asks("b", &[])]), json!({})));

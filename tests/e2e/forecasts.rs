@@ -81,10 +81,11 @@ fn the_report_divides_the_tokens_by_role_and_counts_a_request_that_was_paid_for_
             ("b", 0) => (call.echo().ending(End::Errored), 200),
             _ => (call.echo(), 200),
         };
-        reply.using(muster_shared::money::Tokens { input, ..Default::default() })
+        reply.using(muster_types::money::Tokens { input, ..Default::default() })
     });
     let report = Sandbox::with(&model).run("task: t\nmodel: openai/worker", 0);
-    let (analysis, all) = (&report["analysis"], tokens(&report));
+    let analysis = &report["analysis"];
+    let all = tokens(&report);
     let roles = json!({"planner": 100, "worker": all - 400, "subagent": 0, "judge": 0, "synthesizer": 300});
     assert_eq!(analysis["tokens_by_role"], roles);
     assert!((analysis["coordination_share"].as_f64().unwrap() - 400.0 / all as f64).abs() < 0.001);

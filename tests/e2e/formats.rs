@@ -2,8 +2,8 @@
 
 use std::{fs, path::Path};
 
-use muster_shared::money::Tokens;
 use muster_tests::{Call, Fleet, Model, Nats, Process, Reply, Sandbox, wait_until};
+use muster_types::money::Tokens;
 use serde_json::{Value, json};
 
 use crate::{asks, asks_with, code_job, column, job, many};
@@ -51,8 +51,9 @@ fn carry_on(call: &Call) -> Reply {
 
 #[test]
 fn every_stored_format_opens_whole_and_its_unfinished_runs_go_on() {
-    for format in 1..=muster_shared::codec::FORMAT {
-        let (model, fixture) = (Model::new(carry_on), format!("{FIXTURES}/format-{format}"));
+    for format in 1..=muster_types::codec::FORMAT {
+        let model = Model::new(carry_on);
+        let fixture = format!("{FIXTURES}/format-{format}");
         let user = Sandbox::with(&model);
         fs::create_dir_all(user.path(LOCAL)).unwrap();
         Process::start(user.command("tar").args(["xzof", &format!("{fixture}.tar.gz"), "-C", LOCAL])).finish().exits(0);
@@ -91,7 +92,7 @@ fn every_stored_format_opens_whole_and_its_unfinished_runs_go_on() {
 #[test]
 #[ignore = "it adds a fixture"]
 fn the_current_format_has_a_fixture() {
-    let fixture = format!("{FIXTURES}/format-{}", muster_shared::codec::FORMAT);
+    let fixture = format!("{FIXTURES}/format-{}", muster_types::codec::FORMAT);
     if !Path::new(&format!("{fixture}.json")).exists() {
         let user = store_a_run_of_each_kind();
         fs::write(format!("{fixture}.json"), format!("{}\n", read_out(&user))).unwrap();
@@ -113,6 +114,7 @@ fn store_a_run_of_each_kind() -> Sandbox {
             Reply::text(json!({"conventions": ["Be brief"], "subtasks": [asks("long", &[]), asks("next", &["long"])]}))
         }
         ("long", _) => Reply::output("é ".repeat(4000)),
+        ("s0" | "s1" | "s2", _) => call.echo().using(Tokens { input: 400, ..Tokens::default() }),
         ("flaky", 0) => Reply::error(500, "api_error", "boom"),
         ("degraded", 0 | 1) => Reply::text("no JSON"),
         ("refused", _) => Reply::error(400, "invalid_request_error", "no"),

@@ -1,7 +1,4 @@
-use std::{
-    fs::{self, File},
-    os::unix::fs::PermissionsExt,
-};
+use std::{fs, fs::File, os::unix::fs::PermissionsExt};
 
 use muster_tests::{Latch, Model, Process, Sandbox, assert_has, is_alive, nats_server, serve, wait_until};
 use nix::{
@@ -59,7 +56,8 @@ fn when_the_host_or_its_nats_server_is_killed_the_command_says_so_and_a_resume_g
         let (model, answer) = Model::holding(&["second"]);
         let sandbox = Sandbox::with(&model);
         // The server is the same process as this script, and the host is its parent.
-        let (pids, nats) = (sandbox.path(""), nats_server());
+        let pids = sandbox.path("");
+        let nats = nats_server();
         let script =
             format!("#!/bin/sh\necho $$ > {pids:?}/nats-server; echo $PPID > {pids:?}/host; exec {nats:?} \"$@\"");
         let wrapper = sandbox.write("wrapper", script).path("wrapper");
@@ -84,7 +82,8 @@ fn when_the_host_or_its_nats_server_is_killed_the_command_says_so_and_a_resume_g
 
 #[test]
 fn commands_that_share_a_home_share_a_host_and_keep_their_own_models() {
-    let (both_started, second_started) = (Latch::default(), Latch::default());
+    let both_started = Latch::default();
+    let second_started = Latch::default();
     let models =
         [(both_started.clone(), second_started.clone()), (second_started, both_started)].map(|(mine, theirs)| {
             Model::new(move |call| {
@@ -113,7 +112,7 @@ fn without_nats_server_muster_says_how_to_get_it_and_checks_what_it_downloads() 
     mirror.write("release/nats-server", format!("#!/bin/sh\nexec '{}' \"$@\"\n", nats_server().display()));
     Process::start(mirror.command("tar").args(["czf", "archive", "release/nats-server"])).finish().exits(0);
     let archive = fs::read(mirror.path("archive")).unwrap();
-    let sum = muster_shared::blob::sha256(&archive);
+    let sum = muster_types::blob::sha256(&archive);
     let names = ["linux-amd64", "linux-arm64", "darwin-amd64", "darwin-arm64"]
         .map(|platform| format!("{sum}  nats-server-v2.15.1-{platform}.tar.gz\n"));
     let url = serve(axum::Router::new().fallback(move |uri: axum::http::Uri| async move {

@@ -19,6 +19,7 @@ mod fleet;
 mod forecasts;
 mod formats;
 mod joins;
+mod layers;
 mod levels;
 mod local;
 mod mending;
@@ -41,6 +42,7 @@ mod providers;
 mod pull_requests;
 mod rate_limits;
 mod real_agents;
+mod reference;
 mod repositories;
 mod research;
 mod revising;
@@ -58,6 +60,8 @@ mod tables;
 mod teams;
 mod tools;
 mod traces;
+mod tutorials;
+mod upgrades;
 
 use serde_json::{Value, json};
 

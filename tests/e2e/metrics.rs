@@ -23,7 +23,8 @@ impl Prometheus {
             "rule_files": [project("deploy/alerts.yaml")],
             "scrape_configs": [{"job_name": "muster", "static_configs": [{"targets": targets}]}],
         });
-        let (place, address) = (Sandbox::default(), format!("127.0.0.1:{}", free_port()));
+        let place = Sandbox::default();
+        let address = format!("127.0.0.1:{}", free_port());
         let mut command = place.write("config.yaml", config.to_string()).command(ops_tool("prometheus"));
         command.args(["--config.file=config.yaml", "--storage.tsdb.path=data", "--web.listen-address", &address]);
         let mut process = Process::start(&mut command);
@@ -59,12 +60,14 @@ fn troubled_model() -> Model {
 
 #[test]
 fn the_metrics_are_true_and_feed_every_query_of_the_dashboard_and_the_alerts() {
-    let (model, operator) = (troubled_model(), Sandbox::default());
+    let model = troubled_model();
+    let operator = Sandbox::default();
     let settings = "models: {openai/m: {usd_per_million: {input: 2, output: 10}}}\nbreaker: {cooldown: 1h}";
     let config = operator.write("settings.yaml", settings).path("settings.yaml").display().to_string();
     let mut fleet =
         Fleet::on(vec![Nats::default()], vec![("MUSTER_CONFIG", config), ("MUSTER_STORAGE_MIB", "100".into())]);
-    let (standby, worker) = (fleet.add_coordinator(), fleet.add_worker(&model, &[]));
+    let standby = fleet.add_coordinator();
+    let worker = fleet.add_worker(&model, &[]);
     let prometheus = Prometheus::scraping(&[&fleet.url, &standby, &worker]);
     let user = fleet.user();
     // Rates need each counter to have been seen before it rises.
@@ -112,7 +115,8 @@ fn the_metrics_are_true_and_feed_every_query_of_the_dashboard_and_the_alerts() {
     }
 
     let pages = [&fleet.url, &worker].map(|url| Fleet::request(&format!("{url}/metrics"), None, None).1);
-    let manual = fs::read_to_string(project("docs/monitoring.md")).unwrap();
+    crate::reference::check_metrics(&pages);
+    let manual = fs::read_to_string(project("docs/reference/metrics.md")).unwrap();
     for page in &pages {
         let mut check = operator.write("page", page).command("sh");
         Process::start(check.args(["-c", "\"$0\" check metrics <page"]).arg(ops_tool("promtool"))).finish().exits(0);

@@ -1,7 +1,7 @@
 //! `params`, `extra_body`, `headers` and `structured_output`, and `muster doctor --call`.
 
-use muster_shared::money::Tokens;
 use muster_tests::{Call, End, Model, Reply, Sandbox, assert_has, assert_lacks};
+use muster_types::money::Tokens;
 use serde_json::{Value, json};
 
 use crate::{job, many};

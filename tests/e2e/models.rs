@@ -1,5 +1,5 @@
-use muster_shared::money::Tokens;
 use muster_tests::{Api, End, KEY, Model, Reply, Sandbox, assert_has, assert_lacks};
+use muster_types::money::Tokens;
 use serde_json::{Value, json};
 
 use crate::{asks, column, job, many};

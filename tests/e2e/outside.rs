@@ -99,7 +99,7 @@ fn a_proxied_agent_holds_no_key_is_metered_exactly_and_is_stopped_by_the_budget(
         ("worker", 1) => Reply::throttled("0.1"),
         ("broken", _) => Reply::error(500, "api_error", "down"),
         ("locked", _) => Reply::error(401, "authentication_error", "no"),
-        _ => Reply::text("HELLO").using(muster_shared::money::Tokens { input: 400, ..Default::default() }),
+        _ => Reply::text("HELLO").using(muster_types::money::Tokens { input: 400, ..Default::default() }),
     });
     let user = user_with(Sandbox::with(&model), json!({"caller": caller()}));
     let job = |name: &str, budget: u64| json!({"task": "t", "repo": "repo", "agent": format!("caller:openai/{name}"), "max_output_tokens": 50, "attempts": 1, "budget": {"tokens": budget}});

@@ -1,7 +1,7 @@
 //! Prompts that muster took to fit, and that the server refuses or cuts short.
 
-use muster_shared::money::Tokens;
 use muster_tests::{Call, Model, Reply, Sandbox, assert_has};
+use muster_types::money::Tokens;
 use serde_json::{Value, json};
 
 use crate::{asks, column, job, many, tokens};

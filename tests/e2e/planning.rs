@@ -25,7 +25,8 @@ fn sandbox(model: &Model) -> Sandbox {
 
 #[test]
 fn a_bad_plan_goes_back_with_its_fault_named_and_no_worker_is_paid_for_it() {
-    let (a, b) = (over("a", &["a.txt"], &[]), over("b", &["b.txt"], &[]));
+    let a = over("a", &["a.txt"], &[]);
+    let b = over("b", &["b.txt"], &[]);
     let with = |key: &str, value: &str| {
         let mut subtask = a.clone();
         subtask[key] = value.into();

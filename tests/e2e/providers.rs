@@ -1,7 +1,7 @@
 //! Servers that differ from OpenAI's and Anthropic's own, each as its vendor documents it or its users report it.
 
-use muster_shared::money::Tokens;
 use muster_tests::{Api, Call, End, Model, Reply, Sandbox, assert_has};
+use muster_types::money::Tokens;
 use serde_json::{Value, json};
 
 use crate::{asks, asks_with, code_job, column, job, many, tokens};

@@ -16,7 +16,8 @@ use crate::{column, job, many};
 
 #[test]
 fn after_a_storm_the_whole_fleet_waits_restarts_staggered_and_uses_no_attempt() {
-    let (arrivals, times) = (AtomicUsize::new(0), Arc::new(Mutex::new((None, vec![]))));
+    let arrivals = AtomicUsize::new(0);
+    let times = Arc::new(Mutex::new((None, vec![])));
     let seen = times.clone();
     let model = Model::new(move |call| {
         if arrivals.fetch_add(1, Ordering::SeqCst) >= 8 {
@@ -63,7 +64,8 @@ fn an_unannounced_limit_of_forty_a_second_is_used_well_by_a_hundred_slots() {
     fleet.user().run(job(many(1000), json!({"attempts": 1})), 0);
 
     let starts = accepted.lock().unwrap();
-    let (rate, refused) = (1000.0 / (starts[999] - starts[0]).as_secs_f64(), model.count() - 1000);
+    let rate = 1000.0 / (starts[999] - starts[0]).as_secs_f64();
+    let refused = model.count() - 1000;
     println!("{rate:.1} calls a second; {refused} of {} refused", model.count());
     assert!(rate >= 28.0 && refused < 150 && starts.len() == 1000);
 }

@@ -45,7 +45,8 @@ fn each_real_agent_makes_an_edit_through_the_proxy_is_metered_exactly_and_is_sto
             "{agent}"
         );
         assert_lacks(user.on("logs", &report, &["task"]).exits(0).stdout, &["HTTPSConnection"]);
-        let (calls, first) = (model.count(), model.calls()[0].bytes as u64);
+        let calls = model.count();
+        let first = model.calls()[0].bytes as u64;
         println!("{agent}: {calls} calls, {} tokens, a first request of {first} bytes", model.metered());
 
         // Enough for the first call, where there is a second.

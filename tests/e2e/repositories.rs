@@ -14,7 +14,9 @@ fn worktree_homes(tmp: &Sandbox) -> usize {
 
 #[test]
 fn thirty_two_worktrees_start_at_once_and_the_users_checkout_index_and_refs_are_untouched() {
-    let (user, tmp, meeting) = (Sandbox::default(), Sandbox::default(), Sandbox::default());
+    let user = Sandbox::default();
+    let tmp = Sandbox::default();
+    let meeting = Sandbox::default();
     let user = user.set("TMPDIR", tmp.path(""));
     user.commit(&[("kept", "1")]).commit(&[("kept", "2"), ("staged", "2")]);
     user.write("repo/staged", "3").git(&["add", "staged"]);
@@ -49,7 +51,9 @@ fn thirty_two_worktrees_start_at_once_and_the_users_checkout_index_and_refs_are_
 
 #[test]
 fn a_coordinator_that_dies_between_a_join_and_its_record_gives_one_commit_each_and_runs_nothing_again() {
-    let (model, mut fleet, shared) = (Model::echoing(), Fleet::default(), Sandbox::default());
+    let model = Model::echoing();
+    let mut fleet = Fleet::default();
+    let shared = Sandbox::default();
     shared.write("settings.yaml", format!("commands: {{writable: [{:?}]}}", shared.path("")));
     fleet.add_worker(&model, &["--allow-commands", "--config", shared.path("settings.yaml").to_str().unwrap()]);
     let user = fleet.user().set("MUSTER_SERVER", fleet.add_coordinator());
@@ -95,7 +99,8 @@ fn cancelled_work_can_be_fetched_and_cleaning_up_spares_a_live_run() {
         wait_until("its edits", || ids.iter().all(|id| model.calls_about(id).len() == 2));
         (running, run)
     };
-    let ((live, _), (killed, _)) = (start(&["live"]), start(&["killed"]));
+    let (live, _) = start(&["live"]);
+    let (killed, _) = start(&["killed"]);
     drop(killed);
     assert_eq!(worktree_homes(&tmp), 2);
     let (cancelled, run) = start(&["quick", "slow"]);

@@ -34,8 +34,8 @@ fn is_parent(call: &Call) -> bool {
 
 fn answer(call: &Call) -> Reply {
     if call.is_synthesis() {
-        let (found, gap) =
-            (call.tagged("result")[0], call.user.split("- Not available: ").nth(1).unwrap().lines().next().unwrap());
+        let found = call.tagged("result")[0];
+        let gap = call.user.split("- Not available: ").nth(1).unwrap().lines().next().unwrap();
         let page = urls(found)[0];
         return Reply::output(format!(
             "{found}Invented [source: {page} \"unsafe code is always fine\"].\nNot read: {gap}"
@@ -85,7 +85,8 @@ fn growth(model: &Model) -> usize {
 
 #[test]
 fn the_research_example_survives_its_worker_while_the_parent_waits_and_gives_checked_citations_and_the_gap() {
-    let ((_site, job, settings), latch) = (example(), Latch::default());
+    let (_site, job, settings) = example();
+    let latch = Latch::default();
     let held = latch.clone();
     let model = Model::new(move |call| {
         if call.subject().starts_with("List") && call.earlier == 3 {

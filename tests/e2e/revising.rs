@@ -132,7 +132,8 @@ fn no_revision_gets_a_subtask_past_its_check_or_puts_a_model_in_a_commands_place
         ("replan", _) => revision(json!([]), &[]),
         _ => call.echo(),
     });
-    let (user, checked) = (Sandbox::with(&model), asks_with("big", json!({"check": "grep -q never"})));
+    let user = Sandbox::with(&model);
+    let checked = asks_with("big", json!({"check": "grep -q never"}));
     let report = user.run(job(json!([checked]), json!({"supervisor": {"max_calls": 1}, "attempts": 1})), 1);
     assert_eq!(column(&report, "subtasks", "cause"), json!([null, "check_failed"]));
 

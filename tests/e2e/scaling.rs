@@ -1,12 +1,13 @@
 //! What an autoscaler is told, and fleets of mixed releases.
 
 use futures::StreamExt;
-use muster_shared::{
-    bus::{Access, Bus},
-    ids::Pool,
-    wire::{self, Ask, Holding},
-};
+use muster_bus::{Bus, NatsOptions};
 use muster_tests::{Fleet, Latch, Model, Nats, RUNTIME, Reply, Sandbox, assert_has, wait_until};
+use muster_types::{
+    ids::Pool,
+    wire,
+    wire::{HeldAttempts, LeaderRequest},
+};
 use serde_json::{Value, json};
 
 use crate::{asks, job, many};
@@ -77,12 +78,15 @@ fn demand_leaves_out_what_more_workers_would_not_speed_up() {
 
 #[test]
 fn a_worker_of_another_wire_version_is_given_nothing_and_the_run_says_why() {
-    let (model, mut fleet) = (Model::echoing(), Fleet::default());
-    let (pool, wire, user) = (Pool::default(), wire::VERSION + 1, fleet.user());
-    let bus = RUNTIME.block_on(Bus::connect(&Access::at(&fleet.nats[0].url()))).unwrap();
+    let model = Model::echoing();
+    let mut fleet = Fleet::default();
+    let pool = Pool::default();
+    let wire = wire::VERSION + 1;
+    let user = fleet.user();
+    let bus = RUNTIME.block_on(Bus::connect(&NatsOptions::at(&fleet.nats[0].url()))).unwrap();
     let queue = RUNTIME.block_on(bus.queue(&pool, wire)).unwrap();
-    let worker = wire::Worker {
-        powers: vec![],
+    let worker = wire::WorkerInfo {
+        capabilities: vec![],
         name: "newer".into(),
         pool,
         slots: 8,
@@ -93,10 +97,10 @@ fn a_worker_of_another_wire_version_is_given_nothing_and_the_run_says_why() {
         trouble: None,
         set_aside: None,
     };
-    let heartbeat = Ask::Heartbeat { worker, holding: Holding::new() };
+    let heartbeat = LeaderRequest::Heartbeat { worker, holding: HeldAttempts::new() };
     let stranger = RUNTIME.spawn(async move {
         loop {
-            bus.ask::<Holding>(&heartbeat).await.unwrap();
+            bus.ask::<HeldAttempts>(&heartbeat).await.unwrap();
             if std::pin::pin!(queue.pull(8).await.unwrap()).next().await.is_some() {
                 return;
             }

@@ -32,7 +32,8 @@ fn jwt(signer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
 
 /// Writes `NAME.creds`, and gives the configuration of a server that accepts it.
 fn enrol(place: &Sandbox, name: &str) -> String {
-    let (operator, user) = (KeyPair::new_operator(), KeyPair::new_user());
+    let operator = KeyPair::new_operator();
+    let user = KeyPair::new_user();
     let [system, account] = [(); 2].map(|()| KeyPair::new_account());
     let token = jwt(&account, &user, json!({"type": "user", "subs": -1, "data": -1, "payload": -1}));
     let block = |title: &str, text: &str| format!("-----BEGIN {title}-----\n{text}\n------END {title}------\n\n");
@@ -45,7 +46,8 @@ fn enrol(place: &Sandbox, name: &str) -> String {
         system.public_key(): jwt(&operator, &system, json!({"type": "account"})),
         account.public_key(): jwt(&operator, &account, json!({"type": "account", "limits": limits})),
     });
-    let (operator, system) = (jwt(&operator, &operator, json!({"type": "operator"})), system.public_key());
+    let operator = jwt(&operator, &operator, json!({"type": "operator"}));
+    let system = system.public_key();
     format!("operator: \"{operator}\"\nsystem_account: {system}\nresolver: MEMORY\nresolver_preload: {accounts}")
 }
 
@@ -116,7 +118,8 @@ fn a_process_can_wait_for_nats_to_start() {
 fn a_read_token_only_reads_and_a_request_past_the_cap_is_refused() {
     let variables = vec![("MUSTER_READ_TOKEN", "reader".into()), ("MUSTER_MAX_REQUEST_MIB", "1".into())];
     let fleet = Fleet::on(vec![Nats::default()], variables);
-    let (user, reader) = (fleet.user(), fleet.user().set("MUSTER_TOKEN", "reader"));
+    let user = fleet.user();
+    let reader = fleet.user().set("MUSTER_TOKEN", "reader");
     let run = user.submit(job(many(1), json!({})));
     reader.write("job.yaml", job(many(1), json!({})).to_string());
     for args in [["cancel", &run], ["resume", &run], ["gc", &run], ["submit", "job.yaml"]] {

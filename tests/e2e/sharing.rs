@@ -35,7 +35,8 @@ fn next_starts(model: &Model, step: &mpsc::Sender<()>, count: usize) -> String {
 
 #[test]
 fn five_subtasks_behind_ten_thousand_start_with_the_next_free_slots() {
-    let ((model, step), mut fleet) = (stepped(), Fleet::default());
+    let (model, step) = stepped();
+    let mut fleet = Fleet::default();
     fleet.add_worker(&model, &["--slots", "12"]);
     let user = fleet.user();
     user.submit(job(many(10_000), json!({})));
@@ -46,7 +47,8 @@ fn five_subtasks_behind_ten_thousand_start_with_the_next_free_slots() {
 
 #[test]
 fn equal_runs_take_turns_and_a_higher_priority_goes_first() {
-    let ((model, step), mut fleet) = (stepped(), Fleet::default());
+    let (model, step) = stepped();
+    let mut fleet = Fleet::default();
     fleet.add_worker(&model, &["--slots", "1"]);
     let user = fleet.user();
     user.submit(job(named("low", 9), json!({"priority": -1})));
@@ -82,8 +84,10 @@ fn with_reference(user: &Sandbox, words: usize) -> Value {
 
 #[test]
 fn one_call_warms_a_long_marked_prefix_and_the_next_takes_over_if_it_fails() {
-    let (events, rest) = (Arc::new(Mutex::new(String::new())), Latch::default());
-    let (seen, together) = (events.clone(), rest.clone());
+    let events = Arc::new(Mutex::new(String::new()));
+    let rest = Latch::default();
+    let seen = events.clone();
+    let together = rest.clone();
     let model = Model::new(move |call| {
         let nth = {
             let mut seen = seen.lock().unwrap();

@@ -26,7 +26,8 @@ fn outputs(report: &Value) -> impl Iterator<Item = (String, Value)> {
 #[test]
 #[ignore = "it takes several minutes"]
 fn soak_ten_thousand_subtasks_through_a_hundred_kills() {
-    let (subtasks, kills) = (setting("SOAK_SUBTASKS", 10_000), setting("SOAK_KILLS", 100));
+    let subtasks = setting("SOAK_SUBTASKS", 10_000);
+    let kills = setting("SOAK_KILLS", 100);
     let mut dice = StdRng::seed_from_u64(setting("SOAK_SEED", 1) as u64);
     // Each answer names its call, so a result that was lost and made again is not the same.
     let model = Model::new(|call| {
@@ -44,10 +45,14 @@ fn soak_ten_thousand_subtasks_through_a_hundred_kills() {
 
     // The budget runs out several times.
     let step = subtasks as u64 * 25;
-    let (mut budget, mut pauses, mut overspend) = (step, 0, 0);
+    let mut budget = step;
+    let mut pauses = 0;
+    let mut overspend = 0;
     let more = json!({"tolerate": 0, "max_output_tokens": 50, "budget": {"tokens": budget}});
     let run = user.submit(job(many(subtasks), more));
-    let (mut accepted, mut killed, mut all_killed) = (BTreeMap::new(), BTreeMap::<&str, usize>::new(), 0);
+    let mut accepted = BTreeMap::new();
+    let mut killed = BTreeMap::<&str, usize>::new();
+    let mut all_killed = 0;
     let report = loop {
         let due = if all_killed < kills { (all_killed + 1) * subtasks / (kills + 1) } else { usize::MAX };
         let mut polls = 0;
@@ -84,7 +89,8 @@ fn soak_ten_thousand_subtasks_through_a_hundred_kills() {
             "running" => {}
             "paused" => {
                 assert_eq!(report["cause"], "cost_ceiling");
-                (budget, pauses) = (budget + step, pauses + 1);
+                budget += step;
+                pauses += 1;
                 fleet.url = format!("http://{}", addresses[0]);
                 let top_up = json!({"budget": {"tokens": budget}});
                 wait_until("the top-up", || fleet.post(&format!("/v1/runs/{run}/resume"), &top_up).0 == 200);

@@ -58,10 +58,8 @@ fn figma(query: &str) -> Value {
 fn services() -> String {
     let count = Arc::new(AtomicUsize::new(0));
     serve(Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: Bytes| -> Response {
-        let (has, is_limited) = (
-            |name: &str, value: &str| headers.get(name).is_some_and(|it| it == value),
-            count.fetch_add(1, Ordering::Relaxed) % 3 == 1,
-        );
+        let has = |name: &str, value: &str| headers.get(name).is_some_and(|it| it == value);
+        let is_limited = count.fetch_add(1, Ordering::Relaxed) % 3 == 1;
         match (uri.path(), uri.query().unwrap_or_default()) {
             ("/spec.html", _) => Html("<script>no()</script><p>Make it <b>blue</b>").into_response(),
             ("/graphql", _) if is_limited => {
@@ -84,12 +82,10 @@ fn services() -> String {
 #[test]
 fn a_task_comes_from_each_service_whole_through_paging_and_rate_limits_or_the_cause_is_named() {
     let comment = |n: u32| json!({"body": format!("Note {n}"), "user": {"id": n}, "author_association": if n == 6 { "MEMBER" } else { "NONE" }});
-    let (github, url) = (
-        GitHub::with(vec![
-            json!({"title": "Crash", "body": "On\r\nstart", "thread": (1..=6).map(comment).collect::<Value>()}),
-        ]),
-        services(),
-    );
+    let github = GitHub::with(vec![
+        json!({"title": "Crash", "body": "On\r\nstart", "thread": (1..=6).map(comment).collect::<Value>()}),
+    ]);
+    let url = services();
     let user = [("LINEAR_API_KEY", "lin"), ("NOTION_TOKEN", "ntn"), ("FIGMA_TOKEN", "fig")]
         .into_iter()
         .chain(["LINEAR_API_URL", "NOTION_API_URL", "FIGMA_API_URL"].map(|name| (name, url.as_str())))

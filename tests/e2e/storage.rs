@@ -96,7 +96,9 @@ fn retention_deletes_ended_runs_and_keeps_paused_ones() {
 #[test]
 fn a_backup_of_a_working_fleet_restores_into_another_and_repeats_only_what_was_in_flight() {
     let (model, answer) = Model::holding(&["s3"]);
-    let (mut old, mut new, operator) = (Fleet::default(), Fleet::default(), Sandbox::default());
+    let mut old = Fleet::default();
+    let mut new = Fleet::default();
+    let operator = Sandbox::default();
     old.add_worker(&model, &["--allow-commands"]);
     let ended = old.user().run(job(json!([{"id": "big", "run": "seq 300000"}]), json!({})), 0);
     let run = old.user().submit(job(many(10), json!({})));

@@ -39,7 +39,8 @@ fn eight_long_pages_add_their_answers_alone_to_the_parent_and_a_long_answer_is_s
     let report = user.write("job.yaml", job(subtasks, json!({"models": {"subagent": "openai/small"}})).to_string());
     let report = report.muster(&["run", "job.yaml", "--slots", "1", "--json"]).exits(0).json();
 
-    let (turns, helpers) = (model.calls_about("parent"), model.calls_about("Summarise"));
+    let turns = model.calls_about("parent");
+    let helpers = model.calls_about("Summarise");
     let added = (turns[1].prompt().len() - turns[0].prompt().len()) / 4;
     assert!((600..=850).contains(&added), "{added}");
     assert_lacks(turns[2].prompt(), &["six thousand", "wordy"]);
@@ -91,7 +92,7 @@ fn failed_subagents_are_marked_within_tolerate_and_past_it_fail_the_parent_and_a
 fn money_that_runs_out_inside_a_subagent_pauses_the_run_and_counts_against_the_parent() {
     let model = Model::new(|call| match call.subject() {
         "parent" => call.turn([delegate("Look", topics(12))]),
-        _ => finding("found").using(muster_shared::money::Tokens { input: 1500, ..Default::default() }),
+        _ => finding("found").using(muster_types::money::Tokens { input: 1500, ..Default::default() }),
     });
     let user = Sandbox::with(&model);
     let paused = user.run(parent(json!({"budget": {"tokens": 5000}, "max_output_tokens": 100})), 4);
@@ -131,9 +132,11 @@ fn depth_is_limited_no_power_is_gained_and_asking_again_and_again_is_stopped() {
 
 #[test]
 fn subagents_at_work_when_their_parent_is_doomed_finish_and_are_not_paid_for_again() {
-    let (latch, doomed) = (Latch::default(), Latch::default());
+    let latch = Latch::default();
+    let doomed = Latch::default();
     let model = Model::new({
-        let (latch, doomed) = (latch.clone(), doomed.clone());
+        let latch = latch.clone();
+        let doomed = doomed.clone();
         move |call| match call.subject() {
             "parent" => call.turn([delegate("Look", topics(6))]),
             _ if call.user.contains("topic 5") && call.earlier < 2 => {

@@ -24,7 +24,9 @@ fn entrants(report: &Value, field: &str) -> Value {
 
 #[test]
 fn a_race_a_consensus_and_a_pipeline_each_survive_the_loss_of_one_of_two_workers() {
-    let (model, place, mut fleet) = (Model::echoing(), Sandbox::default(), Fleet::default());
+    let model = Model::echoing();
+    let place = Sandbox::default();
+    let mut fleet = Fleet::default();
     // The second iteration of `held` says which worker has it, and waits until that has been killed.
     let hold = format!(
         "[ -e answer ] && mkdir {0}/$MUSTER_RUN && echo $PPID > {0}/$MUSTER_RUN/pid && sleep 600",

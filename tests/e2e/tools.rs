@@ -131,7 +131,8 @@ fn mcp_servers_work_over_stdio_and_http_and_a_subtask_gets_only_the_tools_that_i
             json!({"query": "otters"}),
         )]),
     });
-    let (user, port) = (Sandbox::with(&model), free_port());
+    let user = Sandbox::with(&model);
+    let port = free_port();
     let mut http =
         Process::start(user.command(installed("mcp", "python")).args(["-c", HTTP_SERVER, &port.to_string()]));
     http.said("running on");
@@ -148,7 +149,8 @@ fn mcp_servers_work_over_stdio_and_http_and_a_subtask_gets_only_the_tools_that_i
         0,
     );
 
-    let (time, web) = (&model.calls_about("time")[1], &model.calls_about("web")[1]);
+    let time = &model.calls_about("time")[1];
+    let web = &model.calls_about("web")[1];
     assert_eq!(time.tools, ["note", "time__convert_time", "give_up"]);
     assert_has(&time.heard[0], &["T21:00:00+09:00", "Error: ", "Mars/Base"]);
     assert_has(&web.heard[0], &["Results for otters"]);

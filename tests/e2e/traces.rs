@@ -8,7 +8,8 @@ use crate::{asks, job, many};
 
 #[test]
 fn a_run_is_one_trace_across_processes_and_a_takeover_with_no_text_in_it_or_in_the_logs() {
-    let (collector, answer) = (Collector::default(), muster_tests::Latch::default());
+    let collector = Collector::default();
+    let answer = muster_tests::Latch::default();
     let held = answer.clone();
     let model = Model::new(move |call| match (call.subject(), call.earlier) {
         ("plan", _) => Reply::text(json!({"subtasks": [{"id": "a\n\"b", "instruction": "PRIVATE"}]})),
@@ -70,7 +71,8 @@ fn a_run_is_one_trace_across_processes_and_a_takeover_with_no_text_in_it_or_in_t
 
 #[test]
 fn a_local_run_keeps_its_trace_through_a_pause_and_text_is_opt_in() {
-    let (collector, model) = (Collector::default(), Model::echoing());
+    let collector = Collector::default();
+    let model = Model::echoing();
     let user =
         Sandbox::with(&model).set("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url).set("MUSTER_TRACE_CONTENT", "true");
     let paused = user.run(job(json!([asks("PRIVATE", &[])]), json!({"budget": {"tokens": 10}})), 4);

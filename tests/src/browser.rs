@@ -13,7 +13,7 @@ pub struct Browser {
 
 fn command(method: Method, url: &str, body: Option<Value>) -> Result<Value, String> {
     RUNTIME.block_on(async {
-        let request = muster_shared::service::http_client(url).build().unwrap().request(method, url);
+        let request = muster_service::http_client(url).build().unwrap().request(method, url);
         let response = body.iter().fold(request, |request, body| request.json(body)).send().await;
         let response = response.map_err(|error| error.to_string())?;
         let is_success = response.status().is_success();
@@ -28,7 +28,8 @@ impl Browser {
     pub const END: &str = "\u{e010}";
 
     pub fn open(address: &str) -> Self {
-        let (place, port) = (Sandbox::default().set("PATH", std::env::var_os("PATH").unwrap()), free_port());
+        let place = Sandbox::default().set("PATH", std::env::var_os("PATH").unwrap());
+        let port = free_port();
         let driver = Process::start(place.command("chromedriver").arg(format!("--port={port}")));
         let url = format!("http://127.0.0.1:{port}");
         wait_until("chromedriver", || command(Method::GET, &format!("{url}/status"), None).is_ok());

@@ -1,5 +1,7 @@
 //! A fleet of separate processes. Each has its own folder and home, so none shares a disk with another.
 
+use std::path::PathBuf;
+
 use serde_json::Value;
 
 use crate::{Model, Nats, Process, RUNTIME, Sandbox, wait_until};
@@ -14,6 +16,8 @@ pub struct Fleet {
     pub workers: Vec<Process>,
     /// For every coordinator and worker.
     pub variables: Vec<(&'static str, String)>,
+    /// Where the binaries of the next processes are, if they are not this checkout's.
+    pub release: Option<PathBuf>,
     places: Vec<Sandbox>,
 }
 
@@ -26,11 +30,26 @@ impl Default for Fleet {
 
 impl Fleet {
     /// Starts the servers and one coordinator.
-    pub fn on(mut nats: Vec<Nats>, mut variables: Vec<(&'static str, String)>) -> Self {
+    pub fn on(nats: Vec<Nats>, variables: Vec<(&'static str, String)>) -> Self {
+        Self::of_release(None, nats, variables)
+    }
+
+    pub fn of_release(
+        release: Option<PathBuf>,
+        mut nats: Vec<Nats>,
+        mut variables: Vec<(&'static str, String)>,
+    ) -> Self {
         nats.iter_mut().filter(|node| node.process.is_none()).for_each(Nats::start);
         variables.insert(0, ("MUSTER_NATS", nats.iter().map(Nats::url).collect::<Vec<_>>().join(",")));
-        let mut fleet =
-            Self { nats, url: String::new(), coordinators: vec![], workers: vec![], variables, places: vec![] };
+        let mut fleet = Self {
+            nats,
+            url: String::new(),
+            coordinators: vec![],
+            workers: vec![],
+            variables,
+            release,
+            places: vec![],
+        };
         fleet.url = fleet.add_coordinator();
         fleet.coordinators[0].said("leading");
         fleet
@@ -38,7 +57,10 @@ impl Fleet {
 
     fn start(&mut self, place: Sandbox, program: &str, args: &[&str]) -> Process {
         let place = self.variables.iter().fold(place, |place, (name, value)| place.set(name, value));
-        let process = place.start(program, args);
+        let process = match &self.release {
+            Some(folder) => Process::start(place.command(folder.join(program)).args(args)),
+            None => place.start(program, args),
+        };
         self.places.push(place);
         process
     }
@@ -67,7 +89,8 @@ impl Fleet {
     /// Returns the address of its metrics, once the coordinator has heard from it.
     pub fn add_worker(&mut self, model: &Model, args: &[&str]) -> String {
         let worker = self.start_worker(model, args);
-        let (url, announced) = (address_of(worker), worker.said("name"));
+        let url = address_of(worker);
+        let announced = worker.said("name");
         let name = announced.trim_start_matches(['=', ':', '"']).split('"').next().unwrap();
         wait_until("the worker to join", || self.get(&format!("{}/v1/workers", self.url)).1.contains(name));
         url
@@ -97,14 +120,14 @@ impl Fleet {
 
     pub fn delete(&self, path: &str) -> u16 {
         RUNTIME.block_on(async {
-            let http = muster_shared::service::http_client(&self.url).build().unwrap();
+            let http = muster_service::http_client(&self.url).build().unwrap();
             http.delete(format!("{}{path}", self.url)).bearer_auth(TOKEN).send().await.unwrap().status().as_u16()
         })
     }
 
     pub fn request(url: &str, token: Option<&str>, body: Option<&Value>) -> (u16, String) {
         RUNTIME.block_on(async {
-            let http = muster_shared::service::http_client(url).build().unwrap();
+            let http = muster_service::http_client(url).build().unwrap();
             let request = body.map_or_else(|| http.get(url), |body| http.post(url).json(body));
             let response = token.into_iter().fold(request, reqwest::RequestBuilder::bearer_auth).send().await.unwrap();
             (response.status().as_u16(), response.text().await.unwrap())

@@ -62,7 +62,8 @@ impl GitHub {
     /// A user whose repository has `files`, and whose remote on GitHub is in fact the folder `remote.git`.
     pub fn user(&self, files: &[(&str, &str)]) -> Sandbox {
         let user = Sandbox::default().set("GITHUB_API_URL", &self.url).set("GITHUB_TOKEN", TOKEN);
-        let (remote, address) = (user.commit(files).path("remote.git"), "git@github.com:acme/shop.git");
+        let remote = user.commit(files).path("remote.git");
+        let address = "git@github.com:acme/shop.git";
         user.git(&["clone", "-q", "--bare", ".", remote.to_str().unwrap()]);
         user.git(&["config", &format!("url.{}.insteadOf", remote.display()), address]);
         user.git(&["remote", "add", "origin", address]);
@@ -88,7 +89,8 @@ impl State {
     fn get(&self, path: &[&str], query: &HashMap<String, String>) -> Response {
         let issues = self.issues.iter().zip(1..).map(|(issue, number)| {
             let mut issue = issue.clone();
-            (issue["number"], issue["user"]) = (json!(number), json!({"id": 1}));
+            issue["number"] = json!(number);
+            issue["user"] = json!({"id": 1});
             issue["html_url"] = format!("https://github.com/acme/shop/issues/{number}").into();
             issue["comments"] = issue["thread"].as_array().map_or(0, Vec::len).into();
             issue

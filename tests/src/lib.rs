@@ -67,7 +67,7 @@ impl Latch {
 pub fn assert_has(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();
     for part in parts {
-        assert!(text.contains(part), "{part:?} is not in:\n{}", muster_shared::text::clip(&text, 4000));
+        assert!(text.contains(part), "{part:?} is not in:\n{}", muster_types::text::clip(&text, 4000));
     }
 }
 
@@ -75,6 +75,6 @@ pub fn assert_has(text: impl ToString, parts: &[&str]) {
 pub fn assert_lacks(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();
     for part in parts {
-        assert!(!text.contains(part), "{part:?} is in:\n{}", muster_shared::text::clip(&text, 4000));
+        assert!(!text.contains(part), "{part:?} is in:\n{}", muster_types::text::clip(&text, 4000));
     }
 }

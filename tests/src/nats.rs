@@ -43,7 +43,8 @@ impl Nats {
 
     /// Three running nodes, all of them in JetStream's group.
     pub fn cluster() -> Vec<Self> {
-        let (ports, monitors) = ([(); 3].map(|()| free_port()), [(); 3].map(|()| free_port()));
+        let ports = [(); 3].map(|()| free_port());
+        let monitors = [(); 3].map(|()| free_port());
         let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
         let node = |(port, monitor): (u16, u16)| {
             let cluster = format!("cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: {routes:?} }}");

@@ -2,7 +2,8 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
+    fs,
+    fs::File,
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::LazyLock,
@@ -107,7 +108,8 @@ impl Process {
     /// Waits for a whole line with `marker` on standard error, and gives the rest of it.
     pub fn said(&mut self, marker: &str) -> String {
         wait_for(marker, || {
-            let (ended, stderr) = (self.child.try_wait().unwrap(), self.stderr());
+            let ended = self.child.try_wait().unwrap();
+            let stderr = self.stderr();
             let rest =
                 stderr.split_once(marker).and_then(|(_, rest)| rest.split_once('\n')).map(|(rest, _)| rest.to_owned());
             assert!(rest.is_some() || ended.is_none(), "it ended without saying {marker:?}:\n{stderr}");
@@ -138,7 +140,7 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!("process {} said:\n{}", self.child.id(), muster_shared::text::clip(&self.stderr(), 3000));
+            eprintln!("process {} said:\n{}", self.child.id(), muster_types::text::clip(&self.stderr(), 3000));
         }
     }
 }
@@ -146,7 +148,7 @@ impl Drop for Process {
 impl Ran {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{}\n{}", self.stderr, muster_shared::text::clip(&self.stdout, 3000));
+        assert_eq!(self.code, Some(code), "{}\n{}", self.stderr, muster_types::text::clip(&self.stdout, 3000));
         self
     }
 

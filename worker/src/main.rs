@@ -4,12 +4,9 @@ use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use clap::{Parser, builder::BoolishValueParser};
-use muster_shared::{
-    bus::{Access, Bus},
-    ids::Pool,
-    service,
-    settings::Settings,
-};
+use muster_bus::{Bus, NatsOptions};
+use muster_jobfile::settings::Settings;
+use muster_types::ids::Pool;
 use muster_worker::{Drain, Options, Worker};
 
 /// Does muster's subtasks, and serves /metrics, /healthz and /readyz.
@@ -35,13 +32,13 @@ struct Args {
     #[arg(long, env = "MUSTER_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    nats: Access,
+    nats: NatsOptions,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let args: Args = service::arguments();
-    service::main(
+    let args: Args = muster_service::arguments();
+    muster_service::main(
         "muster-worker",
         || Ok(Settings::load(args.config.as_deref())?),
         async |settings| work(&args, settings).await,
@@ -51,7 +48,7 @@ async fn main() -> ExitCode {
 
 async fn work(args: &Args, settings: Settings) -> Result<()> {
     let bus = Bus::connect(&args.nats).await?;
-    let stop = service::on_signal()?;
+    let stop = muster_service::on_signal()?;
     let options = Options {
         pool: args.pool.clone(),
         slots: args.slots.into(),
@@ -61,8 +58,8 @@ async fn work(args: &Args, settings: Settings) -> Result<()> {
     };
     let worker = Worker::new(bus.clone(), options);
     let stopping = stop.clone();
-    let probes = service::probes(worker.registry(), move || bus.is_connected() && !stopping.is_cancelled());
-    let probes = axum::serve(service::listen(args.listen).await?, probes);
+    let probes = muster_service::probes(worker.registry(), move || bus.is_connected() && !stopping.is_cancelled());
+    let probes = axum::serve(muster_service::listen(args.listen).await?, probes);
     tokio::select! {
         served = probes => Ok(served?),
         worked = tokio::spawn(worker.run(stop)) => worked?,

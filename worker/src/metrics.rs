@@ -1,6 +1,6 @@
 //! The worker's Prometheus metrics.
 
-use muster_shared::service::{self, register, timer};
+use muster_service::{register, timer};
 use prometheus::{HistogramVec, IntGauge, Registry};
 
 pub struct Metrics {
@@ -12,10 +12,11 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(slots: usize) -> Self {
-        let registry = service::registry();
+        let registry = muster_service::registry();
         register(&registry, IntGauge::new("muster_worker_slots", "Attempts that this worker can hold at once."))
             .set(slots as i64);
-        let (calls, waits) = ("The duration of model calls.", "The wait for a permit to call a model.");
+        let calls = "The duration of model calls. The outcome is answered, interrupted or a cause.";
+        let waits = "The wait for rate limits and budgets before a call.";
         Self {
             busy: register(&registry, IntGauge::new("muster_worker_busy_slots", "Attempts that this worker holds.")),
             calls: timer(&registry, "muster_model_call_seconds", calls, &["model", "outcome"], 0.1, 14),

@@ -4,22 +4,17 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use indexmap::IndexSet;
-use muster_coordinator::resolve_model;
-use muster_shared::{
-    git::Git,
-    ids::ModelName,
-    job::Job,
-    report::Progress,
-    settings::Settings,
-    text,
-    wire::{self, Worker},
-};
-use muster_worker::{Finding, Providers, process::can_confine};
+use muster_git::Git;
+use muster_jobfile::{compile::resolve_model, job::Job, settings::Settings};
+use muster_llm::{Finding, Providers};
+use muster_types::{ids::ModelName, report::Progress, text, wire, wire::WorkerInfo};
+use muster_worker::process::can_confine;
 
 use super::Link;
 use crate::{
     exit::Exit,
-    local::{self, nats},
+    local,
+    local::{nats, nats_program},
     output,
 };
 
@@ -119,7 +114,7 @@ async fn check_readiness(link: &mut Link, install_nats: bool) -> Result<Exit> {
 }
 
 async fn nats_server(link: &Link, install: bool) -> Result<String> {
-    let program = match nats::find(link.global.nats_server.as_deref()).await? {
+    let program = match nats_program::find(link.global.nats_server.as_deref()).await? {
         Ok(program) => program,
         Err(_) if install => nats::install().await?,
         Err(lack) => bail!("{lack}; {}", nats::REMEDY),
@@ -133,17 +128,17 @@ async fn local_mode(link: &mut Link) -> Result<String> {
 }
 
 async fn fleet(link: &mut Link) -> Result<String> {
-    let workers: Vec<Worker> = link.client().await?.get("workers", &[]).await?;
+    let workers: Vec<WorkerInfo> = link.client().await?.get("workers", &[]).await?;
     if workers.is_empty() {
         bail!("the coordinator answers, but has no workers; start muster-worker on the same NATS");
     }
-    let describe = |worker: &Worker| {
+    let describe = |worker: &WorkerInfo| {
         let providers = if worker.providers.is_empty() { "none".into() } else { worker.providers.join(" ") };
         let commands = if worker.commands { "runs commands" } else { "runs no commands" };
-        let powers: String = worker.powers.iter().map(|power| format!(", {power}")).collect();
+        let capabilities: String = worker.capabilities.iter().map(|capability| format!(", {capability}")).collect();
         let version = if worker.wire == wire::VERSION { "" } else { ", of another wire version" };
         format!(
-            "\n      {}: pool {}, {}, {commands}, providers: {providers}{powers}{version}",
+            "\n      {}: pool {}, {}, {commands}, providers: {providers}{capabilities}{version}",
             worker.name,
             worker.pool,
             text::count(worker.slots, "slot")
@@ -164,13 +159,13 @@ async fn fleet(link: &mut Link) -> Result<String> {
         bail!("{aside}{listed}");
     }
 
-    let differs = |one: &&Worker| {
+    let differs = |one: &&WorkerInfo| {
         let mut pulling = workers.iter().filter(|other| other.pool == one.pool && !other.draining && !one.draining);
         pulling.any(|other| {
-            (&other.providers, &other.powers, other.commands) != (&one.providers, &one.powers, one.commands)
+            (&other.providers, &other.capabilities, other.commands) != (&one.providers, &one.capabilities, one.commands)
         })
     };
-    if let Some(Worker { pool, .. }) = workers.iter().find(differs) {
+    if let Some(WorkerInfo { pool, .. }) = workers.iter().find(differs) {
         bail!("the workers of the pool {pool} differ, so it does only what they all can; start them alike{listed}");
     }
     Ok(format!("a coordinator leads {}{listed}", text::count(workers.len(), "worker")))

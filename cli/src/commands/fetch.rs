@@ -1,7 +1,7 @@
 //! Handing over a code job's branch and patches.
 
 use anyhow::Result;
-use muster_shared::{ids::RunId, report::Report};
+use muster_types::{ids::RunId, report::Report};
 use serde_json::json;
 
 use super::Link;
@@ -9,14 +9,16 @@ use crate::{
     args::FetchArgs,
     client::Client,
     exit::Exit,
-    output::{self, summary},
+    output,
+    output::summary,
     repo::{Delivery, Published, Publisher},
 };
 
 pub async fn fetch(link: &mut Link, args: &FetchArgs) -> Result<Exit> {
     let client = link.client().await?;
     let delivery = Delivery::prepare(&client, &args.run, args.repo.as_deref()).await?;
-    let (refs, branch) = (delivery.refs().await?, delivery.branch(args.branch.as_deref()).await?);
+    let refs = delivery.refs().await?;
+    let branch = delivery.branch(args.branch.as_deref()).await?;
     let pull_request = match Publisher::prepare(&delivery.folder, &args.publish).await? {
         Some(publisher) => publish(&publisher, &client, &args.run, args.branch.as_deref()).await?,
         None => None,

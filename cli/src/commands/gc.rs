@@ -1,8 +1,8 @@
 //! Deleting runs.
 
 use anyhow::Result;
-use muster_shared::{
-    api::{Sweep, Swept},
+use muster_types::{
+    api::{GcRequest, GcResult},
     ids::RunId,
     text,
 };
@@ -11,8 +11,8 @@ use super::Link;
 use crate::{args::GcArgs, exit::Exit, output};
 
 pub async fn gc(link: &mut Link, GcArgs { runs, older_than, cache, dry_run, json }: GcArgs) -> Result<Exit> {
-    let sweep = Sweep { runs, older_than, cache, dry_run };
-    let swept: Swept = link.client().await?.post("gc", &sweep).await?;
+    let sweep = GcRequest { runs, older_than, cache, dry_run };
+    let swept: GcResult = link.client().await?.post("gc", &sweep).await?;
     if cache {
         output::note("Emptied the cache.");
         return Ok(Exit::Succeeded);

@@ -1,17 +1,13 @@
 //! Commands that read runs.
 
 use anyhow::Result;
-use muster_shared::{
+use muster_types::{
     ids::RunId,
     report::{AttemptLog, Progress},
 };
 
 use super::Link;
-use crate::{
-    args::Shown,
-    exit::Exit,
-    output::{self, summary},
-};
+use crate::{args::Shown, exit::Exit, output, output::summary};
 
 pub async fn list(link: &mut Link, json: bool) -> Result<Exit> {
     let client = link.client().await?;

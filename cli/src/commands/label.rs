@@ -1,26 +1,19 @@
 //! `muster run --label`: a run and a pull request for each of the repository's issues that has the label.
 
 use anyhow::{Context, Result};
-use muster_shared::{
-    api::Planned,
-    ids::RunId,
-    job::Job,
-    report::{Progress, RunStatus},
-    text,
-};
+use muster_jobfile::{job::Job, submission::Planned};
+use muster_types::{ids::RunId, report::Progress, status::RunStatus, text};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{
-    Link,
-    start::{self, Going},
-};
+use super::{Link, start, start::Going};
 use crate::{
-    args::{self, Follow, JobArgs, PublishArgs},
+    args,
+    args::{Follow, JobArgs, PublishArgs},
     client::Client,
     exit::Exit,
-    job,
-    output::{self, summary},
+    job, output,
+    output::summary,
     repo::{Published, Publisher, issue_branch},
     services::{Spec, github::GitHub},
     spec,
@@ -57,7 +50,8 @@ pub async fn run(link: &mut Link, args: &JobArgs, label: &str, publish: &Publish
         text::count(numbers.len(), "open issue")
     ));
     let client = link.client().await?;
-    let (runs, mut issues): (Vec<Progress>, _) = (client.all("runs").await?, vec![]);
+    let runs: Vec<Progress> = client.all("runs").await?;
+    let mut issues = vec![];
     for issue in numbers {
         let mut fate = Fate { issue, status: "waiting", ..Fate::default() };
         let work = match survey(&publisher, &client, &runs, args, &mut fate).await {
@@ -66,7 +60,8 @@ pub async fn run(link: &mut Link, args: &JobArgs, label: &str, publish: &Publish
             }
             Ok(work) => work,
             Err(error) => {
-                (fate.status, fate.reason) = ("failed", Some(format!("{error:#}")));
+                fate.status = "failed";
+                fate.reason = Some(format!("{error:#}"));
                 None
             }
         };
@@ -107,7 +102,8 @@ async fn survey(
 ) -> Result<Option<Work>> {
     let github = github(publisher)?;
     if let Some(url) = github.pull_request(&issue_branch(fate.issue)).await? {
-        (fate.status, fate.pull_request) = ("existing", Some(url));
+        fate.status = "existing";
+        fate.pull_request = Some(url);
         return Ok(None);
     }
     let spec = spec::checked(github.issue(fate.issue).await?)?;
@@ -151,7 +147,8 @@ async fn conclude(mut going: Going, publisher: &Publisher, client: &Client, fate
     let (progress, exit) = going.follow().await?;
     output::note(&summary::ending(&progress));
     fate.run = Some(progress.run.clone());
-    let (run, reason) = (&progress.run, progress.reason.unwrap_or_default());
+    let run = &progress.run;
+    let reason = progress.reason.unwrap_or_default();
     (fate.status, fate.pull_request, fate.reason) = match exit {
         Exit::Interrupted => return Ok(exit),
         Exit::Paused => ("paused", None, Some(reason)),

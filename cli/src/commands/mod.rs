@@ -13,15 +13,15 @@ mod ui;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use muster_shared::{job::Job, service, settings::Settings};
+use muster_jobfile::{job::Job, settings::Settings};
 use schemars::schema_for;
 
 use crate::{
     args::{Args, Command, Document, Global},
     client::Client,
     exit::Exit,
-    job,
-    local::{self, Session},
+    job, local,
+    local::Session,
     naming, output,
 };
 
@@ -100,7 +100,7 @@ impl Link {
 
     async fn client(&mut self) -> Result<Client> {
         match &self.global.server {
-            Some(server) => Client::new(server, service::variable("MUSTER_TOKEN")),
+            Some(server) => Client::new(server, muster_service::variable("MUSTER_TOKEN")),
             None => self.session().await?.client(),
         }
     }

@@ -3,22 +3,26 @@
 use std::path::Path;
 
 use anyhow::Result;
-use muster_shared::{
-    api::{Approval, Planned, ReviewItem, Reviewed},
+use muster_jobfile::{
     document::Document,
+    job::Job,
+    submission::{Approval, Planned},
+};
+use muster_types::{
+    api::{ReviewAnswer, ReviewItem},
+    failure::Cause,
     fault::Faults,
     ids::RunId,
-    job::Job,
-    outcome::Cause,
     report::Progress,
 };
 
 use super::{Link, start};
 use crate::{
-    args::{self, ApproveArgs, Follow, ReviewArgs, Shown},
+    args,
+    args::{ApproveArgs, Follow, ReviewArgs, Shown},
     exit::Exit,
-    files,
-    output::{self, planned, summary},
+    files, output,
+    output::{planned, summary},
 };
 
 pub async fn approve(link: &mut Link, ApproveArgs { run, show, plan, follow }: &ApproveArgs) -> Result<Exit> {
@@ -33,8 +37,8 @@ pub async fn approve(link: &mut Link, ApproveArgs { run, show, plan, follow }: &
             let none = || {
                 document.reject(Faults::one("", format!("it has no `plan`; start from `muster approve {run} --show`")))
             };
-            let (edited, planned): (Job, Planned) =
-                (document.parse()?, client.get(&format!("runs/{run}/plan"), &[]).await?);
+            let edited: Job = document.parse()?;
+            let planned: Planned = client.get(&format!("runs/{run}/plan"), &[]).await?;
             only_the_plan(&edited, &planned.job)?.into_result().map_err(|faults| document.reject(faults))?;
             Some(edited.plan.ok_or_else(none)?)
         }
@@ -51,7 +55,9 @@ pub async fn approve(link: &mut Link, ApproveArgs { run, show, plan, follow }: &
 
 /// A fault for each key that `edited` sets anew. A budget that was left unread, for one, would be passed.
 fn only_the_plan(edited: &Job, job: &Job) -> Result<Faults> {
-    let (edited, job, mut faults) = (serde_json::to_value(edited)?, serde_json::to_value(job)?, Faults::default());
+    let edited = serde_json::to_value(edited)?;
+    let job = serde_json::to_value(job)?;
+    let mut faults = Faults::default();
     // The run has its paths in another form than they are written in.
     let is_free = |key: &str| ["plan", "files", "exclude", "repo", "assets"].contains(&key);
     for (key, _) in edited.as_object().into_iter().flatten().filter(|(key, it)| !is_free(key) && job[key] != **it) {
@@ -66,7 +72,7 @@ pub async fn review(link: &mut Link, args: &ReviewArgs) -> Result<Exit> {
     let Some((run, item)) = run.as_ref().zip(item.clone()).filter(|_| is_decision) else {
         return list(link, run.as_ref(), item.as_deref(), follow.json).await;
     };
-    let reviewed = Reviewed {
+    let reviewed = ReviewAnswer {
         item,
         attempt: None,
         accept: *accept,

@@ -5,10 +5,11 @@ use std::{collections::HashMap, path::Path, pin::pin};
 use anyhow::Result;
 use futures::TryStreamExt;
 use indexmap::IndexMap;
-use muster_shared::{
+use muster_types::{
     api::Patches,
     ids::RunId,
-    report::{InputReport, Report, RunStatus, SubtaskReport},
+    report::{InputReport, Report, SubtaskReport},
+    status::RunStatus,
     text,
 };
 use serde_json::value::RawValue;
@@ -18,7 +19,8 @@ use crate::{
     args::{Format, ResultArgs},
     client::Client,
     exit::Exit,
-    output::{self, export, folder::Folder, html, records, summary},
+    output,
+    output::{export, folder::Folder, html, records, summary},
     repo::Delivery,
 };
 

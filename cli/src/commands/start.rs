@@ -3,24 +3,26 @@
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result};
-use muster_shared::{
-    api::{Planned, Submission},
+use muster_jobfile::submission::{Planned, Submission};
+use muster_llm::Providers;
+use muster_types::{
+    failure::Cause,
     ids::{ModelName, Pool, RunId},
-    outcome::Cause,
-    report::{Progress, Report, RunStatus},
-    service,
+    report::{Progress, Report},
+    status::RunStatus,
     wire::Restart,
 };
-use muster_worker::Providers;
 
 use super::{Link, fetch, results};
 use crate::{
-    args::{self, Follow, JobArgs, PublishArgs, Shown},
+    args,
+    args::{Follow, JobArgs, PublishArgs, Shown},
     client::Client,
     exit::Exit,
     job,
     local::{LocalWorker, settle_models},
-    output::{self, pilot, planned, progress, summary},
+    output,
+    output::{pilot, planned, progress, summary},
     repo::Publisher,
     spec,
 };
@@ -125,8 +127,8 @@ pub async fn restart(link: &mut Link, run: &RunId, changes: Restart, slots: u16,
         (_, RunStatus::Running | RunStatus::Succeeded)
         | (Again::Resume { .. }, RunStatus::Partial | RunStatus::Failed) => {}
         _ if link.is_local() => {
-            let (settings, models) =
-                (link.settings()?, going.client.get::<Vec<ModelName>>(&format!("runs/{run}/models"), &[]).await?);
+            let settings = link.settings()?;
+            let models = going.client.get::<Vec<ModelName>>(&format!("runs/{run}/models"), &[]).await?;
             let providers = Providers::new(&settings);
             models
                 .iter()
@@ -192,8 +194,10 @@ impl Going {
 
     /// Shows progress until the run ends or pauses, or the user interrupts.
     pub async fn follow(&mut self) -> Result<(Progress, Exit)> {
-        let (run, is_local) = (&self.run, self.worker.is_some());
-        let ended = service::on_signal()?.run_until_cancelled(progress::follow(&self.client, run, !is_local)).await;
+        let run = &self.run;
+        let is_local = self.worker.is_some();
+        let ended =
+            muster_service::on_signal()?.run_until_cancelled(progress::follow(&self.client, run, !is_local)).await;
         let ended = ended.transpose().map_err(|error| match Exit::of(&error) {
             Exit::Unreachable if is_local => Exit::Unreachable.error(format!(
                 "local mode stopped, and its host.log may say why. What was finished is kept; go on with `muster resume {run}`"

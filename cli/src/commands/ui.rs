@@ -12,27 +12,18 @@ use axum::{
     routing::any,
 };
 use futures::{StreamExt, stream::FuturesUnordered};
-use muster_shared::{
+use muster_types::{
     api::Problem,
+    failure::Cause,
     ids::{RunId, random_token},
     limits,
-    outcome::Cause,
     report::Progress,
-    service,
     wire::Restart,
 };
 use tokio::sync::{mpsc, oneshot};
 
-use super::{
-    Link, fetch,
-    start::{self, Again},
-};
-use crate::{
-    args::UiArgs,
-    client::Client,
-    exit::Exit,
-    output::{self, summary},
-};
+use super::{Link, fetch, start, start::Again};
+use crate::{args::UiArgs, client::Client, exit::Exit, output, output::summary};
 
 struct Relay {
     client: Client,
@@ -51,17 +42,21 @@ struct Order {
 }
 
 pub async fn serve(link: &mut Link, args: &UiArgs) -> Result<Exit> {
-    let (client, token, (orders, mut ordered)) = (link.client().await?, random_token(), mpsc::unbounded_channel());
+    let client = link.client().await?;
+    let token = random_token();
+    let (orders, mut ordered) = mpsc::unbounded_channel();
     client.get::<serde::de::IgnoredAny>("runs", &[("limit", "1")]).await?;
-    let listener = service::listen(args.listen).await.map_err(|error| Exit::BadInput.error(format!("{error:#}")))?;
-    let stop = service::on_signal()?;
+    let listener =
+        muster_service::listen(args.listen).await.map_err(|error| Exit::BadInput.error(format!("{error:#}")))?;
+    let stop = muster_service::on_signal()?;
     // A browser sends the part after # to no server.
     output::print(&format!("http://{}/#token={token}", listener.local_addr()?))?;
     output::note("Open that address. Ctrl-C stops the page, and pauses any local run that it set going.");
-    let tokens = [token].into_iter().chain(service::variable("MUSTER_TOKEN")).collect();
+    let tokens = [token].into_iter().chain(muster_service::variable("MUSTER_TOKEN")).collect();
     let relay = Arc::new(Relay { client, tokens, orders: link.is_local().then_some(orders) });
     let router = muster_coordinator::page::router().route("/v1/{*rest}", any(answer).with_state(relay));
-    let (mut serving, mut hosted) = (axum::serve(listener, router).into_future(), FuturesUnordered::new());
+    let mut serving = axum::serve(listener, router).into_future();
+    let mut hosted = FuturesUnordered::new();
     loop {
         tokio::select! {
             served = &mut serving => served.context("the page stopped")?,
@@ -94,7 +89,7 @@ fn refusal(status: StatusCode, error: String) -> Response {
 }
 
 async fn answer(State(relay): State<Arc<Relay>>, request: Request) -> Response {
-    if !relay.tokens.iter().any(|token| service::bears(request.headers(), token)) {
+    if !relay.tokens.iter().any(|token| muster_service::has_bearer_token(request.headers(), token)) {
         let why = "the token is missing or wrong; open the address that `muster ui` printed";
         return refusal(StatusCode::UNAUTHORIZED, why.into());
     }
@@ -107,7 +102,8 @@ async fn answer(State(relay): State<Arc<Relay>>, request: Request) -> Response {
 
 impl Relay {
     async fn pass(&self, request: Request) -> Result<(StatusCode, Vec<u8>)> {
-        let (method, path) = (request.method().clone(), request.uri().path_and_query().map_or("", |it| it.as_str()));
+        let method = request.method().clone();
+        let path = request.uri().path_and_query().map_or("", |it| it.as_str());
         let path = path.trim_start_matches("/v1/").to_owned();
         let body = Vec::from(axum::body::to_bytes(request.into_body(), limits::VALUE_BYTES as usize).await?);
         let Some(orders) = self.orders.as_ref().filter(|_| method == Method::POST) else {

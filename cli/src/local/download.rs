@@ -1,23 +1,19 @@
 //! Downloading a pinned official release of nats-server, checked against the release's `SHA256SUMS`.
 
-use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
-    time::Duration,
-};
+use std::{fs, fs::Permissions, os::unix::fs::PermissionsExt, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use muster_shared::{blob::sha256, service};
+use muster_types::blob::sha256;
 
-use super::nats::{Program, cached, probe};
+use super::nats_program::{Program, cached, probe};
 
 pub const VERSION: &str = "v2.15.1";
 const RELEASES: &str = "https://github.com/nats-io/nats-server/releases/download";
 
 pub async fn install() -> Result<Program> {
-    let releases = service::variable("MUSTER_NATS_MIRROR").unwrap_or_else(|| RELEASES.into());
+    let releases = muster_service::variable("MUSTER_NATS_MIRROR").unwrap_or_else(|| RELEASES.into());
     let name = format!("nats-server-{VERSION}-{}.tar.gz", platform()?);
-    let http = service::http_client(&releases).timeout(Duration::from_secs(600)).build()?;
+    let http = muster_service::http_client(&releases).timeout(Duration::from_secs(600)).build()?;
     let fetch = async |file: &str| {
         let url = format!("{}/{VERSION}/{file}", releases.trim_end_matches('/'));
         let bytes = async { http.get(&url).send().await?.error_for_status()?.bytes().await };
@@ -25,7 +21,8 @@ pub async fn install() -> Result<Program> {
             format!("cannot download {url}; install nats-server another way, or set MUSTER_NATS_MIRROR")
         })
     };
-    let (sums, archive) = (fetch("SHA256SUMS").await?, fetch(&name).await?);
+    let sums = fetch("SHA256SUMS").await?;
+    let archive = fetch(&name).await?;
     let expected = [sha256(&archive), name.clone()];
     let is_listed = String::from_utf8_lossy(&sums).lines().any(|line| line.split_whitespace().eq(&expected));
     ensure!(is_listed, "{name} does not match the release's SHA256SUMS, so it was not installed; try again");

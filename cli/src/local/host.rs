@@ -4,11 +4,11 @@
 use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use muster_bus::{Bus, NatsOptions};
 use muster_coordinator::{Coordinator, Options, abandon};
-use muster_shared::{
-    bus::{Access, Bus},
+use muster_types::{
     ids::{Pool, random_token},
-    service, wire,
+    wire,
 };
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -24,7 +24,8 @@ const FIRST_CLIENT: Duration = Duration::from_secs(5);
 
 pub async fn host() -> Result<()> {
     let program = PathBuf::from(std::env::args_os().nth(2).context("no nats-server was named")?);
-    let (token, stop) = (random_token(), service::on_signal()?);
+    let token = random_token();
+    let stop = muster_service::on_signal()?;
     let mut server = Server::start(&program, &token).await?;
     let nats = server.url.clone();
     let served = tokio::select! {
@@ -43,8 +44,9 @@ pub async fn host() -> Result<()> {
 
 /// Returns the last client's connection.
 async fn serve(nats: String, token: String) -> Result<Option<TcpStream>> {
-    let bus = Bus::connect(&Access::at(&nats)).await?;
-    let (api, door) = (TcpListener::bind("127.0.0.1:0").await?, TcpListener::bind("127.0.0.1:0").await?);
+    let bus = Bus::connect(&NatsOptions::at(&nats)).await?;
+    let api = TcpListener::bind("127.0.0.1:0").await?;
+    let door = TcpListener::bind("127.0.0.1:0").await?;
     let address = Address { api: format!("http://{}", api.local_addr()?), nats, token: token.clone() };
     let coordinator = Coordinator::new(bus.clone(), Options { token: Some(token), local: true, ..Options::default() });
     let mut leading = coordinator.leading();

@@ -4,6 +4,7 @@
 mod download;
 mod host;
 pub mod nats;
+pub mod nats_program;
 mod needs;
 mod session;
 mod worker;
@@ -11,7 +12,7 @@ mod worker;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use muster_shared::blob::sha256;
+use muster_types::blob::sha256;
 use serde::{Deserialize, Serialize};
 
 pub use self::{

@@ -1,4 +1,4 @@
-//! Finding nats-server, and running it for local mode.
+//! Running nats-server for local mode.
 
 use std::{
     fs,
@@ -9,57 +9,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use muster_shared::bus::{OLDEST_SERVER, is_supported};
 use muster_worker::process::Group;
 use tokio::process::{Child, Command};
 
 pub use super::download::install;
-use super::{download, home};
+use super::{
+    download,
+    nats_program::{cached, find},
+};
 use crate::{exit::Exit, output};
 
 const LOG_FILE: &str = "nats.log";
-
-pub struct Program {
-    pub path: PathBuf,
-    pub version: String,
-}
-
-/// Where a downloaded server is kept.
-pub(super) fn cached() -> Result<PathBuf> {
-    Ok(home()?.join("bin/nats-server"))
-}
-
-/// The server at `explicit`, or else the first that will do of: beside muster, on PATH, in MUSTER_HOME.
-/// The inner error says what was found instead.
-pub async fn find(explicit: Option<&Path>) -> Result<Result<Program, String>> {
-    if let Some(path) = explicit {
-        let program = probe(&std::path::absolute(path)?).await;
-        return Ok(Ok(program
-            .map_err(|why| Exit::BadInput.error(format!("{why}; correct --nats-server or MUSTER_NATS_SERVER")))?));
-    }
-    let on_path: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    let folders = std::env::current_exe()?.parent().map(Path::to_owned).into_iter().chain(on_path);
-    let mut lack = "nats-server was not found".to_owned();
-    for path in folders.map(|folder| folder.join("nats-server")).chain([cached()?]).filter(|path| path.is_file()) {
-        match probe(&std::path::absolute(path)?).await {
-            Ok(program) => return Ok(Ok(program)),
-            Err(why) => lack = why,
-        }
-    }
-    Ok(Err(lack))
-}
-
-pub(super) async fn probe(path: &Path) -> Result<Program, String> {
-    let printed = Command::new(path).arg("--version").env_clear().stdin(Stdio::null()).output().await;
-    let printed = printed.map_err(|error| format!("cannot run {}: {error}", path.display()))?.stdout;
-    match String::from_utf8_lossy(&printed).trim().strip_prefix("nats-server: v") {
-        Some(version) if is_supported(version) => Ok(Program { path: path.to_owned(), version: version.into() }),
-        Some(version) => {
-            Err(format!("{} is version {version}, and muster needs {OLDEST_SERVER} or later", path.display()))
-        }
-        None => Err(format!("{} is not nats-server", path.display())),
-    }
-}
 
 pub const REMEDY: &str =
     "run `muster doctor --install-nats` to download the official release, or put nats-server on PATH";

@@ -2,15 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use muster_coordinator::DEFAULT_MODEL;
-use muster_shared::{
-    api::Submission,
+use muster_jobfile::{
+    compile::DEFAULT_MODEL,
+    job::{Job, unmetered},
+    settings::Settings,
+    submission::Submission,
+};
+use muster_llm::Providers;
+use muster_types::{
     fault::{Faults, suggest},
     ids::ModelName,
-    job::{Job, Role, powers, unmetered},
-    settings::Settings,
+    model::Role,
+    tools::tool_capabilities,
 };
-use muster_worker::Providers;
 
 use crate::output;
 
@@ -25,8 +29,10 @@ pub fn default_models(providers: &Providers) -> impl Iterator<Item = ModelName> 
 
 /// Gives a local job a model if it names none, and checks that this command can call each that it needs.
 pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result<(), Faults> {
-    let (job, providers) = (&mut submission.job, Providers::new(settings));
-    (submission.models, submission.breaker) = (settings.models.clone(), Some(settings.breaker));
+    let job = &mut submission.job;
+    let providers = Providers::new(settings);
+    submission.models = settings.models.clone();
+    submission.breaker = Some(settings.breaker);
     let known = providers.describe().map(|(name, _)| name.to_string()).collect::<BTreeSet<String>>();
     for model in settings.models.keys().filter(|model| !known.contains(model.provider())) {
         output::note(&format!("Warning: the settings of {model} apply to nothing, since there is no such provider."));
@@ -43,7 +49,8 @@ pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result
                 .ok_or_else(|| Faults::one("", remedy))?,
         );
     }
-    let (mut faults, mut seen) = (Faults::default(), BTreeSet::new());
+    let mut faults = Faults::default();
+    let mut seen = BTreeSet::new();
     if !submission.plan_only {
         check_powers(job, settings, &mut faults);
     }
@@ -58,10 +65,13 @@ pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result
 
 /// Checks that this command's worker has the MCP servers and the agents that `job` names.
 fn check_powers(job: &Job, settings: &Settings, faults: &mut Faults) {
-    for power in powers(&job.all_tools()).iter().filter(|power| !settings.powers().contains(power)) {
-        faults.add("tools", format!("`{power}` is not in the settings; add it under `mcp` there"));
+    for capability in
+        tool_capabilities(&job.all_tools()).iter().filter(|capability| !settings.capabilities().contains(capability))
+    {
+        faults.add("tools", format!("`{capability}` is not in the settings; add it under `mcp` there"));
     }
-    let (agents, entrants) = (settings.all_agents(), job.entrants());
+    let agents = settings.all_agents();
+    let entrants = job.all_editors();
     let key = [("agent", job.agent.is_some()), ("agents", !job.agents.is_empty()), ("plan", true)];
     let key = key.into_iter().find_map(|(key, is_set)| is_set.then_some(key)).unwrap_or_default();
     for name in entrants.iter().filter_map(|it| it.agent.clone()).collect::<BTreeSet<_>>() {

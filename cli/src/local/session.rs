@@ -1,7 +1,8 @@
 //! A command's connection to the host, which it starts if there is none.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs,
+    fs::{File, TryLockError},
     os::unix::fs::DirBuilderExt,
     path::Path,
     process::Stdio,
@@ -9,11 +10,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use muster_shared::{
-    bus::{Access, Bus},
-    ids::{Pool, RunId, random_token},
-    traces,
-};
+use muster_bus::{Bus, NatsOptions};
+use muster_service::traces;
+use muster_types::ids::{Pool, RunId, random_token};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -45,7 +44,8 @@ impl Session {
             ))
         };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(unusable)?;
-        let (deadline, mut child) = (Instant::now() + PATIENCE, None::<Child>);
+        let deadline = Instant::now() + PATIENCE;
+        let mut child = None::<Child>;
         while Instant::now() < deadline {
             if child
                 .as_mut()
@@ -77,7 +77,7 @@ impl Session {
     }
 
     pub async fn bus(&self) -> Result<Bus> {
-        Bus::connect(&Access::at(&self.address.nats)).await
+        Bus::connect(&NatsOptions::at(&self.address.nats)).await
     }
 
     /// Has the host pause `run` if this command goes without doing so, as it does when it is killed.

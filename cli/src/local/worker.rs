@@ -1,10 +1,10 @@
 //! The worker that a command hosts for its own run, with its own keys, settings and slots.
 
 use anyhow::Result;
-use muster_shared::{
-    bus::Bus,
+use muster_bus::Bus;
+use muster_jobfile::settings::Settings;
+use muster_types::{
     ids::{Pool, RunId},
-    settings::Settings,
     wire,
 };
 use muster_worker::{Drain, Options, Worker};
@@ -23,7 +23,9 @@ pub struct LocalWorker {
 
 impl LocalWorker {
     pub async fn start(session: &mut Session, run: &RunId, slots: usize, settings: Settings) -> Result<Self> {
-        let (pool, bus, stop) = (Pool::private(), session.bus().await?, CancellationToken::new());
+        let pool = Pool::private();
+        let bus = session.bus().await?;
+        let stop = CancellationToken::new();
         // The queue exists before the run does, so a host that finds it knows to look for the run.
         bus.queue(&pool, wire::VERSION).await?;
         session.entrust(run, &pool).await?;

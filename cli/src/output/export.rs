@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use indexmap::IndexSet;
-use muster_shared::template::{self, Row};
+use muster_types::{template, template::Row};
 
 use super::{as_text, records::Record};
 use crate::exit::Exit;
@@ -21,8 +21,8 @@ pub fn csv(records: &[Record<'_>]) -> Result<String> {
     let rows: Vec<Row> = records.iter().map(|record| fields(record.row)).collect::<Result<_, _>>()?;
     let objects: Vec<Row> =
         records.iter().map(|record| fields(record.output.as_deref())).collect::<Result<_, _>>().unwrap_or_default();
-    let (columns, parts): (IndexSet<&String>, IndexSet<&String>) =
-        (rows.iter().flat_map(Row::keys).collect(), objects.iter().flat_map(Row::keys).collect());
+    let columns: IndexSet<&String> = rows.iter().flat_map(Row::keys).collect();
+    let parts: IndexSet<&String> = objects.iter().flat_map(Row::keys).collect();
     let outputs: Vec<String> = if parts.is_empty() {
         vec!["output".into()]
     } else {

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use indexmap::IndexSet;
-use muster_shared::text;
+use muster_types::text;
 use tempfile::TempDir;
 
 use super::{

@@ -4,17 +4,13 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use muster_coordinator::page::STYLE;
-use muster_shared::{
+use muster_types::{
     report::{Analysis, FailureGroup, Findings, Report, SubtaskReport},
     template, text,
 };
 use serde_json::value::RawValue;
 
-use super::{
-    as_text,
-    records::{self, Record},
-    summary,
-};
+use super::{as_text, records, records::Record, summary};
 
 /// A longer output is folded away.
 const SHORT_OUTPUT: usize = 400;

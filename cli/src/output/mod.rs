@@ -12,7 +12,8 @@ pub mod summary;
 
 use std::{
     borrow::Cow,
-    io::{self, IsTerminal, Write},
+    io,
+    io::{IsTerminal, Write},
 };
 
 use anyhow::{Context, Result};

@@ -1,13 +1,10 @@
 //! What a pilot shows: each output beside its input, so that a person can judge it.
 
-use std::io::{self, IsTerminal};
+use std::{io, io::IsTerminal};
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use muster_shared::{
-    report::{Report, Status},
-    template, text,
-};
+use muster_types::{report::Report, status::Status, template, text};
 use serde_json::value::RawValue;
 
 use super::{as_text, json, note, records};

@@ -4,13 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use indicatif::HumanCount;
-use muster_shared::{
-    api::{Estimate, Planned},
-    job::SubtaskSpec,
-    money::dollars,
-    plan::in_order,
-    text,
-};
+use muster_jobfile::{job::SubtaskDraft, submission::Planned};
+use muster_types::{api::Estimate, plan::in_order, text};
 
 use super::summary::seconds;
 
@@ -25,8 +20,9 @@ pub fn job_file(Planned { job, estimate }: &Planned) -> Result<String> {
         None => lines.extend((*subtasks > 1).then(|| "  None waits for another.".into())),
     }
     if *calls > 0 {
-        let ([low, high], [quick, slow]) = (tokens.map(HumanCount), estimate.seconds.map(seconds));
-        let cost = usd.map_or("price unknown".into(), |[low, high]| format!("{} to {}", dollars(low), dollars(high)));
+        let [low, high] = tokens.map(HumanCount);
+        let [quick, slow] = estimate.seconds.map(seconds);
+        let cost = usd.map_or("price unknown".into(), |[low, high]| format!("{} to {}", low, high));
         lines.push(format!("Estimated cost: {low} to {high} tokens, {cost}."));
         lines.push(format!("Estimated time: {quick} to {slow}."));
     }
@@ -39,13 +35,14 @@ pub fn job_file(Planned { job, estimate }: &Planned) -> Result<String> {
 }
 
 /// A subtask's wave is the length of the longest chain that ends with it.
-fn graph(subtasks: &[SubtaskSpec]) -> Vec<String> {
+fn graph(subtasks: &[SubtaskDraft]) -> Vec<String> {
     let positions: HashMap<&str, u32> = subtasks.iter().map(|subtask| subtask.id.as_str()).zip(0..).collect();
-    let needs = |subtask: &SubtaskSpec| {
+    let needs = |subtask: &SubtaskDraft| {
         subtask.depends_on.iter().filter_map(|id| positions.get(id.as_str())).copied().collect()
     };
     let needs: Vec<Vec<u32>> = subtasks.iter().map(needs).collect();
-    let (mut depths, mut waves) = (vec![0; subtasks.len()], Vec::<Vec<&SubtaskSpec>>::new());
+    let mut depths = vec![0; subtasks.len()];
+    let mut waves = Vec::<Vec<&SubtaskDraft>>::new();
     for at in in_order(subtasks.len(), |at| &needs[at]) {
         depths[at] = needs[at].iter().map(|&other| depths[other as usize] + 1).max().unwrap_or(0);
         waves.resize(waves.len().max(depths[at] + 1), vec![]);
@@ -61,7 +58,7 @@ fn graph(subtasks: &[SubtaskSpec]) -> Vec<String> {
             lines.push(format!("  wave {number:<3} {}", names(wave.iter().map(|subtask| &subtask.id).collect())));
             continue;
         }
-        for (nth, SubtaskSpec { id, depends_on, for_each_file, files, .. }) in wave.iter().enumerate() {
+        for (nth, SubtaskDraft { id, depends_on, for_each_file, files, .. }) in wave.iter().enumerate() {
             let lead = if nth == 0 { format!("wave {number}") } else { String::new() };
             let after = if depends_on.is_empty() {
                 String::new()

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
-use muster_shared::{
+use muster_types::{
     ids::RunId,
-    report::{Progress, RunStatus, Stage},
+    report::Progress,
+    status::{RunStatus, Stage},
     text,
 };
 
@@ -22,7 +23,8 @@ const LINE_INTERVAL: Duration = Duration::from_secs(2);
 pub async fn follow(client: &Client, run: &RunId, patient: bool) -> Result<()> {
     let mut progress = client.progress(run).await?;
     let mut display = Display::new();
-    let (started, mut reached) = (Instant::now(), Instant::now());
+    let started = Instant::now();
+    let mut reached = Instant::now();
     while progress.status == RunStatus::Running {
         display.show(&progress);
         // A short run is seen to end promptly, and a long one is not polled hard.

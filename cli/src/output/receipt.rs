@@ -1,10 +1,10 @@
 //! A pull request's title and body. All that a user or a model wrote is in code spans, where GitHub reads no markup,
 //! no mention and no closing keyword.
 
-use muster_shared::{
-    job::Job,
-    money::dollars,
-    report::{Cost, HelperReport, Metering, Report, RunStatus, Status, SubtaskReport},
+use muster_jobfile::job::Job;
+use muster_types::{
+    report::{Cost, HelperReport, Report, SubtaskReport},
+    status::{Metering, RunStatus, Status},
     text,
 };
 
@@ -28,7 +28,8 @@ pub fn body(report: &Report, job: &Job, issue: Option<u64>) -> String {
         Some(number) => Some(format!("{} #{number}.", if is_whole { "Closes" } else { "Part of" })),
         None => job.source.as_ref().map(|source| format!("The task is from {}.", code(source, 500))),
     };
-    let (counts, spend) = (summary::counts(&progress.counts), summary::spend(&progress.usage));
+    let counts = summary::counts(&progress.counts);
+    let spend = summary::spend(&progress.usage);
     let ending = format!(
         "The muster run `{}` {}: {counts} · {spend}.",
         progress.run,
@@ -79,8 +80,7 @@ fn row(
     cost: Cost,
     note: Option<&String>,
 ) -> String {
-    let known =
-        format!("{} tokens{}", cost.tokens, cost.usd.map(|usd| format!(", {}", dollars(usd))).unwrap_or_default());
+    let known = format!("{} tokens{}", cost.tokens, cost.usd.map(|usd| format!(", {}", usd)).unwrap_or_default());
     let cost = match cost.metering {
         Metering::Exact if cost.unmetered.is_some() => format!("at most {known}"),
         Metering::Exact => known,
@@ -88,7 +88,8 @@ fn row(
         Metering::Unknown if cost.tokens > 0 => format!("{known}, besides an unknown cost"),
         Metering::Unknown => "unknown".into(),
     };
-    let (iterations, note) = (iterations.map(|count| count.to_string()), note.map(|note| code(note, 200)));
+    let iterations = iterations.map(|count| count.to_string());
+    let note = note.map(|note| code(note, 200));
     let [who, iterations, note] = [who, iterations, note].map(Option::unwrap_or_default);
     format!("\n| {name} | {who} | {status} | {iterations} | {cost} | {note} |")
 }

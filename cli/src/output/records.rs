@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use muster_shared::{
-    outcome::Cause,
+use muster_types::{
+    failure::Cause,
     plan::Origin,
-    report::{Report, Status, SubtaskReport},
+    report::{Report, SubtaskReport},
+    status::Status,
     text,
 };
 use serde::Serialize;

@@ -3,16 +3,15 @@
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use muster_shared::{
+use muster_types::{
     api::{PatchReport, ReviewItem},
+    failure::Cause,
     ids::RunId,
-    money::dollars,
-    outcome::Cause,
+    money::Usd,
     report::{
-        Analysis, AttemptLog, Cost, Counts, FailureGroup, Findings, Metering, Progress, Report, RunStatus, Savings,
-        Stage, Status, SubtaskReport, Usage,
+        Analysis, AttemptLog, Cost, FailureGroup, Findings, Progress, Report, Savings, SubtaskReport, Support, Usage,
     },
-    research::Support,
+    status::{Counts, Metering, RunStatus, Stage, Status},
     text,
 };
 use serde_json::value::RawValue;
@@ -45,7 +44,7 @@ pub fn spend(usage: &Usage) -> String {
 
 fn figures(usage: &Usage) -> String {
     let tokens = HumanCount(usage.input_tokens.saturating_add(usage.output_tokens));
-    let cost = usage.usd.map_or("price unknown".into(), dollars);
+    let cost = usage.usd.map_or("price unknown".into(), |usd| usd.to_string());
     match usage.unmetered_calls as usize {
         0 => format!("{tokens} tokens, {cost}"),
         calls => {
@@ -90,8 +89,8 @@ pub fn conclusion(report: &Report) -> String {
         + &fetch.unwrap_or_default()
 }
 
-pub fn cost(tokens: u64, usd: Option<f64>) -> String {
-    format!("{} tokens, {}", HumanCount(tokens), usd.map_or("price unknown".into(), dollars))
+pub fn cost(tokens: u64, usd: Option<Usd>) -> String {
+    format!("{} tokens, {}", HumanCount(tokens), usd.map_or("price unknown".into(), |usd| usd.to_string()))
 }
 
 pub fn seconds(seconds: f64) -> String {
@@ -163,7 +162,7 @@ Some(format!("Go on with a new total: muster resume {run} {flag}{}",
         )),
         (RunStatus::Paused, Some(Cause::Piloted)) => {
 let needed = findings.and_then(|findings| findings.forecast?.budget_needed).unwrap_or_default();
-let usd = needed.usd.map(|usd| format!(" --budget-usd {usd:.2}")).unwrap_or_default();
+let usd = needed.usd.map(|usd| format!(" --budget-usd {:.2}", usd.to_dollars())).unwrap_or_default();
 let tokens = needed.tokens.map(|tokens| format!(" --budget-tokens {tokens}")).unwrap_or_default();
 Some(format!("Run the rest with: muster resume {run}{usd}{tokens}"))
 }
@@ -285,7 +284,7 @@ pub fn status(report: &Report) -> String {
 pub fn runs(runs: &[Progress]) -> String {
     let row = |run: &Progress| {
         let lead = if run.usage.unmetered_calls > 0 { "at most " } else { "" };
-        let cost = run.usage.usd.map_or("unknown".into(), |usd| format!("{lead}{}", dollars(usd)));
+        let cost = run.usage.usd.map_or("unknown".into(), |usd| format!("{lead}{}", usd));
         let why = run.cause.filter(|_| run.status == RunStatus::Paused).map(|cause| format!(" ({cause})"));
         vec![
             run.run.to_string(),

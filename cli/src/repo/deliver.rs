@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use muster_shared::{
+use muster_git::Git;
+use muster_types::{
     api::Patches,
-    git::{self, Git},
+    code::is_object_id,
     ids::{AttemptId, RunId},
 };
 
@@ -49,7 +50,7 @@ impl<'a> Delivery<'a> {
         // The user may have committed to it since.
         let holds_it =
             async || self.git.run(&["merge-base", "--is-ancestor", &branch.commit, &reference]).await.is_ok();
-        ensure!(git::is_id(&branch.commit), "the server named no commit");
+        ensure!(is_object_id(&branch.commit), "the server named no commit");
         let made = self.git.run(&["update-ref", "-m", "muster", &reference, &branch.commit, ""]).await;
         if !holds_it().await {
             let remedy = format!("choose another name with `muster fetch {} --branch NAME`", self.run);
@@ -60,14 +61,15 @@ impl<'a> Delivery<'a> {
 
     /// What the result's branch changes, once it has been made.
     pub async fn diff(&self) -> Result<String> {
-        let commit = self.patches.branch.as_ref().map(|branch| &branch.commit).filter(|commit| git::is_id(commit));
+        let commit = self.patches.branch.as_ref().map(|branch| &branch.commit).filter(|commit| is_object_id(commit));
         let commit = commit.context("the run has no branch")?;
         self.git.text(&["diff-tree", "-p", "-M", &self.patches.base.commit, commit]).await
     }
 
     /// Gives every patch a ref that is no branch, and returns their names.
     pub async fn refs(&self) -> Result<Vec<String>> {
-        let (mut names, mut updates) = (vec![], String::new());
+        let mut names = vec![];
+        let mut updates = String::new();
         for patch in &self.patches.patches {
             self.bring(patch.attempt, &patch.commit).await?;
             let name = format!("refs/muster/{}/{}", self.run, patch.attempt);
@@ -82,7 +84,7 @@ impl<'a> Delivery<'a> {
         // A commit alone proves nothing, since an import that was cut short may have left it without its tree.
         let is_whole = async || {
             let walk = ["rev-list", "--objects", "--quiet", commit, "--not", &self.patches.base.commit];
-            git::is_id(commit) && self.git.run(&walk).await.is_ok()
+            is_object_id(commit) && self.git.run(&walk).await.is_ok()
         };
         if !is_whole().await {
             fetch_missing(&self.git, &self.patches.base.commit).await?;

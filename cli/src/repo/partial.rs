@@ -1,7 +1,7 @@
 //! Partial clones. git fetches what such a clone lacks one object at a time, so muster asks for it all at once.
 
 use anyhow::{Context, Result};
-use muster_shared::git::Git;
+use muster_git::Git;
 
 /// One for a clone's missing trees, and one for the files in those.
 const MOST_FETCHES: usize = 2;

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use muster_shared::{api::Planned, git::Git, ids::RunId};
+use muster_git::Git;
+use muster_jobfile::submission::Planned;
+use muster_types::ids::RunId;
 use reqwest::Url;
 
 use super::Delivery;
@@ -11,8 +13,12 @@ use crate::{
     args::PublishArgs,
     client::Client,
     exit::Exit,
-    output::{self, receipt},
-    services::github::{self, GitHub, PullRequest},
+    output,
+    output::receipt,
+    services::{
+        github,
+        github::{GitHub, PullRequest},
+    },
 };
 
 pub struct Publisher {
@@ -82,7 +88,8 @@ impl Publisher {
         let (Some(number), Some((github, _))) = (source.and_then(|source| self.issue_at(source)), &self.github) else {
             return Ok(());
         };
-        let (head, remote) = (issue_branch(number), &self.remote);
+        let head = issue_branch(number);
+        let remote = &self.remote;
         let why = match github.pull_request(&head).await? {
             Some(url) => format!(
                 "issue #{number} has a pull request already, {url}; for another, run without --pr, then `muster fetch RUN --pr --branch NAME`"
@@ -103,7 +110,7 @@ impl Publisher {
         let Some(branch) = patches.patches.branch.filter(|branch| branch.attempt.is_some()) else {
             return Ok(Published::Nothing("the run changed nothing"));
         };
-        let Planned { job, .. } = client.get(&format!("runs/{run}/plan"), &[]).await?;
+        let Planned { job, .. }: Planned = client.get(&format!("runs/{run}/plan"), &[]).await?;
         let issue = job.source.as_deref().and_then(|source| self.issue_at(source));
         let head = issue.filter(|_| name.is_none()).map_or(local, issue_branch);
         let existing = match &self.github {
@@ -120,7 +127,8 @@ impl Publisher {
         pushed.with_context(|| format!("cannot push {head}; the result is kept, and `{again}` tries again"))?;
         output::note(&format!("Pushed {head} to {}.", self.remote));
         let Some((github, base)) = &self.github else { return Ok(Published::Pushed) };
-        let (title, body) = (receipt::title(&job), receipt::body(&client.report(run).await?, &job, issue));
+        let title = receipt::title(&job);
+        let body = receipt::body(&client.report(run).await?, &job, issue);
         let url = github.open(PullRequest { title: &title, head: &head, base, body: &body }).await;
         let url = url.with_context(|| format!("cannot open the pull request; `{again}` tries again"))?;
         output::note(&format!("The pull request is {url}"));

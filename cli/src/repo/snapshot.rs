@@ -6,16 +6,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use muster_shared::{
-    api::{Snapshot, Upload},
+use muster_git::{Git, fields, records};
+use muster_jobfile::{
+    job::{Against, Job},
+    submission::{Snapshot, Upload},
+};
+use muster_types::{
     code::Base,
     fault::Faults,
-    git::{Git, fields, records},
-    ids,
-    job::{Against, Job},
     limits,
-    pattern::{Catalogue, name_of},
-    text,
+    pattern::{FileIndex, name_of},
+    text, time,
 };
 
 use super::partial::fetch_missing;
@@ -43,9 +44,9 @@ pub async fn snapshot(job: &mut Job, folder: &Path) -> Result<Snapshot, Faults> 
     listing.refuse_foreign(job)?;
     base.has_lfs = !listing.in_lfs.is_empty();
     let bundle = Upload::new("base.bundle".into(), &bundle(folder, &base).await.map_err(refusal)?, false);
-    let (uncommitted, assets) =
-        (uncommitted(&git).await, job.assets.iter().chain(job.each.iter().flat_map(|each| &each.rows)));
-    let sent = Catalogue::new(uncommitted.iter().map(String::as_str));
+    let uncommitted = uncommitted(&git).await;
+    let assets = job.assets.iter().chain(job.each.iter().flat_map(|each| &each.rows));
+    let sent = FileIndex::new(uncommitted.iter().map(String::as_str));
     // Assets are sent from the disk, so the run does see those that are not tracked.
     let sent: Vec<u32> = assets.flat_map(|pattern| sent.select(&format!("{}{pattern}", base.prefix))).collect();
     let is_tracked =
@@ -78,7 +79,7 @@ async fn base(git: &Git, folder: &Path) -> Result<Base> {
     Ok(Base {
         commit,
         prefix: prefix.trim_end_matches('\n').into(),
-        author: author.unwrap_or_else(|_| format!("muster <muster@localhost> {} +0000", ids::now() / 1000)),
+        author: author.unwrap_or_else(|_| format!("muster <muster@localhost> {} +0000", time::now() / 1000)),
         path: folder.to_string_lossy().into(),
         has_lfs: false,
     })
@@ -92,7 +93,8 @@ struct Listing {
 }
 
 async fn list(git: &Git, commit: &str) -> Result<Listing> {
-    let (mut listing, mut paths) = (Listing { files: vec![], submodules: vec![], in_lfs: vec![] }, vec![]);
+    let mut listing = Listing { files: vec![], submodules: vec![], in_lfs: vec![] };
+    let mut paths = vec![];
     let size = |words: &[&str]| words.get(3).and_then(|size| size.parse::<u64>().ok());
     for (words, path) in records(&git.run(&["ls-tree", "-r", "-l", "-z", commit]).await?).map(fields) {
         match size(&words) {
@@ -114,7 +116,7 @@ async fn list(git: &Git, commit: &str) -> Result<Listing> {
     let filters: Vec<&[u8]> = filters.split(|byte| *byte == 0).collect();
     listing.in_lfs =
         filters.chunks_exact(3).filter(|answer| answer[2] == b"lfs").map(|answer| name_of(answer[0])).collect();
-    let in_lfs = Catalogue::new(listing.in_lfs.iter().map(String::as_str));
+    let in_lfs = FileIndex::new(listing.in_lfs.iter().map(String::as_str));
     listing.files.retain(|(name, _)| in_lfs.exact(name).is_none());
     Ok(listing)
 }
@@ -122,8 +124,9 @@ async fn list(git: &Git, commit: &str) -> Result<Listing> {
 impl Listing {
     /// Refuses a job that is to change what is stored elsewhere.
     fn refuse_foreign(&self, job: &mut Job) -> Result<(), Faults> {
-        let (mut faults, in_lfs) = (Faults::default(), Catalogue::new(self.in_lfs.iter().map(String::as_str)));
-        let others = Catalogue::new(self.files.iter().map(|(name, _)| name.as_str()));
+        let mut faults = Faults::default();
+        let in_lfs = FileIndex::new(self.in_lfs.iter().map(String::as_str));
+        let others = FileIndex::new(self.files.iter().map(|(name, _)| name.as_str()));
         let named = job
             .patterns_mut()
             .into_iter()

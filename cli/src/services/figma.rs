@@ -17,7 +17,8 @@ const LAYOUT: [&str; 7] =
 const TYPE: [&str; 3] = ["fontFamily", "fontSize", "fontWeight"];
 
 pub async fn design(key: &str, node: Option<&str>) -> Result<Spec> {
-    let (service, address) = (Service::with_token(ACCESS)?, format!("https://www.figma.com/design/{key}"));
+    let service = Service::with_token(ACCESS)?;
+    let address = format!("https://www.figma.com/design/{key}");
     // A link writes a node's id with a dash, and the API with a colon.
     let (file, source) = match node {
         Some(node) => {

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
-use muster_shared::{service::variable, text};
+use muster_service::variable;
+use muster_types::text;
 use reqwest::Method;
 use serde_json::{Value, json};
 

@@ -19,7 +19,9 @@ comments(first: 100, after: $after) { nodes { body createdAt } pageInfo { hasNex
 const MOST_COMMENTS: usize = 2000;
 
 pub async fn ticket(id: &str) -> Result<Spec> {
-    let (service, mut comments, mut after) = (Service::with_token(ACCESS)?, vec![], Value::Null);
+    let service = Service::with_token(ACCESS)?;
+    let mut comments = vec![];
+    let mut after = Value::Null;
     loop {
         let request = json!({"query": QUERY, "variables": {"id": id, "after": after}});
         let issue = service.call(Method::POST, "/graphql", &[], Some(&request)).await?.body["data"]["issue"].take();

@@ -9,7 +9,8 @@ pub mod notion;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use muster_shared::{ids, retry::Backoff, service, settings::is_http_url, text};
+use muster_jobfile::settings::is_http_url;
+use muster_types::{retry::Backoff, text, time};
 use reqwest::{
     Method, StatusCode,
     header::{HeaderMap, HeaderValue},
@@ -55,7 +56,7 @@ struct Access {
 impl Service {
     fn new(Access { name, url, variable, header, others }: Access, token: Option<String>) -> Result<Self> {
         let moved = format!("{}_API_URL", name.to_uppercase());
-        let base = service::variable(&moved).unwrap_or(url.into()).trim_end_matches('/').to_owned();
+        let base = muster_service::variable(&moved).unwrap_or(url.into()).trim_end_matches('/').to_owned();
         if !is_http_url(&base) {
             return Err(Exit::BadInput.error(format!("{moved} is not a URL; start it with https://")));
         }
@@ -75,15 +76,17 @@ impl Service {
             [first, ..] if first.origin() == to.url().origin() && to.previous().len() < 5 => to.follow(),
             _ => to.stop(),
         });
-        let http =
-            service::http_client(&base).default_headers(headers).redirect(same_origin).timeout(Duration::from_secs(60));
+        let http = muster_service::http_client(&base)
+            .default_headers(headers)
+            .redirect(same_origin)
+            .timeout(Duration::from_secs(60));
         Ok(Self { name, base, variable, http: http.build().context("cannot set up HTTP")? })
     }
 
     /// For a service that shows nothing without a token.
     fn with_token(access: Access) -> Result<Self> {
         let lacking = || Exit::BadInput.error(format!("{} needs a token; set {}", access.name, access.variable));
-        let token = service::variable(access.variable).ok_or_else(lacking)?;
+        let token = muster_service::variable(access.variable).ok_or_else(lacking)?;
         Self::new(access, Some(token))
     }
 
@@ -93,7 +96,8 @@ impl Service {
 
     /// Waits out rate limits, and tries again after a server's fault. Whatever is sent must be safe to repeat.
     async fn call(&self, method: Method, path: &str, query: &[(&str, &str)], body: Option<&Value>) -> Result<Answer> {
-        let (name, mut backoff) = (self.name, Backoff::new(Duration::from_millis(500), Duration::from_secs(10)));
+        let name = self.name;
+        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
         let mut tries = 0;
         loop {
             tries += 1;
@@ -102,9 +106,11 @@ impl Service {
             let unreachable =
                 |error: reqwest::Error| anyhow!("cannot reach {name}: {}", anyhow::Error::from(error).root_cause());
             let response = sent.map_err(unreachable)?;
-            let (status, headers) = (response.status(), response.headers().clone());
+            let status = response.status();
+            let headers = response.headers().clone();
             let body: Option<Value> = serde_json::from_slice(&response.bytes().await.map_err(unreachable)?).ok();
-            let (is_json, body) = (body.is_some(), body.unwrap_or_default());
+            let is_json = body.is_some();
+            let body = body.unwrap_or_default();
             let is_limited = status == StatusCode::TOO_MANY_REQUESTS
                 || status == StatusCode::FORBIDDEN && asked_wait(&headers).is_some()
                 || body["errors"][0]["extensions"]["code"] == "RATELIMITED";
@@ -138,7 +144,7 @@ fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
     let number = |name: &str| headers.get(name)?.to_str().ok()?.trim().parse::<u64>().ok();
     let reset = |prefix: &str, unit: u64| {
         let at = number(&format!("{prefix}-reset")).filter(|_| number(&format!("{prefix}-remaining")) == Some(0))?;
-        Some(Duration::from_millis(at.saturating_mul(unit).saturating_sub(ids::now()) + 1000))
+        Some(Duration::from_millis(at.saturating_mul(unit).saturating_sub(time::now()) + 1000))
     };
     number("retry-after").map(Duration::from_secs).or(reset("x-ratelimit", 1000)).or(reset("x-ratelimit-requests", 1))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use muster_shared::text;
+use muster_types::text;
 use serde_json::Value;
 
 use super::{Access, Service, Spec, items, words};
@@ -94,7 +94,8 @@ fn plain(rich_text: &Value) -> String {
 /// `None` for a block whose content is not text, or is of a kind that muster does not know.
 fn line(block: &Value) -> Option<String> {
     let kind = words(&block["type"]);
-    let (own, text) = (&block[kind], plain(&block[kind]["rich_text"]));
+    let own = &block[kind];
+    let text = plain(&block[kind]["rich_text"]);
     Some(match kind {
         "heading_1" | "heading_2" | "heading_3" | "heading_4" => {
             format!("{} {text}", "#".repeat(kind[8..].parse().unwrap_or(1)))

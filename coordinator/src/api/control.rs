@@ -7,26 +7,33 @@ use axum::{
     Json,
     extract::{Path, State},
     http::StatusCode,
+    response::NoContent,
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use muster_shared::{
-    api::{Submission, Sweep, Swept},
+use muster_engine::policy::requests;
+use muster_jobfile::{
+    compile,
+    submission::Submission,
+    values::{check_bounds, check_budget, check_tolerate},
+};
+use muster_types::{
+    api::{GcRequest, GcResult},
     fault::Faults,
     ids::RunId,
-    job::{check_bounds, check_budget, check_tolerate},
-    report::{Progress, RunStatus},
+    report::Progress,
+    status::RunStatus,
     wire::{Request, Restart},
 };
 
 use super::{
-    Api, Refusal, Shared,
-    routes::{Body, Created},
+    Api, ApiError, Shared,
+    body::{Body, Created, RunPath},
 };
-use crate::{gc, intake, replay};
+use crate::{gc, replay};
 
 /// An answer that takes longer says too little of how things stood when it was asked for.
 const PROMPTLY: Duration = Duration::from_secs(5);
-pub async fn submit(State(api): Shared, body: Body<Submission>) -> Result<Created<Progress>, Refusal> {
+pub async fn submit(State(api): Shared, body: Body<Submission>) -> Result<Created<Progress>, ApiError> {
     let preparer = api.clone();
     let prepare = move || {
         let submission = body.parse()?;
@@ -37,17 +44,18 @@ pub async fn submit(State(api): Shared, body: Body<Submission>) -> Result<Create
             ));
         }
         let run = submission.run.clone().unwrap_or_else(RunId::generate);
-        Ok((run, intake::prepare(submission, &preparer.options.settings)?))
+        Ok((run, compile::prepare(submission, &preparer.options.settings)?))
     };
     let (run, (submitted, objects)) =
         tokio::task::spawn_blocking(prepare).await.context("reading the job failed")??;
     let stores = stream::iter(objects.0).map(|(blob, bytes)| {
-        let (bus, run) = (&api.bus, &run);
+        let bus = &api.bus;
+        let run = &run;
         async move { bus.store(run, &blob, bytes).await }
     });
     stores.buffer_unordered(16).try_collect::<()>().await?;
     if !api.bus.submit(&run, submitted).await? {
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             StatusCode::CONFLICT,
             format!("the run {run} exists, with another job; choose another id"),
         ));
@@ -55,19 +63,23 @@ pub async fn submit(State(api): Shared, body: Body<Submission>) -> Result<Create
     Ok(Created(answered(&api, &run, 0).await?))
 }
 
-pub async fn cancel(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Progress>, Refusal> {
+pub async fn cancel(State(api): Shared, Path(RunPath { run }): Path<RunPath>) -> Result<Json<Progress>, ApiError> {
     request(&api, &run, Request::Cancel {}).await
 }
 
 pub async fn resume(
     State(api): Shared,
-    Path(run): Path<RunId>,
+    Path(RunPath { run }): Path<RunPath>,
     body: Body<Restart>,
-) -> Result<Json<Progress>, Refusal> {
+) -> Result<Json<Progress>, ApiError> {
     restart(&api, &run, body, Request::Resume).await
 }
 
-pub async fn retry(State(api): Shared, Path(run): Path<RunId>, body: Body<Restart>) -> Result<Json<Progress>, Refusal> {
+pub async fn retry(
+    State(api): Shared,
+    Path(RunPath { run }): Path<RunPath>,
+    body: Body<Restart>,
+) -> Result<Json<Progress>, ApiError> {
     restart(&api, &run, body, Request::Retry).await
 }
 
@@ -78,7 +90,7 @@ async fn restart(
     run: &RunId,
     body: Body<Restart>,
     wrap: fn(Restart) -> Request,
-) -> Result<Json<Progress>, Refusal> {
+) -> Result<Json<Progress>, ApiError> {
     // Local mode has no link that could stall, and its commands may resume a run together.
     if api.options.local {
         return request(api, run, wrap(read_restart(api, run, body).await?)).await;
@@ -88,7 +100,7 @@ async fn restart(
     let last = last.context("NATS does not answer, so nothing was done; try again")??;
     let overtaken = || {
         let why = format!("another request for the run {run} overtook this one; see where it stands, and ask again");
-        Refusal::new(StatusCode::CONFLICT, why)
+        ApiError::new(StatusCode::CONFLICT, why)
     };
     if last.as_ref().is_some_and(|last| (came_at..SystemTime::now()).contains(&last.stored_at)) {
         return Err(overtaken());
@@ -98,15 +110,16 @@ async fn restart(
     answered(api, run, sequence.ok_or_else(overtaken)?).await
 }
 
-async fn read_restart(api: &Api, run: &RunId, body: Body<Restart>) -> Result<Restart, Refusal> {
-    let (restart, mut faults) = (body.parse()?, Faults::default());
+async fn read_restart(api: &Api, run: &RunId, body: Body<Restart>) -> Result<Restart, ApiError> {
+    let restart = body.parse()?;
+    let mut faults = Faults::default();
     check_budget(&mut faults, "budget", &restart.budget);
     check_bounds(&mut faults, restart.max_output_tokens, restart.timeout);
     check_tolerate(&mut faults, restart.tolerate);
     let run = api.read(run).await?;
-    intake::check_priced(&mut faults, "budget", &restart.budget, run.setup().models.values());
-    match (restart.finish, run.check_finish()) {
-        _ if restart.needs_a_stop() && run.progress().status == RunStatus::Running => {
+    compile::check_priced(&mut faults, "budget", &restart.budget, run.spec().models.values());
+    match (restart.finish, requests::check_can_finish(&run)) {
+        _ if restart.needs_a_stop() && run.status() == RunStatus::Running => {
             faults.add("", "the run is still running, so only its budget can change; cancel it first")
         }
         (true, Err(why)) => faults.add("finish", format!("{why}; resume the run without it")),
@@ -116,25 +129,25 @@ async fn read_restart(api: &Api, run: &RunId, body: Body<Restart>) -> Result<Res
     Ok(restart)
 }
 
-pub(super) async fn request(api: &Api, run: &RunId, request: Request) -> Result<Json<Progress>, Refusal> {
-    api.bus.last_input(run).await?.ok_or_else(|| Refusal::no_run(run))?;
+pub(super) async fn request(api: &Api, run: &RunId, request: Request) -> Result<Json<Progress>, ApiError> {
+    api.bus.last_input(run).await?.ok_or_else(|| ApiError::no_run(run))?;
     answered(api, run, api.bus.request(run, request).await?).await
 }
 
-async fn answered(api: &Api, run: &RunId, sequence: u64) -> Result<Json<Progress>, Refusal> {
-    replay::answered(&api.bus, run, sequence).await?.map(Json).ok_or_else(|| Refusal::no_run(run))
+async fn answered(api: &Api, run: &RunId, sequence: u64) -> Result<Json<Progress>, ApiError> {
+    replay::answered(&api.bus, run, sequence).await?.map(Json).ok_or_else(|| ApiError::no_run(run))
 }
 
-pub async fn gc(State(api): Shared, body: Body<Sweep>) -> Result<Json<Swept>, Refusal> {
+pub async fn gc(State(api): Shared, body: Body<GcRequest>) -> Result<Json<GcResult>, ApiError> {
     let sweep = body.parse()?;
     for run in &sweep.runs {
-        api.bus.last_input(run).await?.ok_or_else(|| Refusal::no_run(run))?;
+        api.bus.last_input(run).await?.ok_or_else(|| ApiError::no_run(run))?;
     }
     Ok(Json(gc::sweep(&api.bus, &sweep).await?))
 }
 
-pub async fn discard(State(api): Shared, Path(run): Path<RunId>) -> Result<StatusCode, Refusal> {
-    api.bus.last_input(&run).await?.ok_or_else(|| Refusal::no_run(&run))?;
+pub async fn discard(State(api): Shared, Path(RunPath { run }): Path<RunPath>) -> Result<NoContent, ApiError> {
+    api.bus.last_input(&run).await?.ok_or_else(|| ApiError::no_run(&run))?;
     gc::discard(&api.bus, &run).await?;
-    Ok(StatusCode::NO_CONTENT)
+    Ok(NoContent)
 }

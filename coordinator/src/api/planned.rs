@@ -5,19 +5,17 @@ use axum::{
     extract::{Path, Query, State},
     http::StatusCode,
 };
-use muster_shared::{
-    api::Planned,
-    ids::RunId,
-    job::Job,
-    plan::Plan,
-    setup::Setup,
-    wire::{Ask, Demand},
+use muster_engine::forecast::estimate;
+use muster_jobfile::{plan::to_draft, submission::Planned};
+use muster_types::{
+    spec::{CompiledJob, Split, WrittenJob},
+    wire::{Demand, LeaderRequest},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{Shared, problem::Refusal};
-use crate::{forecast::estimate, run::Lane};
+use super::{Shared, body::RunPath, problem::ApiError};
 
 /// Those of one worker, for a pool that has none just now.
 const USUAL_SLOTS: usize = 8;
@@ -30,24 +28,29 @@ pub struct Staffing {
 
 pub async fn plan(
     State(api): Shared,
-    Path(run): Path<RunId>,
+    Path(RunPath { run }): Path<RunPath>,
     Query(Staffing { slots }): Query<Staffing>,
-) -> Result<Json<Planned>, Refusal> {
+) -> Result<Json<Planned<Value>>, ApiError> {
     let run = api.read(&run).await?;
     let plan =
-        run.plan().ok_or_else(|| Refusal::new(StatusCode::CONFLICT, format!("the run {} has no plan", run.id())))?;
-    let pool = run.pool_of(&Lane::default()).clone();
+        run.plan().ok_or_else(|| ApiError::new(StatusCode::CONFLICT, format!("the run {} has no plan", run.id())))?;
+    let pool = run.pool().clone();
     let slots = match slots {
-        None if !pool.is_private() => api.bus.ask(&Ask::Demand { pool }).await.ok().map(|demand: Demand| demand.slots),
+        None if !pool.is_private() => {
+            api.bus.ask(&LeaderRequest::Demand { pool }).await.ok().map(|demand: Demand| demand.slots)
+        }
         given => given,
     };
-    let estimate = estimate(run.setup(), plan, slots.filter(|slots| *slots > 0).unwrap_or(USUAL_SLOTS));
-    Ok(Json(Planned { job: written(run.setup(), plan), estimate }))
+    let estimate = estimate(run.spec(), plan, slots.filter(|slots| *slots > 0).unwrap_or(USUAL_SLOTS));
+    let WrittenJob { mut job } = api.bus.get_record(run.id(), &run.start().spec.blob).await?;
+    if shows_plan(run.job()) {
+        job["plan"] = json!(to_draft(plan, run.spec()));
+    }
+    Ok(Json(Planned { job, estimate }))
 }
 
-fn written(setup: &Setup, plan: &Plan) -> Job {
-    let job = setup.job.clone();
-    let can_change = job.replan.is_some() || job.supervisor.is_some() || job.approve;
-    let is_as_given = job.each.is_some() || !job.needs_planner() && !can_change;
-    if is_as_given { job } else { Job { plan: Some(plan.spec(setup)), ..job } }
+/// Whether the run's plan may differ from anything that the job says.
+fn shows_plan(job: &CompiledJob) -> bool {
+    let can_change = job.replan_rounds > 0 || job.supervisor.is_some() || job.needs_approval;
+    job.split == Split::Planner || can_change && !job.split.is_each()
 }

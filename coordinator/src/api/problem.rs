@@ -1,15 +1,19 @@
 //! The API's error responses.
 
+use aide::{OperationOutput, generate::GenContext, openapi::Operation};
 use axum::{
     Json,
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use muster_shared::{api::Problem, bus::Full, fault::Faults, ids::RunId};
+use muster_bus::StorageFull;
+use muster_types::{api::Problem, fault::Faults, ids::RunId};
 
-pub struct Refusal(StatusCode, Problem);
+use super::body::{Responses, json_responses};
 
-impl Refusal {
+pub struct ApiError(StatusCode, Problem);
+
+impl ApiError {
     pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
         Self(status, Problem { error: error.into(), faults: Faults::default() })
     }
@@ -19,23 +23,31 @@ impl Refusal {
     }
 }
 
-impl From<Faults> for Refusal {
+impl From<Faults> for ApiError {
     fn from(faults: Faults) -> Self {
         Self(StatusCode::BAD_REQUEST, Problem { error: faults.to_string(), faults })
     }
 }
 
-impl From<anyhow::Error> for Refusal {
+impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         tracing::warn!("a request failed: {error:#}");
         let status =
-            if error.is::<Full>() { StatusCode::INSUFFICIENT_STORAGE } else { StatusCode::SERVICE_UNAVAILABLE };
+            if error.is::<StorageFull>() { StatusCode::INSUFFICIENT_STORAGE } else { StatusCode::SERVICE_UNAVAILABLE };
         Self::new(status, format!("{error:#}"))
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, Json(self.1)).into_response()
+    }
+}
+
+impl OperationOutput for ApiError {
+    type Inner = Problem;
+
+    fn inferred_responses(context: &mut GenContext, operation: &mut Operation) -> Responses {
+        json_responses::<Problem>(None, context, operation)
     }
 }

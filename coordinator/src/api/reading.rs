@@ -9,30 +9,40 @@ use axum::{
     http::StatusCode,
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use muster_shared::{
+use muster_bus::Bus;
+use muster_engine::{
+    decision::AttemptEnd,
+    forecast::{forecast, shortfall_warning},
+    report,
+    state::RunState,
+};
+use muster_service::compute;
+use muster_types::{
     api::Page,
-    bus::Bus,
+    failure::Cause,
     fault::suggest,
-    ids::{self, ModelName, Pool, RunId, timestamp},
-    job::Merge,
-    outcome::{self, Cause, Outcome},
+    ids::{ModelName, Pool, RunId},
+    output::Form,
     overview::{Fleet, Graph},
-    report::{AttemptLog, Findings, InputReport, Progress, Report, RunStatus, SubtaskReport},
-    service::compute,
-    wire::{Ask, Demand, Worker},
+    report::{AttemptLog, Findings, InputReport, Progress, Report, SubtaskReport},
+    spec::Merge,
+    status::RunStatus,
+    time,
+    time::timestamp,
+    wire::{Demand, LeaderRequest, Outcome, WorkerInfo},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::OwnedMappedMutexGuard;
 
 use super::{
-    Api, Refusal, Shared,
+    Api, ApiError, Shared,
+    body::RunPath,
     streamed::{Outputs, Streamed},
 };
 use crate::{
-    forecast::{forecast, shortfall_warning},
-    replay::{self, Replay, is_large},
-    run::{Ending, Run},
+    replay,
+    replay::{Replay, is_large},
 };
 
 /// A page stops growing once its outputs pass this, though it always holds one whole.
@@ -40,8 +50,8 @@ const PAGE_BYTES: u64 = 32 << 20;
 const READS_IN_FLIGHT: usize = 16;
 
 impl Api {
-    pub(super) async fn read(&self, run: &RunId) -> Result<OwnedMappedMutexGuard<Replay, Run>, Refusal> {
-        self.replays.read(&self.bus, run).await?.ok_or_else(|| Refusal::no_run(run))
+    pub(super) async fn read(&self, run: &RunId) -> Result<OwnedMappedMutexGuard<Replay, RunState>, ApiError> {
+        self.replays.read(&self.bus, run).await?.ok_or_else(|| ApiError::no_run(run))
     }
 
     /// A store that refuses writes cannot record that it does, so that is added here.
@@ -90,7 +100,7 @@ pub struct Only {
     from: Option<String>,
 }
 
-pub async fn list(State(api): Shared, Query(paging): Query<Paging>) -> Result<Json<Page<Progress>>, Refusal> {
+pub async fn list(State(api): Shared, Query(paging): Query<Paging>) -> Result<Json<Page<Progress>>, ApiError> {
     let reads = stream::iter(api.bus.runs().await?).map(|run| {
         let bus = &api.bus;
         async move { replay::latest(bus, &run).await }
@@ -102,32 +112,34 @@ pub async fn list(State(api): Shared, Query(paging): Query<Paging>) -> Result<Js
     Ok(paging.page(runs.into_iter().skip(paging.offset).take(paging.limit()).collect(), total))
 }
 
-pub async fn progress(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Progress>, Refusal> {
-    Ok(Json(api.explain(replay::latest(&api.bus, &run).await?.ok_or_else(|| Refusal::no_run(&run))?.progress)))
+pub async fn progress(State(api): Shared, Path(RunPath { run }): Path<RunPath>) -> Result<Json<Progress>, ApiError> {
+    Ok(Json(api.explain(replay::latest(&api.bus, &run).await?.ok_or_else(|| ApiError::no_run(&run))?.progress)))
 }
 
 pub async fn report(
     State(api): Shared,
-    Path(run): Path<RunId>,
+    Path(RunPath { run }): Path<RunPath>,
     Query(detail): Query<Detail>,
-) -> Result<Streamed<Report>, Refusal> {
+) -> Result<Streamed<Report>, ApiError> {
     let run = api.read(&run).await?;
     let mut outputs = Outputs::new();
     let findings = find(&api.bus, &run, &detail, &mut outputs).await?;
-    let report =
-        Report { progress: api.explain(run.progress()), findings, pull_request: None, inputs: None, subtasks: None };
+    let report = Report {
+        progress: api.explain(report::progress(&run)),
+        findings,
+        pull_request: None,
+        inputs: None,
+        subtasks: None,
+    };
     Ok(outputs.send(&api.bus, run.id(), &report)?)
 }
 
-async fn find(bus: &Bus, run: &Run, detail: &Detail, outputs: &mut Outputs) -> Result<Findings> {
-    let subtasks = run.plan().map_or(&[][..], |plan| &plan.subtasks);
-    let is_collected = run.setup().job.merge() == Merge::Collect
-        && run.progress().status != RunStatus::Running
-        && !subtasks.is_empty();
-    let done = subtasks
-        .iter()
-        .enumerate()
-        .filter_map(|(index, subtask)| Some((subtask.id.as_str(), &run.own(index).product.as_ref()?.output)));
+async fn find(bus: &Bus, run: &RunState, detail: &Detail, outputs: &mut Outputs) -> Result<Findings> {
+    let subtasks = run.plan_subtasks();
+    let is_collected = run.job().merge == Merge::Collect && run.status() != RunStatus::Running && !subtasks.is_empty();
+    let done = subtasks.iter().enumerate().filter_map(|(index, subtask)| {
+        Some((subtask.id.as_str(), &run[run.graph().subtask_at(index)].result.as_ref()?.output))
+    });
     let bytes = is_collected.then(|| done.clone().map(|(_, output)| output.blob.size()).sum());
     let omitted_bytes = bytes.filter(|bytes| !detail.allows(*bytes));
     let result = match run.answer() {
@@ -136,40 +148,40 @@ async fn find(bus: &Bus, run: &Run, detail: &Detail, outputs: &mut Outputs) -> R
         None if is_collected && omitted_bytes.is_none() => Some(outputs.collected(done)?),
         None => None,
     };
-    let (citations, flags) = match run.citations() {
+    let (citations, flags) = match report::citations(run) {
         Some(checked) => (Some(bus.get_record(run.id(), &checked.output.blob).await?), checked.conflicts.clone()),
         None => (None, vec![]),
     };
-    let forecast = (run.progress().cause == Some(Cause::Piloted)).then(|| forecast(run, ids::now())).flatten();
+    let forecast = (run.stop_cause() == Some(Cause::Piloted)).then(|| forecast(run, time::now())).flatten();
     let shortfall = forecast.and_then(|forecast| shortfall_warning(&forecast, run.budget()));
     Ok(compute(is_large(subtasks.len()), || Findings {
         result,
         omitted_bytes,
-        job_file: run.setup().job_file.clone(),
-        branch: run.branch(),
-        base: run.setup().repository.as_ref().map(|repository| repository.base.commit.clone()),
-        conflicts: run.conflicts(),
-        sources: run.source_reports(),
+        job_file: run.spec().job_file.clone(),
+        branch: report::branch(run),
+        base: run.spec().repository.as_ref().map(|repository| repository.base.commit.clone()),
+        conflicts: report::conflicts(run),
+        sources: report::sources(run),
         citations,
-        review: run.queue().map(|item| item.name).collect(),
+        review: run.review_queue().map(|item| item.name).collect(),
         conventions: run.plan().map(|plan| plan.conventions.clone()).unwrap_or_default(),
-        warnings: run.warnings().into_iter().chain(flags).chain(shortfall).collect(),
-        failures: run.failures(),
-        analysis: run.analysis(ids::now()),
-        cache: run.savings(),
+        warnings: report::warnings(run).into_iter().chain(flags).chain(shortfall).collect(),
+        failures: report::failures(run),
+        analysis: report::analysis(run, time::now()),
+        cache: report::cache_savings(run),
         forecast,
     }))
 }
 
 pub async fn subtasks(
     State(api): Shared,
-    Path(run): Path<RunId>,
+    Path(RunPath { run }): Path<RunPath>,
     Query(mut paging): Query<Paging>,
     Query(Only { from }): Query<Only>,
     Query(detail): Query<Detail>,
-) -> Result<Streamed<Page<SubtaskReport>>, Refusal> {
+) -> Result<Streamed<Page<SubtaskReport>>, ApiError> {
     let run = api.read(&run).await?;
-    let total = run.progress().counts.total;
+    let total = run.graph().counts().total;
     if let Some(id) = from {
         paging.offset = run.plan().and_then(|plan| plan.subtasks.iter().position(|it| it.id == id)).unwrap_or(total);
     }
@@ -177,8 +189,8 @@ pub async fn subtasks(
     let mut items = vec![];
     let mut bytes = 0;
     for index in (paging.offset..total).take(paging.limit()) {
-        let Some(mut item) = run.subtask_report(index) else { break };
-        let output = run.own(index).product.as_ref().map(|product| &product.output);
+        let Some(mut item) = report::subtask(&run, index) else { break };
+        let output = run[run.graph().subtask_at(index)].result.as_ref().map(|result| &result.output);
         if let Some(output) = output.filter(|output| !detail.brief && detail.allows(output.blob.size())) {
             item.output = Some(outputs.one(output)?);
             bytes += output.blob.size();
@@ -189,7 +201,7 @@ pub async fn subtasks(
         }
     }
 
-    if let Some(joined) = run.joined().and_then(|join| join.product.as_ref()) {
+    if let Some(joined) = run.passed_join().and_then(|join| join.result.as_ref()) {
         let mut commits: BTreeMap<String, String> = api.bus.get_record(run.id(), &joined.output.blob).await?;
         items.iter_mut().for_each(|item| item.commit = commits.remove(&item.id));
     }
@@ -198,19 +210,19 @@ pub async fn subtasks(
 
 pub async fn inputs(
     State(api): Shared,
-    Path(run): Path<RunId>,
+    Path(RunPath { run }): Path<RunPath>,
     Query(paging): Query<Paging>,
-) -> Result<Json<Page<InputReport>>, Refusal> {
+) -> Result<Json<Page<InputReport>>, ApiError> {
     let run = api.read(&run).await?;
     let mut items = vec![];
-    for (position, mut input) in run.input_reports().skip(paging.offset).take(paging.limit()).collect::<Vec<_>>() {
-        let file = run.setup().file(position);
+    for (position, mut input) in report::inputs(&run).skip(paging.offset).take(paging.limit()).collect::<Vec<_>>() {
+        let file = run.spec().file(position);
         if file.row {
-            input.row = Some(outcome::Form::Json.to_json(&api.bus.get(run.id(), &file.content).await?)?);
+            input.row = Some(Form::Json.to_json(&api.bus.get(run.id(), &file.content).await?)?);
         }
         items.push(input);
     }
-    Ok(paging.page(items, run.setup().inputs().count()))
+    Ok(paging.page(items, run.spec().inputs().count()))
 }
 
 /// A query, because an id may hold slashes.
@@ -221,14 +233,14 @@ pub struct Which {
 
 pub async fn logs(
     State(api): Shared,
-    Path(run): Path<RunId>,
+    Path(RunPath { run }): Path<RunPath>,
     Query(Which { subtask }): Query<Which>,
-) -> Result<Json<Vec<AttemptLog>>, Refusal> {
+) -> Result<Json<Vec<AttemptLog>>, ApiError> {
     let run = api.read(&run).await?;
-    let Some(attempts) = run.attempts_at(&subtask) else {
-        let ids = run.plan().map_or(&[][..], |plan| &plan.subtasks).iter().map(|subtask| subtask.id.as_str());
+    let Some(attempts) = report::attempts_named(&run, &subtask) else {
+        let ids = run.plan_subtasks().iter().map(|subtask| subtask.id.as_str());
         let remedy = suggest(&subtask, ids, "`muster status` lists those it has");
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             StatusCode::NOT_FOUND,
             format!("the run {} has no subtask `{subtask}`; {remedy}", run.id()),
         ));
@@ -241,19 +253,19 @@ pub async fn logs(
             Some(blob) => api.bus.get_record(run.id(), &blob).await?,
             None => vec![],
         };
-        let failure = match (&attempt.ending, report.map(|report| report.outcome)) {
-            (Some(Ending::Failed { failure }), _) => Some(failure.clone()),
+        let failure = match (&attempt.end, report.map(|report| report.outcome)) {
+            (Some(AttemptEnd::Failed { failure }), _) => Some(failure.clone()),
             (_, Some(Outcome::Failed { failure, .. })) => Some(failure),
             _ => None,
         };
         let (cause, reason) = failure.map(|failure| (failure.cause, failure.reason)).unzip();
-        let status = attempt.ending.as_ref().map_or("running", Ending::word).into();
+        let status = attempt.status_word().into();
         logs.push(AttemptLog {
             worker: attempt.worker.clone(),
-            model: run.model_of(id).map(|model| model.name.clone()),
+            model: run.attempt_model(id).map(|model| model.name.clone()),
             started_at: timestamp(attempt.started_at),
             ended_at: attempt.ended_at.map(timestamp),
-            cost: run.attempt_cost(id),
+            cost: report::attempt_cost(&run, id),
             status,
             cause,
             reason,
@@ -263,23 +275,26 @@ pub async fn logs(
     Ok(Json(logs))
 }
 
-pub async fn models(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Vec<ModelName>>, Refusal> {
-    Ok(Json(api.read(&run).await?.setup().models.values().map(|model| model.name.clone()).collect()))
+pub async fn models(
+    State(api): Shared,
+    Path(RunPath { run }): Path<RunPath>,
+) -> Result<Json<Vec<ModelName>>, ApiError> {
+    Ok(Json(api.read(&run).await?.spec().models.values().map(|model| model.name.clone()).collect()))
 }
 
-pub async fn workers(State(api): Shared) -> Result<Json<Vec<Worker>>, Refusal> {
-    Ok(Json(api.bus.ask(&Ask::Workers {}).await?))
+pub async fn workers(State(api): Shared) -> Result<Json<Vec<WorkerInfo>>, ApiError> {
+    Ok(Json(api.bus.ask(&LeaderRequest::Workers {}).await?))
 }
 
-pub async fn graph(State(api): Shared, Path(run): Path<RunId>) -> Result<Json<Graph>, Refusal> {
-    Ok(Json(api.read(&run).await?.overview(ids::now())))
+pub async fn graph(State(api): Shared, Path(RunPath { run }): Path<RunPath>) -> Result<Json<Graph>, ApiError> {
+    Ok(Json(report::graph(&*api.read(&run).await?, time::now())))
 }
 
-pub async fn fleet(State(api): Shared) -> Result<Json<Fleet>, Refusal> {
-    Ok(Json(api.bus.ask(&Ask::Fleet {}).await?))
+pub async fn fleet(State(api): Shared) -> Result<Json<Fleet>, ApiError> {
+    Ok(Json(api.bus.ask(&LeaderRequest::Fleet {}).await?))
 }
 
 /// For autoscalers. It fails while nobody leads, so that they hold their pools as they are.
-pub async fn demand(State(api): Shared, Path(pool): Path<Pool>) -> Result<Json<Demand>, Refusal> {
-    Ok(Json(api.bus.ask(&Ask::Demand { pool }).await?))
+pub async fn demand(State(api): Shared, Path(pool): Path<Pool>) -> Result<Json<Demand>, ApiError> {
+    Ok(Json(api.bus.ask(&LeaderRequest::Demand { pool }).await?))
 }

@@ -3,6 +3,7 @@
 
 use std::marker::PhantomData;
 
+use aide::{OperationOutput, generate::GenContext, openapi::Operation};
 use anyhow::{Context, Result};
 use axum::{
     body::Body,
@@ -10,19 +11,19 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use futures::{
-    StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use indexmap::IndexMap;
-use muster_shared::{
+use muster_bus::Bus;
+use muster_types::{
     blob::Blob,
-    bus::Bus,
     ids::{RunId, random_token},
-    outcome::{Form, Output},
+    output::{Form, Output},
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
+
+use super::body::{Responses, json_responses};
 
 const READS_IN_FLIGHT: usize = 16;
 /// An output up to this size is read whole, ahead of its turn.
@@ -103,7 +104,8 @@ impl Outputs {
             pieces.append(&mut self.fillings[number.parse::<usize>()?]);
             pieces.push(Piece::Json(rest.to_owned().into()));
         }
-        let (bus, run) = (bus.clone(), run.clone());
+        let bus = bus.clone();
+        let run = run.clone();
         let opened = stream::iter(pieces).map(move |piece| piece.open(bus.clone(), run.clone()));
         let writes = opened.buffered(READS_IN_FLIGHT).try_flatten().try_ready_chunks(PIECES_PER_WRITE);
         let body = writes.map_ok(|pieces| pieces.concat()).map_err(|failed| {
@@ -146,6 +148,14 @@ fn escaped(chunk: Bytes) -> Bytes {
         json.extend_from_slice(stretch.invalid());
     }
     json.into()
+}
+
+impl<T: JsonSchema> OperationOutput for Streamed<T> {
+    type Inner = T;
+
+    fn inferred_responses(context: &mut GenContext, operation: &mut Operation) -> Responses {
+        json_responses::<T>(Some(axum::http::StatusCode::OK), context, operation)
+    }
 }
 
 #[cfg(test)]

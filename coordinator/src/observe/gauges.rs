@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use muster_shared::{
+use muster_service::register;
+use muster_types::{
+    failure::Cause,
     ids::Pool,
-    outcome::Cause,
-    service::register,
     wire::{Demand, Held},
 };
 use prometheus::{
@@ -18,7 +18,7 @@ use prometheus::{
     proto::MetricFamily,
 };
 
-pub struct Survey {
+pub struct GaugeValues {
     pub pools: BTreeMap<Pool, Demand>,
     pub breakers: Vec<(Pool, String, bool)>,
     pub running: usize,
@@ -28,11 +28,11 @@ pub struct Survey {
 }
 
 #[derive(Clone, Default)]
-pub struct Gauges(Arc<Mutex<Option<Survey>>>);
+pub struct Gauges(Arc<Mutex<Option<GaugeValues>>>);
 
 impl Gauges {
-    pub fn show(&self, survey: Option<Survey>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = survey;
+    pub fn show(&self, values: Option<GaugeValues>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = values;
     }
 }
 
@@ -42,11 +42,11 @@ impl Collector for Gauges {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(Survey::gather).unwrap_or_default()
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(GaugeValues::gather).unwrap_or_default()
     }
 }
 
-impl Survey {
+impl GaugeValues {
     fn gather(&self) -> Vec<MetricFamily> {
         let registry = Registry::new();
         let gauge = |name: &str, help: &str, labels: &[&str]| {
@@ -57,13 +57,21 @@ impl Survey {
             let set = gauge(name, help, &["pool"]);
             self.pools.iter().for_each(|(pool, demand)| set(&[&pool.to_string()], value(demand)));
         };
-        by_pool("muster_work_runnable", "Running and ready work, less what is held back.", |demand| demand.runnable);
+        by_pool(
+            "muster_work_runnable",
+            "Running and ready work, less what is held back, and at least 1 while there is any. Scale on this.",
+            |demand| demand.runnable,
+        );
         by_pool("muster_work_running", "Attempts that are live.", |demand| demand.running);
         by_pool("muster_work_ready", "Subtasks that wait for no dependency or backoff.", |demand| demand.ready);
         by_pool("muster_work_unserved", "Ready subtasks that no worker can do.", |demand| demand.unserved);
         by_pool("muster_pool_workers", "Workers that take new work.", |demand| demand.workers);
         by_pool("muster_pool_slots", "Attempts that the pool can hold at once.", |demand| demand.slots);
-        let set = gauge("muster_work_held", "Work that more workers would not speed up.", &["pool", "reason"]);
+        let set = gauge(
+            "muster_work_held",
+            "Work held by a rate_limit, a breaker, a budget, or the workers' lack of a provider or capability.",
+            &["pool", "reason"],
+        );
         for (pool, demand) in &self.pools {
             let Held { rate_limit, breaker, budget, lack } = demand.held;
             for (reason, count) in
@@ -80,7 +88,7 @@ impl Survey {
         for (pool, model, is_open) in &self.breakers {
             set(&[&pool.to_string(), &model.to_string()], (*is_open).into());
         }
-        let set = gauge("muster_runs_paused", "Runs that wait to be resumed.", &["cause"]);
+        let set = gauge("muster_runs_paused", "Runs that wait for a person.", &["cause"]);
         self.paused.iter().for_each(|(cause, count)| set(&[&cause.to_string()], *count));
         gauge("muster_runs_running", "Runs that are running.", &[])(&[], self.running);
         let idle = "The longest that any running run has gone without an attempt succeeding or failing.";

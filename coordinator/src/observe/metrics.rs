@@ -2,16 +2,21 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use muster_shared::{
-    ids::{AttemptId, Millis, ModelName},
+use muster_engine::{
+    decision::{AttemptEnd, Decision, NextAttempt},
+    report::{history, is_coordination},
+    state::{Attempt, RunState},
+};
+use muster_service::{register, timer};
+use muster_types::{
+    failure::PlanLimit,
+    ids::{AttemptId, ModelName},
     money::Tokens,
-    outcome::PlanLimit,
-    service::{self, register, timer},
+    time::Millis,
 };
 use prometheus::{CounterVec, Gauge, Histogram, HistogramVec, IntCounterVec, IntGauge, Opts, Registry};
 
 use super::gauges::Gauges;
-use crate::run::{Attempt, Decision, Ending, Run, Then};
 
 const NO_LABELS: &[&str] = &[];
 
@@ -48,7 +53,7 @@ fn word(word: Option<impl ToString>) -> String {
 
 impl Metrics {
     pub fn new() -> Self {
-        let registry = service::registry();
+        let registry = muster_service::registry();
         let counter = |name: &str, help: &str, labels: &[&str]| {
             register(&registry, IntCounterVec::new(Opts::new(name, help), labels))
         };
@@ -59,13 +64,31 @@ impl Metrics {
         let by_call = ["model", "role", "kind", "direction"];
         let metrics = Self {
             leader: register(&registry, IntGauge::new("muster_leader", "1 while this coordinator leads.")),
-            journal_write: time("muster_journal_write_seconds", "The time to record decisions.", &[], 0.00025)
-                .with_label_values(NO_LABELS),
+            journal_write: time(
+                "muster_journal_write_seconds",
+                "The time to record a batch of decisions.",
+                &[],
+                0.00025,
+            )
+            .with_label_values(NO_LABELS),
             gauges: register(&registry, Ok(Gauges::default())),
             runs_started: counter("muster_runs_started_total", "Runs that started.", &[]),
-            runs_ended: counter("muster_runs_ended_total", "Runs that ended.", &["status", "cause"]),
-            run_time: time("muster_run_seconds", "The time from a run's start to its end.", &["status"], 1.0),
-            attempts: counter("muster_attempts_ended_total", "Attempts that ended.", &["kind", "outcome", "cause"]),
+            runs_ended: counter(
+                "muster_runs_ended_total",
+                "Runs that ended. One that is retried ends again.",
+                &["status", "cause"],
+            ),
+            run_time: time(
+                "muster_run_seconds",
+                "The time from a run's start to its end, with its pauses.",
+                &["status"],
+                1.0,
+            ),
+            attempts: counter(
+                "muster_attempts_ended_total",
+                "Attempts that ended: succeeded, failed, lost, suspended (handed back) or cancelled.",
+                &["kind", "outcome", "cause"],
+            ),
             attempt_time: time(
                 "muster_attempt_seconds",
                 "The time from dispatch to an attempt's end.",
@@ -73,11 +96,23 @@ impl Metrics {
                 0.05,
             ),
             queue_wait: time("muster_queue_wait_seconds", "The time from ready to dispatched.", &["pool"], 0.05),
-            retries: counter("muster_retries_total", "Attempts that follow a failed or lost one.", &["kind", "cause"]),
+            retries: counter(
+                "muster_retries_total",
+                "Attempts that follow a failed or lost one, repairs included.",
+                &["kind", "cause"],
+            ),
             breaker_trips: counter("muster_subtask_breaker_trips_total", "Subtasks whose breaker tripped.", &[]),
-            plan_limits: counter("muster_plan_limits_hit_total", "Plans refused for passing a limit.", &["limit"]),
-            throttled: counter("muster_throttled_calls_total", "Calls refused for their rate.", &["model"]),
-            tokens: counter("muster_tokens_total", "Tokens that providers metered.", &by_call),
+            plan_limits: counter(
+                "muster_plan_limits_hit_total",
+                "Plans refused for max_subtasks, max_total_subtasks, max_depth, max_waves or context.",
+                &["limit"],
+            ),
+            throttled: counter("muster_throttled_calls_total", "Calls refused with a 429.", &["model"]),
+            tokens: counter(
+                "muster_tokens_total",
+                "Tokens that providers metered. The report adds unmetered calls.",
+                &by_call,
+            ),
             cached_tokens: counter("muster_cached_tokens_total", "Input read from providers' caches.", &by_call[..3]),
             dollars: register(&registry, CounterVec::new(dollars, &by_call[..3])),
             tallies: Mutex::default(),
@@ -103,33 +138,41 @@ impl Metrics {
         self.throttled.with_label_values(&[model.to_string()]).inc();
     }
 
-    pub(super) fn count(&self, run: &Run, decision: &Decision) {
+    pub(super) fn count(&self, run: &RunState, decision: &Decision) {
         match decision {
             Decision::Started(_) => self.runs_started.with_label_values(NO_LABELS).inc(),
             Decision::Dispatched { attempt, node, at, .. } => {
-                if let Some((lane, ready_at)) = run.attempt(*attempt).map(|it| &it.lane).zip(run.ready_at(*attempt)) {
-                    self.queue_wait.with_label_values(&[run.pool_of(lane).to_string()]).observe(seconds(ready_at, *at));
+                if let Some((requirements, ready_at)) =
+                    run.attempt(*attempt).map(|it| &it.requirements).zip(history::ready_at(run, *attempt))
+                {
+                    self.queue_wait
+                        .with_label_values(&[run.pool_for(requirements).to_string()])
+                        .observe(seconds(ready_at, *at));
                 }
-                if let Some(cause) = run.retried_for(*attempt) {
-                    self.retries.with_label_values(&[run.kind(*node), &cause.to_string()]).inc();
+                if let Some(cause) = history::retried_for(run, *attempt) {
+                    self.retries.with_label_values(&[history::kind_word(run, *node), &cause.to_string()]).inc();
                 }
             }
             Decision::Settled { attempt, charge, metered: true, .. } => {
-                self.count_call(run, *attempt, &charge.tokens, charge.usd);
+                self.count_call(run, *attempt, &charge.tokens, charge.usd.to_dollars());
             }
-            Decision::Closed { then: Then::LastTry, .. } => self.breaker_trips.with_label_values(NO_LABELS).inc(),
+            Decision::Closed { next: NextAttempt::LastTry, .. } => {
+                self.breaker_trips.with_label_values(NO_LABELS).inc()
+            }
             Decision::Ended { status, failure, at } => {
                 let cause = word(failure.as_ref().map(|failure| failure.cause));
                 self.runs_ended.with_label_values(&[status.to_string(), cause]).inc();
-                self.run_time.with_label_values(&[status.to_string()]).observe(seconds(run.stints()[0], *at));
+                self.run_time.with_label_values(&[status.to_string()]).observe(seconds(run.active_periods()[0], *at));
             }
             _ => {}
         }
     }
 
-    fn count_call(&self, run: &Run, id: AttemptId, tokens: &Tokens, usd: f64) {
-        let Some((attempt, model)) = run.attempt(id).zip(run.model_of(id)) else { return };
-        let (name, role, kind) = (model.name.to_string(), word(attempt.lane.role), run.kind(attempt.node));
+    fn count_call(&self, run: &RunState, id: AttemptId, tokens: &Tokens, usd: f64) {
+        let Some((attempt, model)) = run.attempt(id).zip(run.attempt_model(id)) else { return };
+        let name = model.name.to_string();
+        let role = word(attempt.requirements.role);
+        let kind = history::kind_word(run, attempt.node);
         self.tokens.with_label_values::<&str>(&[&name, &role, kind, "input"]).inc_by(tokens.input);
         self.tokens.with_label_values::<&str>(&[&name, &role, kind, "output"]).inc_by(tokens.output);
         self.cached_tokens.with_label_values::<&str>(&[&name, &role, kind]).inc_by(tokens.cache_read);
@@ -138,17 +181,17 @@ impl Metrics {
         }
         let (all, coordinating) = &mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
         *all += tokens.total() as f64;
-        *coordinating += if run.coordinates(attempt.node) { tokens.total() as f64 } else { 0.0 };
+        *coordinating += if is_coordination(run, attempt.node) { tokens.total() as f64 } else { 0.0 };
         self.coordination.set(*coordinating / all.max(1.0));
     }
 
-    pub(super) fn count_attempt(&self, run: &Run, attempt: &Attempt, now: Millis) {
-        let (Some(ending), kind) = (&attempt.ending, run.kind(attempt.node)) else { return };
-        self.attempts.with_label_values(&[kind, ending.word(), &word(ending.cause())]).inc();
+    pub(super) fn count_attempt(&self, run: &RunState, attempt: &Attempt, now: Millis) {
+        let (Some(end), kind) = (&attempt.end, history::kind_word(run, attempt.node)) else { return };
+        self.attempts.with_label_values(&[kind, end.word(), &word(end.cause())]).inc();
         self.attempt_time
             .with_label_values(&[kind])
             .observe(seconds(attempt.started_at, attempt.ended_at.unwrap_or(now)));
-        if let Ending::Failed { failure } = ending
+        if let AttemptEnd::Failed { failure } = end
             && let Some(limit) = failure.limit
         {
             self.plan_limits.with_label_values(&[limit.to_string()]).inc();

@@ -10,27 +10,24 @@ use std::{
     time::Instant,
 };
 
-use muster_shared::{
-    ids::{self, AttemptId, Pool, RunId},
-    outcome::Cause,
-    report::{Progress, RunStatus},
-    traces,
+use muster_engine::{
+    decision::{AttemptEnd, Decision, GraphChange, Record},
+    leader::Completed,
+    scheduler::Scheduler,
+    state::RunState,
+};
+use muster_service::traces;
+use muster_types::{
+    failure::Cause,
+    ids::{Pool, RunId},
+    report::Progress,
+    status::RunStatus,
+    time,
     wire::{Demand, VERSION},
 };
 
-use self::gauges::Survey;
+use self::gauges::GaugeValues;
 pub use self::metrics::Metrics;
-use crate::{
-    run::{Amendment, Decision, Ending, Record, Run},
-    scheduler::Scheduler,
-};
-
-/// What a record brings to an end.
-#[derive(Default)]
-pub struct Over {
-    pub attempts: Vec<AttemptId>,
-    pub stints: Vec<u32>,
-}
 
 /// One leader's view. The gauges go with it, so that a standby reports none.
 pub struct Observer {
@@ -66,41 +63,46 @@ impl Observer {
         self.paused.remove(run);
     }
 
-    pub fn recorded(&mut self, run: &Run, record: &Record, over: &Over) {
-        let (id, now) = (run.id(), ids::now());
+    pub fn recorded(&mut self, run: &RunState, record: &Record, completed: &Completed) {
+        let id = run.id();
+        let now = time::now();
         for decision in &record.decisions {
             self.metrics.count(run, decision);
             match decision {
                 Decision::Started(_) => tracing::info!(run = %id, trace_id = %traces::trace_id(id), "run started"),
-                Decision::Amended(Amendment::Planned { .. } | Amendment::Prepared {} | Amendment::Assembled {}) => {
-                    spans::plan(run, run.stint(), now)
-                }
-                Decision::Paused { failure, .. } => tracing::info!(run = %id, cause = %failure.cause, "run paused"),
+                Decision::GraphChanged(
+                    GraphChange::Planned { .. } | GraphChange::Prepared {} | GraphChange::Assembled {},
+                ) => spans::plan(run, run.active_period(), now),
+                Decision::Paused { pause, .. } => tracing::info!(run = %id, cause = %pause.cause, "run paused"),
                 Decision::Resumed { .. } => tracing::info!(run = %id, "run resumed"),
                 Decision::Ended { status, .. } => tracing::info!(run = %id, %status, "run ended"),
                 _ => {}
             }
         }
-        for (number, attempt) in over.attempts.iter().filter_map(|&number| Some((number, run.attempt(number)?))) {
+        for (number, attempt) in completed.attempts.iter().filter_map(|&number| Some((number, run.attempt(number)?))) {
             self.metrics.count_attempt(run, attempt, now);
             spans::attempt(run, number, attempt, now);
-            match &attempt.ending {
-                Some(Ending::Succeeded {} | Ending::Failed { .. }) => drop(self.running.remove(id)),
-                Some(Ending::Lost { .. }) => {
-                    let (subtask, worker) = (run.name(attempt.node), attempt.worker.as_deref());
-                    tracing::warn!(run = %id, subtask, attempt = number, worker, "its worker stopped answering");
+            match &attempt.end {
+                Some(AttemptEnd::Succeeded {} | AttemptEnd::Failed { .. }) => drop(self.running.remove(id)),
+                Some(AttemptEnd::Lost { .. }) => {
+                    let subtask = run.name(attempt.node);
+                    let worker = attempt.worker.as_deref();
+                    tracing::warn!(run = %id, subtask, attempt = number.0, worker, "its worker stopped answering");
                 }
                 _ => {}
             }
         }
-        over.stints.iter().for_each(|&stint| spans::stint(run, stint, &record.progress, now));
+        completed
+            .active_periods
+            .iter()
+            .for_each(|&active_period| spans::active_period(run, active_period, &record.progress, now));
         self.note(&record.progress);
     }
 
-    pub fn survey(&self, pools: BTreeMap<Pool, Demand>, scheduler: &Scheduler) {
+    pub fn update_gauges(&self, pools: BTreeMap<Pool, Demand>, scheduler: &Scheduler) {
         let mut paused = BTreeMap::from([(Cause::CostCeiling, 0)]);
         self.paused.values().for_each(|cause| *paused.entry(*cause).or_default() += 1);
-        self.metrics.gauges.show(Some(Survey {
+        self.metrics.gauges.show(Some(GaugeValues {
             pools,
             breakers: scheduler.breakers().map(|(pool, model, open)| (pool.clone(), model.clone(), open)).collect(),
             running: self.running.len(),

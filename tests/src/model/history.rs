@@ -10,7 +10,9 @@ pub const SEAL: &str = "sealed-reasoning";
 
 /// What answered each of the model's turns. `messages` are those after the first from the user.
 pub fn read(api: Api, messages: &[Value]) -> Result<Vec<String>, String> {
-    let (mut heard, mut open, mut is_speaking) = (Vec::<String>::new(), Vec::<&Value>::new(), false);
+    let mut heard = Vec::<String>::new();
+    let mut open = Vec::<&Value>::new();
+    let mut is_speaking = false;
     for message in messages {
         let blocks = message["content"].as_array().filter(|_| api == Api::Messages).map_or(&[][..], Vec::as_slice);
         let is_model =

@@ -17,7 +17,7 @@ use axum::{
     routing::post,
 };
 use bytes::Bytes;
-use muster_shared::money::Tokens;
+use muster_types::money::Tokens;
 use serde_json::{Value, json};
 
 use crate::{Latch, RUNTIME};
@@ -237,7 +237,8 @@ impl Model {
         read: fn(&str, &HeaderMap, &Value) -> Result<Call, String>,
         script: impl Fn(&Call) -> Reply + Send + Sync + 'static,
     ) -> Self {
-        let (seen, script) = (Arc::new(Mutex::new(Seen::default())), Arc::new(script));
+        let seen = Arc::new(Mutex::new(Seen::default()));
+        let script = Arc::new(script);
         let shared = seen.clone();
         let answer = move |uri: Uri, headers: HeaderMap, body: Bytes| async move {
             let respond = move || match read(uri.path(), &headers, &serde_json::from_slice(&body).unwrap()) {
@@ -245,7 +246,8 @@ impl Model {
                 Ok(mut call) => {
                     let mut seen = shared.lock().unwrap();
                     let count = seen.by_subject.entry(call.subject().into()).or_default();
-                    (call.earlier, *count) = (*count, *count + 1);
+                    call.earlier = *count;
+                    *count += 1;
                     seen.calls.push(call.clone());
                     drop(seen);
                     response(script(&call), Some(&call), &shared)
@@ -316,7 +318,8 @@ fn response(reply: Reply, call: Option<&Call>, seen: &Mutex<Seen>) -> Response<B
                 ..Tokens::default()
             });
             let mut seen = seen.lock().unwrap();
-            (seen.answered, seen.metered) = (seen.answered + 1, seen.metered + tokens.total());
+            seen.answered += 1;
+            seen.metered += tokens.total();
             Response::builder()
                 .header("content-type", "text/event-stream")
                 .body(stream::body(call.api, &text, &tools, end, tokens))

@@ -4,7 +4,7 @@ use std::io;
 
 use axum::body::Body;
 use bytes::Bytes;
-use muster_shared::money::Tokens;
+use muster_types::money::Tokens;
 use serde_json::{Value, json};
 
 use super::{Api, End, history::SEAL};
@@ -51,11 +51,11 @@ type Events = (Vec<Value>, Vec<Value>);
 type Tools = [(String, String)];
 
 fn halves(text: &str) -> [&str; 2] {
-    text.split_at(muster_shared::text::floor_boundary(text, text.len() / 2)).into()
+    text.split_at(muster_types::text::floor_boundary(text, text.len() / 2)).into()
 }
 
 fn call_id() -> String {
-    format!("call_{}", muster_shared::ids::random_token())
+    format!("call_{}", muster_types::ids::random_token())
 }
 
 fn messages(parts: [&str; 2], tools: &Tools, end: End, tokens: Tokens) -> Events {

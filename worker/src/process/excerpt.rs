@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use indexmap::IndexSet;
-use muster_shared::text;
+use muster_types::text;
 use regex::Regex;
 
 const MOST_BYTES: usize = 600;

@@ -1,14 +1,15 @@
 //! A command's scratch folder. Workers share no disk with the user, so files are written out under their names in the job.
 
 use std::{
-    fs::{self, Permissions},
+    fs,
+    fs::Permissions,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use muster_shared::{pattern::normalise, setup::File};
+use muster_types::{pattern::normalise, spec::File};
 use tempfile::TempDir;
 
 /// Removed when dropped.

@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use muster_shared::{limits, script::Script, settings::CommandSettings, text};
+use muster_jobfile::{script::Script, settings::CommandSettings};
+use muster_types::{limits, text};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, ChildStderr, ChildStdout, Command},

@@ -4,23 +4,21 @@
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use muster_shared::{
-    code::{Link, Patch},
-    git::records,
-};
+use muster_git::records;
+use muster_types::{code::Patch, wire::AcceptedPatch};
 
 use super::{Cache, Change, Tree};
 
 /// Patches that have been applied one after another.
-pub struct Line {
+pub struct Composition {
     pub tree: Tree,
     /// The position of each patch that changed anything, and what it changed.
     pub steps: Vec<(usize, Vec<Change>)>,
     /// The position of each that was passed over, its conflict, and the earlier ones that changed the same files.
-    pub clashes: Vec<(usize, Clash, Vec<usize>)>,
+    pub clashes: Vec<(usize, MergeConflict, Vec<usize>)>,
 }
 
-pub struct Clash {
+pub struct MergeConflict {
     pub paths: Vec<Vec<u8>>,
     /// git's own words on it.
     pub account: String,
@@ -28,10 +26,10 @@ pub struct Clash {
 }
 
 impl Cache {
-    pub async fn compose(&self, links: &[Link]) -> Result<Line> {
+    pub async fn compose(&self, links: &[AcceptedPatch]) -> Result<Composition> {
         let reads: Vec<_> = links.iter().map(|link| self.changes(&link.patch)).collect();
         let all: Vec<_> = stream::iter(reads).buffered(8).try_collect().await?;
-        let mut line = Line { tree: self.tree.clone(), steps: vec![], clashes: vec![] };
+        let mut line = Composition { tree: self.tree.clone(), steps: vec![], clashes: vec![] };
         for (position, link) in links.iter().enumerate() {
             match self.merge(&line.tree, &link.patch).await? {
                 (changes, None) => {
@@ -51,13 +49,14 @@ impl Cache {
     }
 
     /// The changes that apply `patch` to `tree`. Where there is a conflict, they hold git's markers.
-    pub async fn merge(&self, tree: &Tree, patch: &Patch) -> Result<(Vec<Change>, Option<Clash>)> {
+    pub async fn merge(&self, tree: &Tree, patch: &Patch) -> Result<(Vec<Change>, Option<MergeConflict>)> {
         let changes = self.changes(patch).await?;
         if changes.iter().all(|change| tree.takes(change)) {
             return Ok((changes.to_vec(), None));
         }
         // Giving the tree the patch's parent makes that the base of the merge.
-        let (tree, parent) = (format!("{}^{{tree}}", self.start_at(tree).await?.commit), format!("{}^", patch.commit));
+        let tree = format!("{}^{{tree}}", self.start_at(tree).await?.commit);
+        let parent = format!("{}^", patch.commit);
         let git = self.git.clone().configured("user.name", "muster").configured("user.email", "muster@localhost");
         let git = git.with("GIT_AUTHOR_DATE", "@0 +0000").with("GIT_COMMITTER_DATE", "@0 +0000");
         let ours = git.text(&["commit-tree", "-p", &parent, "-m", "Joined so far", &tree]).await?;
@@ -78,7 +77,7 @@ impl Cache {
             let account: String = messages.filter(|it| it.starts_with("CONFLICT") && it.ends_with('\n')).collect();
             let account = account.replace(&ours, "THEIRS").replace(&patch.commit, "YOURS");
             let is_binary = records(&merged.stdout[end..]).any(|kind| kind == b"CONFLICT (binary)");
-            Clash { is_binary, paths: names.map(Vec::from).collect(), account }
+            MergeConflict { is_binary, paths: names.map(Vec::from).collect(), account }
         });
         Ok((self.diff(&ours, result).await?, clash))
     }

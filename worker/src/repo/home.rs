@@ -2,14 +2,15 @@
 //! folder of one that has died from that of one that is only slow.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs,
+    fs::{DirBuilder, File},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Mutex,
 };
 
 use anyhow::{Context, Result};
-use muster_shared::ids::random_token;
+use muster_types::ids::random_token;
 
 use super::locked;
 

@@ -4,7 +4,6 @@ mod cache;
 mod compose;
 mod home;
 mod tree;
-mod worktree;
 
 use std::{
     collections::HashMap,
@@ -14,16 +13,16 @@ use std::{
 };
 
 use anyhow::Result;
-use muster_shared::{bus::Bus, code::Repository, ids::RunId};
+use muster_types::{code::Repository, ids::RunId};
 use tokio::{sync::OnceCell, task::spawn_blocking, time::Instant};
 
 use self::home::Home;
 pub use self::{
-    cache::{Bundled, Cache, Start},
-    compose::{Clash, Line},
+    cache::{Bundled, Cache, Start, worktree::Worktree},
+    compose::{Composition, MergeConflict},
     tree::{Change, Tree},
-    worktree::Worktree,
 };
+use crate::backend::Backend;
 
 /// How long a run's cache outlives its last attempt here.
 const IDLE: Duration = Duration::from_secs(120);
@@ -43,7 +42,7 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Repos {
     /// The run's cache. Of attempts that start together, one fills it and the rest wait.
-    pub async fn open(&self, bus: &Bus, run: &RunId, repository: &Repository) -> Result<Arc<Cache>> {
+    pub async fn open(&self, backend: &Arc<dyn Backend>, run: &RunId, repository: &Repository) -> Result<Arc<Cache>> {
         let cell = {
             let mut caches = locked(&self.caches);
             let key = (run.clone(), repository.base.commit.clone());
@@ -56,7 +55,7 @@ impl Repos {
         };
         let fill = async || {
             let home = self.home.get_or_try_init(async || spawn_blocking(Home::new).await?).await?;
-            anyhow::Ok(Arc::new(Cache::new(&home.path()?, bus, run, repository).await?))
+            anyhow::Ok(Arc::new(Cache::new(&home.path()?, backend, run, repository).await?))
         };
         cell.get_or_try_init(fill).await.cloned()
     }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use muster_shared::git::{fields, records};
+use muster_git::{fields, records};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {

@@ -4,7 +4,8 @@
 use std::{collections::BTreeMap, process::Stdio, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use muster_shared::{service, settings::McpSettings, text};
+use muster_jobfile::settings::McpSettings;
+use muster_types::text;
 use rmcp::{
     RoleClient, ServiceError,
     model::{CallToolRequestParams, CallToolResult, ProtocolVersion},
@@ -18,7 +19,7 @@ use tokio::{
     sync::Mutex,
 };
 
-use super::Answer;
+use super::{ToolError, ToolOutput};
 use crate::process::{Group, inherit};
 
 pub struct Servers(BTreeMap<String, Server>);
@@ -57,13 +58,13 @@ impl Servers {
     }
 
     /// The error is a fault of the server's. What the tool itself refuses is an answer.
-    pub async fn call(&self, name: &str, tool: &str, arguments: Map<String, Value>) -> Result<Answer> {
+    pub async fn call(&self, name: &str, tool: &str, arguments: Map<String, Value>) -> Result<ToolOutput> {
         let server = self.get(name)?;
-        let (session, request) =
-            (server.session(name).await?, CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments));
+        let session = server.session(name).await?;
+        let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
         match server.in_time(session.client.call_tool(request)).await? {
             Ok(result) => Ok(read(result)),
-            Err(ServiceError::McpError(refusal)) => Ok(Err(refusal.message.into())),
+            Err(ServiceError::McpError(refusal)) => Ok(Err(ToolError::Refused(refusal.message.into()))),
             Err(error) => {
                 server.session.lock().await.take_if(|held| Arc::ptr_eq(held, &session));
                 Err(error.into())
@@ -98,19 +99,20 @@ impl Server {
         let (client, process) = if let Some(url) = url {
             let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
             if let Some(variable) = token_env {
-                config =
-                    config.auth_header(service::variable(variable).with_context(|| format!("{variable} is not set"))?);
+                config = config
+                    .auth_header(muster_service::variable(variable).with_context(|| format!("{variable} is not set"))?);
             }
-            let http = service::http_client(url).redirect(reqwest::redirect::Policy::none()).build()?;
+            let http = muster_service::http_client(url).redirect(reqwest::redirect::Policy::none()).build()?;
             (().serve_with_lifecycle(StreamableHttpClientTransport::with_client(http, config), lifecycle).await?, None)
         } else {
             let (program, arguments) = command.split_first().context("it has no command")?;
-            let (group, mut command) = (Group::new()?, Command::new(program));
+            let group = Group::new()?;
+            let mut command = Command::new(program);
             inherit(command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()), env);
             let mut child = group.spawn(&mut command).with_context(|| format!("cannot start {program}"))?;
             let (stdout, stdin) = child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?;
-            let (mut lines, name) =
-                (BufReader::new(child.stderr.take().context("it has no pipes")?).split(b'\n'), name.to_owned());
+            let mut lines = BufReader::new(child.stderr.take().context("it has no pipes")?).split(b'\n');
+            let name = name.to_owned();
             // This ends when the server's process group does.
             tokio::spawn(async move {
                 while let Ok(Some(line)) = lines.next_segment().await {
@@ -122,14 +124,14 @@ impl Server {
         let offered = |tool: rmcp::model::Tool| Offered {
             name: tool.name.into(),
             description: tool.description.unwrap_or_default().into(),
-            parameters: crate::model::tool_parameters(&Value::Object((*tool.input_schema).clone())),
+            parameters: muster_llm::tool_parameters(&Value::Object((*tool.input_schema).clone())),
         };
         let tools = client.list_all_tools().await?.into_iter().map(offered).collect();
         Ok(Session { client, tools, _process: process })
     }
 }
 
-fn read(result: CallToolResult) -> Answer {
+fn read(result: CallToolResult) -> ToolOutput {
     let block = |block: Value| match [&block["text"], &block["resource"]["text"], &block["uri"]]
         .into_iter()
         .find_map(Value::as_str)
@@ -142,5 +144,5 @@ fn read(result: CallToolResult) -> Answer {
         .structured_content
         .filter(|_| blocks.is_empty())
         .map_or_else(|| blocks.join("\n"), |value| value.to_string());
-    if result.is_error == Some(true) { Err(text) } else { Ok(text) }
+    if result.is_error == Some(true) { Err(ToolError::Refused(text)) } else { Ok(text) }
 }

@@ -8,11 +8,11 @@ use reqwest::Url;
 const WIDTH: usize = 2000;
 
 /// Its text without markup, scripts or styles, and the words of each link by its address.
-pub fn clean(html: &str, url: &Url) -> Result<(String, IndexMap<String, String>), String> {
+pub fn clean(html: &str, url: &Url) -> anyhow::Result<(String, IndexMap<String, String>)> {
     let reader = html2text::config::rich().raw_mode(true).allow_width_overflow();
-    let lines =
-        reader.lines_from_read(html.as_bytes(), WIDTH).map_err(|error| format!("its HTML cannot be read: {error}"))?;
-    let (mut text, mut links) = (String::new(), IndexMap::<String, String>::new());
+    let lines = reader.lines_from_read(html.as_bytes(), WIDTH)?;
+    let mut text = String::new();
+    let mut links = IndexMap::<String, String>::new();
     for line in &lines {
         let start = text.len();
         for part in line.tagged_strings() {

@@ -6,11 +6,11 @@ use std::{
 };
 
 use anyhow::Result;
-use muster_shared::{
+use muster_jobfile::{
     document::Document,
-    fault::Faults,
-    job::{Batch, Job, Merge, PlanSpec, Roles, SubtaskSpec},
+    job::{Batch, Job, PlanDraft, Roles, SubtaskDraft},
 };
+use muster_types::{fault::Faults, spec::Merge};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -86,8 +86,10 @@ pub fn find(suites: &[PathBuf]) -> Result<Vec<Found>> {
 }
 
 fn read(path: &Path) -> Result<Found> {
-    let (document, path) = (Document::read(path)?, path.canonicalize()?);
-    let (case, folder): (Case, _) = (document.parse()?, path.parent().unwrap_or(&path).to_owned());
+    let document = Document::read(path)?;
+    let path = path.canonicalize()?;
+    let case: Case = document.parse()?;
+    let folder = path.parent().unwrap_or(&path).to_owned();
     let name = if path.with_extension("yaml").ends_with(FILE) { folder.file_name() } else { path.file_stem() };
     let mut faults = Faults::default();
     if case.check.trim().is_empty() {
@@ -119,16 +121,16 @@ pub fn unsplit(mut job: Job) -> Job {
     let check = job.check.as_deref().map(|check| job.check_command(check).to_owned());
     // In a repository, a subtask that names no files may write any.
     let (files, reads) = if job.repo.is_some() { (vec![], files) } else { (files, vec![]) };
-    let whole = SubtaskSpec {
+    let whole = SubtaskDraft {
         id: WHOLE.into(),
         instruction: Some(job.task.clone()),
         check: check.is_some().then(|| WHOLE.into()),
         files,
         reads,
-        ..SubtaskSpec::default()
+        ..SubtaskDraft::default()
     };
     job.checks.extend(check.map(|check| (WHOLE.into(), check)));
-    let plan = Some(PlanSpec { subtasks: vec![whole], left_alone: vec![], ..job.plan.take().unwrap_or_default() });
+    let plan = Some(PlanDraft { subtasks: vec![whole], left_alone: vec![], ..job.plan.take().unwrap_or_default() });
     Job { plan, merge: Some(Merge::Collect), check: job.check.clone().filter(|_| job.repo.is_some()), ..job }
 }
 

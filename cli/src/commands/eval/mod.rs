@@ -9,15 +9,18 @@ mod trial;
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
-use muster_shared::{
+use muster_jobfile::{
+    job::{Job, Roles},
+    values::check_budget,
+};
+use muster_types::{
+    failure::Cause,
     fault::Faults,
-    ids::{self, ModelName},
-    job::{Job, Roles, check_budget},
-    money::Budget,
-    outcome::Cause,
-    pattern::Catalogue,
-    report::RunStatus,
-    service, text,
+    ids::ModelName,
+    money::{Budget, Usd},
+    pattern::FileIndex,
+    status::RunStatus,
+    text, time,
 };
 
 pub use self::case::Case;
@@ -41,9 +44,9 @@ pub async fn run(link: &mut Link, args: &EvalArgs) -> Result<Exit> {
         |found: &Found| Compared { name: found.name.clone(), kind: found.case.kind.clone(), ..Compared::default() };
     let mut results = Results {
         version: env!("CARGO_PKG_VERSION").into(),
-        started_at: ids::timestamp(ids::now()),
+        started_at: time::timestamp(time::now()),
         repeats: args.repeats,
-        usd: Some(0.0),
+        usd: Some(Usd::ZERO),
         cases: cases.iter().map(named).collect(),
         ..Results::default()
     };
@@ -70,7 +73,7 @@ pub async fn run(link: &mut Link, args: &EvalArgs) -> Result<Exit> {
 
 fn read_earlier(path: &Path, args: &EvalArgs, cases: &[Found]) -> Result<Results> {
     let refuse = |why: String| Exit::BadInput.error(format!("--against: {} {why}", path.display()));
-    let earlier: Results = serde_json::from_str(&files::read_text(path).map_err(refuse)?)
+    let earlier: Results = serde_json::from_str(&files::read_text(path).map_err(|why| refuse(why.to_string()))?)
         .map_err(|error| refuse(format!("is not the results.json of an eval ({error})")))?;
     if !earlier.cases.iter().any(|then| !then.muster.trials.is_empty() && cases.iter().any(|now| now.name == then.name))
     {
@@ -113,11 +116,12 @@ async fn check(link: &Link, args: &EvalArgs, cases: &[Found]) -> Result<()> {
             prepared.submission.plan_only = args.plans_only;
             settle_models(&mut prepared.submission, &link.settings()?)?;
         }
-        let (files, mut faults) = (prepared.files(), Faults::default());
-        let catalogue = Catalogue::new(files.iter().map(String::as_str));
+        let files = prepared.files();
+        let mut faults = Faults::default();
+        let file_index = FileIndex::new(files.iter().map(String::as_str));
         // A code job's part may be a file that is yet to be made.
         for (at, part) in found.case.parts.iter().enumerate().filter(|_| found.case.job.repo.is_none()) {
-            for pattern in part.files.iter().filter(|pattern| catalogue.select(pattern).is_empty()) {
+            for pattern in part.files.iter().filter(|pattern| file_index.select(pattern).is_empty()) {
                 faults.add(
                     format!("parts[{at}].files"),
                     format!("`{pattern}` matches none of the job's files; correct it"),
@@ -131,9 +135,10 @@ async fn check(link: &Link, args: &EvalArgs, cases: &[Found]) -> Result<()> {
 
 /// Each case has its first repeat before any has its second, so a budget that runs out leaves them comparable.
 async fn measure(link: &mut Link, args: &EvalArgs, cases: &[Found], results: &mut Results) -> Result<()> {
-    let (stop, spent) = (service::on_signal()?, || {
+    let stop = muster_service::on_signal()?;
+    let spent = || {
         Exit::Paused.error("what is left of the eval's budget does not cover the next call's worst case; raise --budget-usd or --budget-tokens")
-    });
+    };
     let sides: &[bool] = if args.plans_only { &[false] } else { &[false, true] };
     for repeat in 1..=args.repeats {
         for ((at, found), &is_baseline) in
@@ -141,13 +146,15 @@ async fn measure(link: &mut Link, args: &EvalArgs, cases: &[Found], results: &mu
         {
             let usd = args.budget_usd.map(|most| most - results.usd.unwrap_or(most));
             let left = Budget { usd, tokens: args.budget_tokens.map(|most| most.saturating_sub(results.tokens)) };
-            if left.tokens == Some(0) || left.usd.is_some_and(|usd| usd <= 0.0) {
+            if left.tokens == Some(0) || left.usd.is_some_and(|usd| usd <= Usd::ZERO) {
                 return Err(spent());
             }
             let job = job(found, args.model.as_ref());
-            let (own, mut job) = (job.budget, if is_baseline { case::unsplit(job) } else { job });
-            let (usd, tokens) = (own.usd.into_iter().chain(left.usd), own.tokens.into_iter().chain(left.tokens));
-            let budget = Budget { usd: usd.reduce(f64::min), tokens: tokens.min() };
+            let own = job.budget;
+            let mut job = if is_baseline { case::unsplit(job) } else { job };
+            let usd = own.usd.into_iter().chain(left.usd);
+            let tokens = own.tokens.into_iter().chain(left.tokens);
+            let budget = Budget { usd: usd.min(), tokens: tokens.min() };
             job.budget = budget;
             let side = if is_baseline { "the baseline" } else { "muster" };
             output::note(&format!("{}, repeat {repeat} of {}, by {side}", found.name, args.repeats));
@@ -155,8 +162,8 @@ async fn measure(link: &mut Link, args: &EvalArgs, cases: &[Found], results: &mu
             let Ran { mut trial, report, unchecked } =
                 prepared.run(link, found, args.follow.slots, args.plans_only).await?;
             if let Some(progress) = report.map(|report| report.progress) {
-                (results.tokens, results.usd) =
-                    (results.tokens + trial.tokens, results.usd.zip(trial.usd).map(|(all, one)| all + one));
+                results.tokens += trial.tokens;
+                results.usd = results.usd.zip(trial.usd).map(|(all, one)| all + one);
                 let models: Vec<ModelName> =
                     link.client().await?.get(&format!("runs/{}/models", progress.run), &[]).await?;
                 results.models.extend(models);

@@ -1,7 +1,7 @@
 //! An eval's results for people: a table for the terminal, and a page with plots.
 
 use maud::{Markup, html};
-use muster_shared::text;
+use muster_types::text;
 
 use super::results::{Compared, MEASURES, Measure, Results, Side};
 use crate::output::{
@@ -81,7 +81,8 @@ fn plot(results: &Results, measure: &Measure) -> Markup {
     let spreads = rows(results).flat_map(sides).filter_map(|(_, side)| side.measures.get(measure.key));
     let Some(most) = spreads.map(|spread| spread.max).reduce(f64::max) else { return html! {} };
     let most = if measure.is_share || most == 0.0 { 1.0 } else { most };
-    let (x, bottom) = (|value: f64| format!("{:.1}", NAMES + value / most * WIDTH), rows(results).count() * ROW);
+    let x = |value: f64| format!("{:.1}", NAMES + value / most * WIDTH);
+    let bottom = rows(results).count() * ROW;
     let drawing = html! {
         svg.plot viewBox={ "0 0 " (NAMES + WIDTH + 40.0) " " (bottom + 20) } role="img" aria-label=(measure.title) {
             @for tick in [0.0, most / 2.0, most] {

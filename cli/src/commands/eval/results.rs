@@ -1,9 +1,9 @@
 //! What an eval measured, and how that compares with an earlier one. Programs rely on these field names.
 
 use indexmap::IndexMap;
-use muster_shared::{
+use muster_types::{
     ids::{ModelName, RunId},
-    money::dollars,
+    money::Usd,
     plan::Origin,
 };
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ pub struct Results {
     pub stopped: Option<String>,
     /// Of every run, one that was stopped included.
     pub tokens: u64,
-    pub usd: Option<f64>,
+    pub usd: Option<Usd>,
     pub regressions: Vec<String>,
     /// A repeat's value here is its mean over the cases.
     pub overall: Compared,
@@ -55,7 +55,7 @@ pub struct Trial {
     pub completion: Option<f64>,
     pub success: Option<bool>,
     pub tokens: u64,
-    pub usd: Option<f64>,
+    pub usd: Option<Usd>,
     pub seconds: f64,
 }
 
@@ -103,15 +103,16 @@ pub const MEASURES: [Measure; 8] = [
         |it| Some(it.tokens as f64),
         |tokens| indicatif::HumanCount(tokens.round() as u64).to_string(),
     ),
-    amount("usd", "Cost", |it| it.usd, dollars),
+    amount("usd", "Cost", |it| it.usd.map(Usd::to_dollars), |dollars| Usd::from_dollars(dollars).to_string()),
     amount("seconds", "Time", |it| Some(it.seconds), |seconds| format!("{seconds:.1}s")),
 ];
 
 impl Spread {
     fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
         let values: Vec<f64> = values.collect();
-        let (count, min, max) =
-            (values.len(), values.iter().copied().reduce(f64::min)?, values.iter().copied().reduce(f64::max)?);
+        let count = values.len();
+        let min = values.iter().copied().reduce(f64::min)?;
+        let max = values.iter().copied().reduce(f64::max)?;
         let mean = values.iter().sum::<f64>() / count as f64;
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
         Some(Self { count, mean, deviation: (squares / (count - 1).max(1) as f64).sqrt(), min, max })

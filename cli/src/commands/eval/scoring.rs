@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_shared::{
-    job::{Job, SubtaskSpec},
-    pattern::{Catalogue, normalise},
+use muster_jobfile::job::{Job, SubtaskDraft};
+use muster_types::{
+    pattern::{FileIndex, normalise},
     plan::ANYWHERE,
 };
 use serde::{Deserialize, Serialize};
@@ -26,23 +26,24 @@ pub struct PlanScore {
 /// `files` are the names of the job's.
 pub fn score(job: &Job, parts: &[Part], files: &[String]) -> PlanScore {
     // `each` gives every input to one subtask, so one that has them all scores the same.
-    let each = job.each.as_ref().map(|each| SubtaskSpec {
+    let each = job.each.as_ref().map(|each| SubtaskDraft {
         instruction: Some(each.instruction.as_ref().or(each.run.as_ref()).unwrap_or(&job.task).clone()),
         files: job.files.iter().chain(&each.rows).cloned().collect(),
-        ..SubtaskSpec::default()
+        ..SubtaskDraft::default()
     });
     let whole = job.is_whole().then(|| job.whole_plan().subtasks).into_iter().flatten();
-    let subtasks: Vec<SubtaskSpec> = job.subtasks().cloned().chain(each).chain(whole).collect();
-    let catalogue = Catalogue::new(files.iter().map(String::as_str));
+    let subtasks: Vec<SubtaskDraft> = job.subtasks().cloned().chain(each).chain(whole).collect();
+    let file_index = FileIndex::new(files.iter().map(String::as_str));
     // A pattern that matches nothing stands for files that are yet to be made.
     let named = |patterns: &[String]| -> BTreeSet<String> {
-        let one = |pattern: &String| match catalogue.select(pattern) {
+        let one = |pattern: &String| match file_index.select(pattern) {
             found if found.is_empty() => vec![normalise(pattern)],
             found => found.into_iter().map(|at| files[at as usize].clone()).collect(),
         };
         patterns.iter().flat_map(one).collect()
     };
-    let (mut takers, mut dealt_with) = (BTreeMap::<String, usize>::new(), BTreeSet::new());
+    let mut takers = BTreeMap::<String, usize>::new();
+    let mut dealt_with = BTreeSet::new();
     for subtask in &subtasks {
         let roams = job.repo.is_some() && subtask.files.is_empty();
         let own = if roams { named(&[ANYWHERE.into()]) } else { named(&subtask.files) };
@@ -51,7 +52,7 @@ pub fn score(job: &Job, parts: &[Part], files: &[String]) -> PlanScore {
     }
     let mut missing = vec![];
     for part in parts {
-        let mentions = |subtask: &&SubtaskSpec| {
+        let mentions = |subtask: &&SubtaskDraft| {
             let text = subtask.instruction.as_ref().or(subtask.run.as_ref()).map(|text| text.to_lowercase());
             text.is_some_and(|text| part.words.iter().any(|word| text.contains(&word.to_lowercase())))
         };

@@ -4,14 +4,12 @@ use std::{path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
-use muster_shared::{
-    api::{Planned, Submission},
-    fault::Faults,
-    git::Git,
+use muster_git::Git;
+use muster_jobfile::{
     job::Job,
-    report::{Report, RunStatus},
-    text,
+    submission::{Planned, Submission},
 };
+use muster_types::{fault::Faults, report::Report, status::RunStatus, text};
 use muster_worker::process::{Group, inherit};
 use serde_json::value::RawValue;
 use tempfile::TempDir;
@@ -25,8 +23,8 @@ use super::{
 use crate::{
     commands::{Link, start},
     exit::Exit,
-    job, output,
-    repo::{self, Delivery},
+    job, output, repo,
+    repo::Delivery,
 };
 
 const CHECK_TIME: Duration = Duration::from_secs(600);
@@ -76,7 +74,8 @@ impl Prepared {
     }
 
     pub async fn run(self, link: &mut Link, found: &Found, slots: u16, plan_only: bool) -> Result<Ran> {
-        let (files, Self { submission, scratch }) = (self.files(), self);
+        let files = self.files();
+        let Self { submission, scratch } = self;
         let as_written = score(&submission.job, &found.case.parts, &files);
         let is_planned = submission.job.needs_planner();
         let unrun = Trial {
@@ -97,7 +96,8 @@ impl Prepared {
             Err(error) => return Err(error),
         };
         going.follow().await?;
-        let (client, run) = (&going.client, &going.run);
+        let client = &going.client;
+        let run = &going.run;
         let report = client.head(run).await?;
         let progress = &report.progress;
         if matches!(progress.status, RunStatus::Paused | RunStatus::Running) {
@@ -134,7 +134,8 @@ impl Prepared {
             let result = report.findings.result.as_deref().map(as_input).unwrap_or_default();
             match check(found, scratch.as_ref().map_or(&found.folder, TempDir::path), &result).await {
                 Ok(objection) => {
-                    (trial.success, trial.reason) = (Some(objection.is_none()), objection.or(trial.reason))
+                    trial.success = Some(objection.is_none());
+                    trial.reason = objection.or(trial.reason);
                 }
                 Err(error) => unchecked = Some(error),
             }
@@ -151,9 +152,12 @@ fn as_input(result: &RawValue) -> String {
 
 /// Says why the result fails, if it does.
 async fn check(found: &Found, folder: &Path, result: &str) -> Result<Option<String>> {
-    let (input, printed) = (tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?);
+    let input = tempfile::NamedTempFile::new()?;
+    let printed = tempfile::NamedTempFile::new()?;
     std::fs::write(&input, result)?;
-    let (mut command, group, output) = (Command::new("/bin/sh"), Group::new()?, printed.reopen()?);
+    let mut command = Command::new("/bin/sh");
+    let group = Group::new()?;
+    let output = printed.reopen()?;
     inherit(&mut command, &[]);
     command.args(["-c", &found.case.check]).current_dir(folder).env("MUSTER_CASE", &found.folder);
     let mut child =

@@ -5,31 +5,29 @@ use std::{
     path::Path,
 };
 
-use muster_shared::{
+use muster_llm::{Tool, ToolCall};
+use muster_types::{
+    model::BYTES_PER_TOKEN,
     pattern::{Pattern, name_of},
-    setup::BYTES_PER_TOKEN,
     text,
 };
 use serde::Deserialize;
 
-use super::{Answer, Files, failed, splice::shown};
-use crate::{
-    model::{Tool, ToolCall},
-    tools::{MATCH_BYTES, piece},
-};
+use super::{Files, ToolOutput, splice::shown};
+use crate::tools::{MATCH_BYTES, ToolError, error::FileError, piece};
 
 const CONTEXT_LINES: usize = 2;
 /// A search that would take more than this with its context is a survey, and gets only the lines that match.
 const CONTEXT_BYTES: usize = 8 << 10;
 
 /// A line that a search has found.
-struct Line {
+struct FoundLine {
     name: String,
     number: String,
     text: String,
 }
 
-impl Line {
+impl FoundLine {
     /// As grep prints it: a match has the mark `:`, and a line near one `-`.
     fn shown(&self, mark: char) -> String {
         format!("{}{mark}{}{mark} {}\n", self.name, self.number, self.text)
@@ -70,7 +68,7 @@ impl Files<'_> {
     }
 
     /// `None` for a call to another tool.
-    pub async fn browse(&self, call: &ToolCall) -> Option<Answer> {
+    pub async fn browse(&self, call: &ToolCall) -> Option<ToolOutput> {
         Some(match call.name.as_str() {
             "tree" => async { self.tree(call.read()?).await }.await,
             "search" => async { self.search(call.read()?).await }.await,
@@ -79,23 +77,24 @@ impl Files<'_> {
         })
     }
 
-    async fn tree(&self, Listing { path }: Listing) -> Answer {
+    async fn tree(&self, Listing { path }: Listing) -> ToolOutput {
         let name = self.place(&path.unwrap_or_default()).await?.name;
-        let (pattern, files) = (Pattern::new(&name), self.worktree.files().await.map_err(failed)?);
+        let pattern = Pattern::new(&name);
+        let files = self.worktree.files().await?;
         let size = |path| self.worktree.folder.start.join(path).symlink_metadata().map_or(0, |found| found.len());
         let files: Vec<(&str, u64)> = files
             .iter()
             .filter(|(name, _)| pattern.matches(name))
             .map(|(name, path)| (name.as_str(), size(path)))
             .collect();
-        if files.is_empty() { Err(format!("`{name}` matches no file")) } else { Ok(outline(&files, self.room)) }
+        if files.is_empty() { Err(FileError::NoMatch(name).into()) } else { Ok(outline(&files, self.room)) }
     }
 
-    async fn search(&self, Search { pattern, path }: Search) -> Answer {
+    async fn search(&self, Search { pattern, path }: Search) -> ToolOutput {
         let place = self.place(&path.unwrap_or_default()).await?;
         let is_glob = Pattern::has_wildcard(&place.name) && !place.absolute.exists();
         if !is_glob && !place.absolute.exists() {
-            return Err(format!("there is no `{}`", place.name));
+            return Err(FileError::NoPath(place.name).into());
         }
         let under = if is_glob { Path::new(".") } else { &place.relative };
         let glob = Pattern::new(&place.name);
@@ -116,18 +115,19 @@ impl Files<'_> {
             matches.iter().map(|line| (line.name.as_str(), line.number.as_str())).collect();
         let around = self.grep(&pattern, under, CONTEXT_LINES).await?;
         let around = around.iter().filter(|line| !is_glob || glob.matches(&line.name));
-        let mark = |line: &Line| if matched.contains(&(line.name.as_str(), line.number.as_str())) { ':' } else { '-' };
+        let mark =
+            |line: &FoundLine| if matched.contains(&(line.name.as_str(), line.number.as_str())) { ':' } else { '-' };
         let with_context: String = around.map(|line| line.shown(mark(line))).collect();
         Ok(if with_context.len() <= self.room.min(CONTEXT_BYTES) { with_context } else { lines })
     }
 
     /// The lines that match, each with `context` lines on either side.
-    async fn grep(&self, pattern: &str, under: &Path, context: usize) -> Result<Vec<Line>, String> {
+    async fn grep(&self, pattern: &str, under: &Path, context: usize) -> Result<Vec<FoundLine>, ToolError> {
         let context = format!("--context={context}");
         let grep = async |syntax: &str| {
             let args =
                 ["grep", "-z", "-n", "-I", syntax, "--max-count=200", &context, "-e", pattern, "--"].map(Path::new);
-            self.worktree.git().output(&[&args[..], &[under]].concat(), &[]).await.map_err(failed)
+            self.worktree.git().output(&[&args[..], &[under]].concat(), &[]).await
         };
         // Models write `\d` and `(?i)`, but git can be built without those.
         let found = match grep("--perl-regexp").await? {
@@ -135,12 +135,12 @@ impl Files<'_> {
             _ => grep("--extended-regexp").await?,
         };
         if !matches!(found.status.code(), Some(0 | 1)) {
-            return Err(String::from_utf8_lossy(&found.stderr).into());
+            return Err(ToolError::Refused(String::from_utf8_lossy(&found.stderr).into()));
         }
         let line = |line: &[u8]| {
             let [path, number, text] = line.splitn(3, |byte| *byte == 0).collect::<Vec<_>>()[..] else { return None };
             let text = self.encoding.decode_without_bom_handling(text).0;
-            Some(Line {
+            Some(FoundLine {
                 name: name_of(path),
                 number: name_of(number),
                 text: text::clip(text.trim_end(), MATCH_BYTES).into(),
@@ -149,14 +149,14 @@ impl Files<'_> {
         Ok(found.stdout.split(|byte| *byte == b'\n').filter_map(line).collect())
     }
 
-    async fn read(&self, Reading { path, from_line, to_line }: Reading) -> Answer {
+    async fn read(&self, Reading { path, from_line, to_line }: Reading) -> ToolOutput {
         Ok(piece(&self.text(&path).await?, from_line, to_line, self.room))
     }
 
     /// A whole file, as a model sees it.
-    pub async fn text(&self, name: &str) -> Answer {
+    pub async fn text(&self, name: &str) -> ToolOutput {
         shown(&self.contents(&self.place(name).await?)?, self.encoding)
-            .ok_or_else(|| format!("`{name}` is a binary file"))
+            .ok_or_else(|| FileError::Binary(name.into()).into())
     }
 }
 

@@ -6,11 +6,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use muster_llm::{Tool, ToolCall};
 use regex::Regex;
 use serde::Deserialize;
 
-use super::{Answer, Files, Place, Scope, failed, splice};
-use crate::model::{Tool, ToolCall};
+use super::{Files, Place, Scope, ToolOutput, splice};
+use crate::tools::{ToolError, error::FileError};
 
 #[derive(Deserialize)]
 struct Edit {
@@ -55,7 +56,7 @@ impl Files<'_> {
     }
 
     /// `None` for a call to another tool.
-    pub async fn change(&self, call: &ToolCall, scope: &Scope) -> Option<Answer> {
+    pub async fn change(&self, call: &ToolCall, scope: &Scope) -> Option<ToolOutput> {
         Some(match call.name.as_str() {
             "edit" => async { self.edit(call.read()?, scope).await }.await,
             "write" => async { self.write(call.read()?, scope).await }.await,
@@ -65,74 +66,75 @@ impl Files<'_> {
         })
     }
 
-    async fn edit(&self, Edit { path, old, new, all }: Edit, scope: &Scope) -> Answer {
+    async fn edit(&self, Edit { path, old, new, all }: Edit, scope: &Scope) -> ToolOutput {
         let place = self.writable(&path, scope).await?;
         let edited = splice::replace(&self.own_contents(&place)?, self.encoding, &old, &new, all.unwrap_or(false))?;
         self.store(&place, &edited).await.map(|()| format!("Edited `{}`.", place.name))
     }
 
-    async fn write(&self, Write { path, content }: Write, scope: &Scope) -> Answer {
+    async fn write(&self, Write { path, content }: Write, scope: &Scope) -> ToolOutput {
         let place = self.writable(&path, scope).await?;
         let before = if place.exists() { self.own_contents(&place)? } else { vec![] };
         let shown = splice::shown(&before, self.encoding).unwrap_or_default();
         if content.len() < shown.len() && content.lines().any(|line| is_elision(line) && !shown.contains(line.trim())) {
-            return Err("`content` stands in for a part of the file; give all of it, or use `edit`".into());
+            return Err(FileError::Elided.into());
         }
         let written = splice::rewrite(&before, self.encoding, &content)?;
         self.store(&place, &written).await.map(|()| format!("Wrote `{}`.", place.name))
     }
 
-    async fn rename(&self, Move { from, to }: Move, scope: &Scope) -> Answer {
-        let (from, to) = (self.writable(&from, scope).await?, self.writable(&to, scope).await?);
+    async fn rename(&self, Move { from, to }: Move, scope: &Scope) -> ToolOutput {
+        let from = self.writable(&from, scope).await?;
+        let to = self.writable(&to, scope).await?;
         if !from.exists() {
-            return Err(format!("there is no file `{}`", from.name));
+            return Err(FileError::NoFile(from.name).into());
         } else if to.exists() {
-            return Err(format!("`{}` exists; delete it first", to.name));
+            return Err(FileError::Exists(to.name).into());
         }
-        to.make_folders().and_then(|()| fs::rename(&from.absolute, &to.absolute)).map_err(failed)?;
-        self.worktree.stage(&to.relative).await.map_err(failed)?;
-        self.worktree.stage(&from.relative).await.map_err(failed)?;
+        to.make_folders().and_then(|()| fs::rename(&from.absolute, &to.absolute))?;
+        self.worktree.stage(&to.relative).await?;
+        self.worktree.stage(&from.relative).await?;
         Ok(format!("Moved `{}` to `{}`.", from.name, to.name))
     }
 
-    async fn delete(&self, Delete { path }: Delete, scope: &Scope) -> Answer {
+    async fn delete(&self, Delete { path }: Delete, scope: &Scope) -> ToolOutput {
         let place = self.writable(&path, scope).await?;
-        fs::remove_file(&place.absolute).map_err(|error| format!("cannot delete `{}`: {error}", place.name))?;
-        self.worktree.stage(&place.relative).await.map_err(failed)?;
+        fs::remove_file(&place.absolute).map_err(|error| FileError::Undeletable { name: place.name.clone(), error })?;
+        self.worktree.stage(&place.relative).await?;
         Ok(format!("Deleted `{}`.", place.name))
     }
 
     /// No link is followed, since even one that stays inside would lead to another subtask's file.
-    async fn writable(&self, given: &str, scope: &Scope) -> Result<Place, String> {
+    async fn writable(&self, given: &str, scope: &Scope) -> Result<Place, ToolError> {
         let place = self.place(given).await?;
         let mut folders = place.absolute.ancestors().skip(1).take_while(|it| *it != self.worktree.folder.top);
         if !scope.allows(&place.name) {
-            Err(format!("`{}` is not this subtask's to change; it may write only {}", place.name, scope.describe(20)))
+            Err(FileError::NotOwned { name: place.name, allowed: scope.describe(20) }.into())
         } else if place.absolute.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            Err(format!("`{}` is a folder; name a file", place.name))
+            Err(FileError::Folder(place.name).into())
         } else if folders.any(|folder| folder.is_symlink()) {
-            Err(format!("`{}` is behind a link; use the file's own path", place.name))
+            Err(FileError::BehindLink(place.name).into())
         } else {
             Ok(place)
         }
     }
 
-    fn own_contents(&self, place: &Place) -> Result<Vec<u8>, String> {
+    fn own_contents(&self, place: &Place) -> Result<Vec<u8>, ToolError> {
         if place.absolute.is_symlink() {
-            return Err(format!("`{}` is a link; change the file that it leads to", place.name));
+            return Err(FileError::Link(place.name.clone()).into());
         }
         self.contents(place)
     }
 
-    async fn store(&self, place: &Place, bytes: &[u8]) -> Result<(), String> {
+    async fn store(&self, place: &Place, bytes: &[u8]) -> Result<(), ToolError> {
         let before = place.absolute.metadata().and_then(|found| found.modified());
-        place.make_folders().and_then(|()| fs::write(&place.absolute, bytes)).map_err(failed)?;
+        place.make_folders().and_then(|()| fs::write(&place.absolute, bytes))?;
         // Python and others trust what they compiled while a file has the same size and the same second.
         if let Some(later) = before.ok().map(|time| time + Duration::from_secs(1)).filter(|it| *it > SystemTime::now())
         {
-            fs::File::open(&place.absolute).and_then(|file| file.set_modified(later)).map_err(failed)?;
+            fs::File::open(&place.absolute).and_then(|file| file.set_modified(later))?;
         }
-        self.worktree.stage(&place.relative).await.map_err(failed)
+        Ok(self.worktree.stage(&place.relative).await?)
     }
 }
 

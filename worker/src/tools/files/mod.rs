@@ -7,10 +7,10 @@ mod splice;
 
 use std::path::{Path, PathBuf};
 
-use muster_shared::pattern::{is_inside, normalise};
+use muster_types::pattern::{is_inside, normalise};
 
 pub use self::{browse::outline, edit::is_elision, scope::Scope};
-use super::Answer;
+use super::{ToolError, ToolOutput, error::FileError};
 use crate::repo::Worktree;
 
 pub struct Files<'a> {
@@ -28,36 +28,30 @@ struct Place {
     absolute: PathBuf,
 }
 
-fn failed(error: impl std::fmt::Display) -> String {
-    format!("{error:#}")
-}
-
 impl Files<'_> {
-    async fn place(&self, given: &str) -> Result<Place, String> {
+    async fn place(&self, given: &str) -> Result<Place, ToolError> {
         let start = &self.worktree.folder.start;
         let name = normalise(Path::new(given).strip_prefix(start).ok().and_then(Path::to_str).unwrap_or(given));
         if !is_inside(&name) || name.contains('\0') {
-            return Err(format!(
-                "`{given}` is outside the project; give a path from its top folder, such as src/main.py"
-            ));
+            return Err(FileError::Outside(given.into()).into());
         }
         let mut relative = PathBuf::from(&name);
         if name.contains('%') && start.join(&name).symlink_metadata().is_err() {
-            let files = self.worktree.files().await.map_err(failed)?;
+            let files = self.worktree.files().await?;
             relative = files.into_iter().find(|(other, _)| *other == name).map_or(relative, |(_, path)| path.into());
         }
         Ok(Place { name, absolute: start.join(&relative), relative })
     }
 
     /// The bytes of a file, which may be reached by links that stay inside.
-    fn contents(&self, Place { name, absolute, .. }: &Place) -> Result<Vec<u8>, String> {
-        let target = absolute.canonicalize().map_err(|_| format!("there is no file `{name}`"))?;
+    fn contents(&self, Place { name, absolute, .. }: &Place) -> Result<Vec<u8>, ToolError> {
+        let target = absolute.canonicalize().map_err(|_| FileError::NoFile(name.clone()))?;
         let within = target.strip_prefix(&self.worktree.folder.top).ok();
         if !within.is_some_and(|path| is_inside(&path.to_string_lossy())) {
-            return Err(format!("`{name}` is a link that leads outside the project"));
+            return Err(FileError::LinkToOutside(name.clone()).into());
         } else if !target.is_file() {
-            return Err(format!("`{name}` is not a file; list a folder with `tree`"));
+            return Err(FileError::NotAFile(name.clone()).into());
         }
-        std::fs::read(target).map_err(failed)
+        Ok(std::fs::read(target)?)
     }
 }

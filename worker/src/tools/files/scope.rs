@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_shared::{pattern::Pattern, plan::ANYWHERE, setup::File, text};
+use muster_types::{pattern::Pattern, plan::ANYWHERE, spec::File, text};
 
 pub struct Scope {
     names: BTreeSet<String>,

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use regex::bytes::RegexBuilder;
 
+use crate::tools::error::SpliceError;
+
 /// A file's byte-order mark, its encoding, and the rest of its bytes.
 struct Layout<'a> {
     mark: &'a [u8],
@@ -24,19 +26,19 @@ impl<'a> Layout<'a> {
         (text.into_owned(), is_lossy)
     }
 
-    fn encode(&self, text: &str) -> Result<Vec<u8>, String> {
+    fn encode(&self, text: &str) -> Result<Vec<u8>, SpliceError> {
         match self.encoding.encode(text) {
             // encoding_rs reads UTF-16, but does not write it.
             _ if self.encoding == UTF_16LE => Ok(text.encode_utf16().flat_map(u16::to_le_bytes).collect()),
             _ if self.encoding == UTF_16BE => Ok(text.encode_utf16().flat_map(u16::to_be_bytes).collect()),
             (bytes, _, false) => Ok(bytes.into_owned()),
-            _ => Err(format!("the file is in {}, which lacks a character that you wrote", self.encoding.name())),
+            _ => Err(SpliceError::LacksCharacter(self.encoding.name())),
         }
     }
 
     /// `text` as bytes, in place of `before`. A line that is unchanged keeps its line end, and the rest get the
     /// one that most of `whole` has.
-    fn encode_over(&self, text: &str, before: &str, whole: &str) -> Result<Vec<u8>, String> {
+    fn encode_over(&self, text: &str, before: &str, whole: &str) -> Result<Vec<u8>, SpliceError> {
         let mut known = HashMap::<String, Vec<&str>>::new();
         before
             .split_inclusive('\n')
@@ -58,22 +60,28 @@ pub fn shown(bytes: &[u8], usual: &'static Encoding) -> Option<String> {
 }
 
 /// The file with `old` replaced: its one occurrence, or with `all`, each.
-pub fn replace(bytes: &[u8], usual: &'static Encoding, old: &str, new: &str, all: bool) -> Result<Vec<u8>, String> {
+pub fn replace(
+    bytes: &[u8],
+    usual: &'static Encoding,
+    old: &str,
+    new: &str,
+    all: bool,
+) -> Result<Vec<u8>, SpliceError> {
     let layout = Layout::of(bytes, usual);
     let (text, is_lossy) = layout.text();
     if text.contains('\0') {
-        return Err("it is a binary file".into());
+        return Err(SpliceError::Binary);
     } else if old.is_empty() {
-        return Err("`old` is empty; give the text to replace".into());
+        return Err(SpliceError::Empty);
     } else if is_lossy && !(old.is_ascii() && new.is_ascii()) {
-        return Err(format!("the file is not {} text, so `old` and `new` may hold only ASCII", layout.encoding.name()));
+        return Err(SpliceError::NeedsAscii(layout.encoding.name()));
     }
-    let literal = |text: &str| -> Result<String, String> {
+    let literal = |text: &str| -> Result<String, SpliceError> {
         Ok(layout.encode(text)?.iter().map(|byte| format!("\\x{byte:02x}")).collect())
     };
     let lines: Vec<String> = old.replace("\r\n", "\n").split('\n').map(literal).collect::<Result<_, _>>()?;
     let pattern = lines.join(&format!("(?:{})?{}", literal("\r")?, literal("\n")?));
-    let pattern = RegexBuilder::new(&pattern).unicode(false).build().map_err(|_| "`old` is too long; use `write`")?;
+    let pattern = RegexBuilder::new(&pattern).unicode(false).build().map_err(|_| SpliceError::TooLong)?;
     // In Shift JIS and UTF-16, the bytes of one character can be found within others.
     let is_whole = |at: usize| is_lossy || !layout.encoding.decode_without_bom_handling(&layout.body[..at]).1;
     let found: Vec<_> = pattern
@@ -81,13 +89,12 @@ pub fn replace(bytes: &[u8], usual: &'static Encoding, old: &str, new: &str, all
         .filter(|it| layout.encoding == encoding_rs::UTF_8 || is_whole(it.start()))
         .collect();
     match found.len() {
-        0 => return Err("`old` is not in the file; read it again, and copy the text exactly".into()),
-        count @ 2.. if !all => {
-            return Err(format!("`old` is in the file {count} times; give more of its surroundings, or set `all`"));
-        }
+        0 => return Err(SpliceError::NotFound),
+        count @ 2.. if !all => return Err(SpliceError::FoundOften(count)),
         _ => {}
     }
-    let (mut edited, mut done) = (layout.mark.to_vec(), 0);
+    let mut edited = layout.mark.to_vec();
+    let mut done = 0;
     for found in found {
         let replaced = layout.encoding.decode_without_bom_handling(found.as_bytes()).0;
         edited.extend(&layout.body[done..found.start()]);
@@ -98,14 +105,11 @@ pub fn replace(bytes: &[u8], usual: &'static Encoding, old: &str, new: &str, all
 }
 
 /// `text` in place of the whole file, in the same encoding. Each line that is unchanged keeps its own line end.
-pub fn rewrite(bytes: &[u8], usual: &'static Encoding, text: &str) -> Result<Vec<u8>, String> {
+pub fn rewrite(bytes: &[u8], usual: &'static Encoding, text: &str) -> Result<Vec<u8>, SpliceError> {
     let layout = Layout::of(bytes, usual);
     let (before, is_lossy) = layout.text();
     if is_lossy || before.contains('\0') {
-        return Err(format!(
-            "the file is not {} text, so writing it whole would lose bytes; use `edit`",
-            layout.encoding.name()
-        ));
+        return Err(SpliceError::WouldLoseBytes(layout.encoding.name()));
     }
     Ok([layout.mark, &layout.encode_over(text, &before, &before)?].concat())
 }
@@ -115,6 +119,7 @@ mod tests {
     use encoding_rs::{SHIFT_JIS, UTF_8, WINDOWS_1252};
 
     use super::*;
+    use crate::tools::error::SpliceError;
 
     #[test]
     fn an_edit_changes_only_the_bytes_that_it_names() {
@@ -135,12 +140,12 @@ mod tests {
 
     #[test]
     fn an_edit_that_is_ambiguous_or_would_lose_bytes_is_refused() {
-        assert!(replace(b"a a", UTF_8, "a", "b", false).unwrap_err().contains("2 times"));
+        assert_eq!(replace(b"a a", UTF_8, "a", "b", false), Err(SpliceError::FoundOften(2)));
         assert_eq!(replace(b"a a", UTF_8, "a", "b", true).unwrap(), b"b b");
-        assert!(replace(b"caf\xe9 old", UTF_8, "old", "né", false).unwrap_err().contains("only ASCII"));
-        assert!(replace(b"old", WINDOWS_1252, "old", "界", false).unwrap_err().contains("lacks a character"));
-        assert!(replace(b"old\0", UTF_8, "old", "new", false).unwrap_err().contains("binary"));
-        assert!(rewrite(b"caf\xe9", UTF_8, "cafe").unwrap_err().contains("lose bytes"));
+        assert_eq!(replace(b"caf\xe9 old", UTF_8, "old", "né", false), Err(SpliceError::NeedsAscii("UTF-8")));
+        assert_eq!(replace(b"old", WINDOWS_1252, "old", "界", false), Err(SpliceError::LacksCharacter("windows-1252")));
+        assert_eq!(replace(b"old\0", UTF_8, "old", "new", false), Err(SpliceError::Binary));
+        assert_eq!(rewrite(b"caf\xe9", UTF_8, "cafe"), Err(SpliceError::WouldLoseBytes("UTF-8")));
     }
 
     #[test]

@@ -1,0 +1,433 @@
+//! What the coordinator records. These types are the storage format: add to them, and never
+//! change what one means.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use muster_types::{
+    blob::Blob,
+    failure::{Cause, Failure},
+    ids::{AttemptId, Generation, NodeId, Pool},
+    money::{Amount, Budget, Tokens, Usd},
+    plan::Plan,
+    report::Progress,
+    result::{AttemptResult, Redirect},
+    spec::RunSpec,
+    status::RunStatus,
+    time::Millis,
+    wire::{Checkpoint, Delegation, SelfReportedUsage},
+};
+use serde::{Deserialize, Serialize};
+
+/// One write to a run's decision subject. Each is a valid place to stop.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub writer: String,
+    /// Rises with each change of leader.
+    pub epoch: u64,
+    /// The journal sequence of the last input that these decisions answer.
+    pub consumed: u64,
+    pub decisions: Vec<Decision>,
+    /// Where the run then stood, so that lists and watchers need no replay.
+    pub progress: Progress,
+    /// Marks the last record of a run that is being deleted.
+    #[serde(default)]
+    pub deleted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Started(Start),
+    #[serde(rename = "amended")]
+    GraphChanged(GraphChange),
+    Dispatched {
+        attempt: AttemptId,
+        node: NodeId,
+        revision: u32,
+        at: Millis,
+    },
+    Claimed {
+        attempt: AttemptId,
+        worker: String,
+    },
+    /// The call's worst case is held against the budget until it settles.
+    Permitted {
+        attempt: AttemptId,
+        call: u32,
+        most: Charge,
+    },
+    /// Unless it was `metered`, the charge is the call's worst case.
+    Settled {
+        attempt: AttemptId,
+        call: u32,
+        charge: Charge,
+        metered: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[serde(rename = "hearsay")]
+        self_reported: Option<SelfReportedUsage>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        request: Option<u64>,
+    },
+    /// The attempt's patch is kept. If the attempt is its subtask's `current` one, the next goes on from here.
+    Saved {
+        attempt: AttemptId,
+        checkpoint: Checkpoint,
+        current: bool,
+    },
+    Accepted {
+        attempt: AttemptId,
+        #[serde(rename = "product")]
+        result: AttemptResult,
+        at: Millis,
+    },
+    /// The attempt gave a result that does not count until a critic or a person has passed it.
+    Proposed {
+        attempt: AttemptId,
+        #[serde(rename = "product")]
+        result: AttemptResult,
+        at: Millis,
+    },
+    /// This is the node's result. If it had another, what was built on that goes again.
+    Adopted {
+        node: NodeId,
+        #[serde(rename = "product")]
+        result: AttemptResult,
+    },
+    /// The node goes again, without its result or its proposal. Unless this `counts`, it has all its attempts anew.
+    #[serde(rename = "returned")]
+    SentBack {
+        node: NodeId,
+        failure: Failure,
+        feedback: Option<Blob>,
+        counts: bool,
+        redirect: Redirect,
+    },
+    /// The node waits no longer for its children, or for its turn.
+    Released {
+        node: NodeId,
+    },
+    /// What a person chose has failed the job's check, so the conflict waits for review again.
+    Requeued {
+        node: NodeId,
+        #[serde(rename = "product")]
+        result: AttemptResult,
+    },
+    /// The subtask takes this team member's patch and place. With `is_final`, its result counts at once.
+    Won {
+        node: NodeId,
+        #[serde(rename = "entrant")]
+        member: NodeId,
+        is_final: bool,
+    },
+    /// The subtask waits for the next replanning.
+    #[serde(rename = "gated")]
+    HeldForRound {
+        node: NodeId,
+    },
+    /// The subtasks that are ready make the next round. After the last, none waits for a round again.
+    #[serde(rename = "round")]
+    RoundStarted {
+        #[serde(rename = "last")]
+        is_last: bool,
+    },
+    Approved {},
+    /// All other subtasks wait until the run has paused as `piloted`.
+    #[serde(rename = "piloting")]
+    PilotStarted {
+        nodes: Vec<NodeId>,
+    },
+    /// How many slots a pilot's pool has, for its forecast.
+    #[serde(rename = "staffed")]
+    PilotSlotsSeen {
+        slots: usize,
+    },
+    /// The attempt ended with no result. Its subtask may go again from `retry_at`.
+    Closed {
+        attempt: AttemptId,
+        ending: AttemptEnd,
+        feedback: Option<Blob>,
+        at: Millis,
+        retry_at: Millis,
+        #[serde(rename = "then")]
+        next: NextAttempt,
+    },
+    /// The subtask failed for good, and all that depends on it is skipped.
+    GaveUp {
+        node: NodeId,
+        failure: Failure,
+    },
+    /// An accepted patch has to be made again, on top of its `rivals` or, for a failed check, of all that is joined
+    /// before it. What was built on it goes again too, and so does the join.
+    #[serde(rename = "reopened")]
+    PatchRejected {
+        node: NodeId,
+        failure: Failure,
+        feedback: Option<Blob>,
+        rivals: Vec<NodeId>,
+        /// Whether the worker model is to resolve the conflict, even for a command's subtask.
+        resolver: bool,
+    },
+    Waiting {
+        reason: Option<String>,
+    },
+    /// Unclaimed attempts are taken back. With `abandoned`, claimed ones are too.
+    Paused {
+        #[serde(rename = "failure")]
+        pause: Pause,
+        abandoned: bool,
+    },
+    /// Cancelled subtasks get a new revision. With `retry`, so do failed and skipped ones.
+    Resumed {
+        pool: Pool,
+        budget: Budget,
+        retry: bool,
+        /// The failures of waiting subtasks were a dead model's, and no longer count.
+        forgive: bool,
+        #[serde(default)]
+        at: Millis,
+        /// These replace the job's from now on.
+        #[serde(default)]
+        timeout: Option<Duration>,
+        #[serde(default)]
+        max_output_tokens: Option<u64>,
+        #[serde(default)]
+        tolerate: Option<f64>,
+    },
+    /// What has not started is skipped, so that the results so far can be merged.
+    #[serde(rename = "curtailed")]
+    SkippedUnstarted {
+        failure: Failure,
+    },
+    /// Live attempts are cancelled, and what had not started never will.
+    Ended {
+        status: RunStatus,
+        failure: Option<Failure>,
+        at: Millis,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Charge {
+    pub tokens: Tokens,
+    /// 0 where the price is unknown.
+    pub usd: Usd,
+}
+
+impl Charge {
+    pub fn amount(&self) -> Amount {
+        Amount { tokens: self.tokens.total(), usd: self.usd }
+    }
+}
+
+/// Why a run waits. That may be no fault, as when its plan is ready for approval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub cause: Cause,
+    /// A sentence for people.
+    pub reason: String,
+}
+
+impl Pause {
+    pub fn new(cause: Cause, reason: impl fmt::Display) -> Self {
+        Failure::new(cause, reason).into()
+    }
+}
+
+impl From<Failure> for Pause {
+    fn from(Failure { cause, reason, .. }: Failure) -> Self {
+        Self { cause, reason }
+    }
+}
+
+/// How a subtask's next attempt differs from the one that closed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NextAttempt {
+    Retry,
+    /// The model is shown its answer and what is wrong with its shape. This uses none of `attempts`.
+    Repair,
+    /// The fallback model takes over. This uses none of `attempts`.
+    Fallback,
+    /// The subtask's breaker has tripped.
+    LastTry,
+    /// The subtask is suspected of killing workers.
+    Isolate,
+    /// The model refused the size of its dependencies' results, so they are condensed. This uses none of `attempts`.
+    Condense,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    #[serde(default)]
+    pub generation: Generation,
+    #[serde(rename = "setup")]
+    pub spec: Loaded<RunSpec>,
+    /// The job's own plan, or the fallback for a planner that fails.
+    pub prepared: Option<Loaded<Plan>>,
+    pub pool: Pool,
+    pub plan_only: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pilot: Option<u32>,
+    pub at: Millis,
+}
+
+/// Nodes are numbered in the order that these changes add them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GraphChange {
+    Planning {},
+    /// The subtasks of the plan that the run started with.
+    Prepared {},
+    /// The subtasks of the planner's plan.
+    Planned {
+        plan: Loaded<Plan>,
+    },
+    /// One level's plan, with a planner for each part that it marks to be split.
+    Outlined {
+        node: NodeId,
+        plan: Loaded<Plan>,
+    },
+    /// The subtasks of all the levels, as one plan.
+    Assembled {},
+    /// A node per share, whose results `node` is given in place of those they shorten.
+    Condensing {
+        node: NodeId,
+        shares: Vec<InputShare>,
+    },
+    Synthesis {},
+    Check {},
+    Merge {},
+    Cite {},
+    /// `node` waits for these.
+    #[serde(rename = "helpers")]
+    Children {
+        node: NodeId,
+        #[serde(rename = "helpers")]
+        roles: Vec<ChildRole>,
+    },
+    Replanning {},
+    /// This plan takes the place of the run's. A subtask keeps its node if it keeps its id.
+    Revised {
+        plan: Loaded<Plan>,
+    },
+    Join {},
+    /// In place of a join whose tree fails the job's check, as the base does.
+    Repair {
+        feedback: Option<Blob>,
+    },
+}
+
+/// What a node is added to do for its parent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChildRole {
+    Subagent(Delegation),
+    /// One of several answers to the parent's own assignment.
+    Sample {},
+    Critic {},
+    /// The one at `position` in the parent's team.
+    #[serde(rename = "entrant")]
+    TeamMember {
+        position: u32,
+    },
+    /// Chooses among these team members, which have passed.
+    Judge {
+        among: Vec<NodeId>,
+    },
+    /// Unless it finds a remedy, the parent fails with `failure`.
+    Supervisor {
+        failure: Failure,
+    },
+}
+
+/// A run of a node's inputs, or a range of the bytes of one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputShare {
+    #[serde(rename = "feeds")]
+    pub inputs: std::ops::Range<usize>,
+    pub bytes: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptEnd {
+    Succeeded {},
+    Failed {
+        failure: Failure,
+    },
+    /// Its worker stopped sending heartbeats. With `alone`, that worker held nothing else.
+    Lost {
+        alone: bool,
+    },
+    Suspended {},
+    Cancelled {},
+}
+
+impl AttemptEnd {
+    /// What went wrong, if anything did.
+    pub fn cause(&self) -> Option<Cause> {
+        match self {
+            Self::Failed { failure } => Some(failure.cause),
+            Self::Lost { .. } => Some(Cause::WorkerLost),
+            Self::Succeeded {} | Self::Suspended {} | Self::Cancelled {} => None,
+        }
+    }
+
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Succeeded {} => "succeeded",
+            Self::Failed { .. } => "failed",
+            Self::Lost { .. } => "lost",
+            Self::Suspended {} => "suspended",
+            Self::Cancelled {} => "cancelled",
+        }
+    }
+}
+
+/// A value that is recorded by reference. The driver fetches it before the state machine sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Loaded<T> {
+    pub blob: Blob,
+    #[serde(skip)]
+    pub value: Option<Arc<T>>,
+}
+
+impl<T> Loaded<T> {
+    pub fn get(&self) -> &Arc<T> {
+        self.value.as_ref().expect("the driver fetches a value before applying its decision")
+    }
+}
+
+impl NextAttempt {
+    pub fn uses_an_attempt(self) -> bool {
+        !matches!(self, Self::Repair | Self::Fallback | Self::Condense)
+    }
+}
+
+impl ChildRole {
+    /// What reports and metrics call it.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Subagent(_) => "subagent",
+            Self::Sample {} => "sample",
+            Self::Critic {} => "critic",
+            Self::TeamMember { .. } => "agent",
+            Self::Judge { .. } => "judge",
+            Self::Supervisor { .. } => "supervisor",
+        }
+    }
+}
+
+impl Decision {
+    /// The plan that it refers to, which must be loaded before it is applied.
+    pub fn plan_mut(&mut self) -> Option<&mut Loaded<Plan>> {
+        match self {
+            Self::Started(start) => start.prepared.as_mut(),
+            Self::GraphChanged(
+                GraphChange::Planned { plan } | GraphChange::Outlined { plan, .. } | GraphChange::Revised { plan },
+            ) => Some(plan),
+            _ => None,
+        }
+    }
+}

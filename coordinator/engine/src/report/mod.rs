@@ -1,0 +1,24 @@
+//! A run as its report tells it. Outputs are left to the API, which fetches them.
+
+mod analysis;
+mod code;
+mod cost;
+mod findings;
+mod graph;
+pub mod history;
+mod inputs;
+mod progress;
+mod subtasks;
+mod warnings;
+
+pub use self::{
+    analysis::{Measured, analysis, is_coordination, measured_subtasks},
+    code::{branch, patches},
+    cost::{attempt_cost, cache_savings},
+    findings::{citations, conflicts, failures, review_question, sources},
+    graph::graph,
+    inputs::inputs,
+    progress::progress,
+    subtasks::{attempts_named, subtask},
+    warnings::warnings,
+};

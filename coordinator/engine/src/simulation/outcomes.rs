@@ -1,0 +1,68 @@
+//! What pretend attempts come to, when their model answers.
+
+use std::sync::Arc;
+
+use muster_types::{
+    failure::{Cause, Failure},
+    plan::{Plan, Subtask},
+    result::{Redirect, Verdict},
+    wire::{AcceptedPatch, Assignment, Outcome, PatchRejection, Purpose},
+};
+use rand::RngExt;
+
+use super::{World, jobs};
+use crate::{
+    scenario::{checked_plan, conflict, delegation, planner_result, success, verdict},
+    scheduler::AttemptKey,
+};
+
+impl World {
+    /// With the plan, where the result is one.
+    pub(super) fn outcome(
+        &mut self,
+        (run, attempt): &AttemptKey,
+        assignment: &Assignment,
+    ) -> (Outcome, Option<Arc<Plan>>) {
+        let text = format!("the result of attempt {attempt}");
+        let may_delegate = assignment.step.has_tool("delegate") && assignment.delegation_results.is_empty();
+        let outcome = match &assignment.purpose {
+            Purpose::Plan { scope, .. } => {
+                let spec = self.runs[run].start.spec.get();
+                let mut plan = checked_plan(spec, jobs::plain_subtasks(&mut self.random, 4));
+                plan.steps[0].split = assignment.code.is_some() && scope.is_none() && self.random.random();
+                return planner_result(plan, None);
+            }
+            Purpose::Revise { plan, failing: None, .. } if self.random.random() => {
+                let mut plan = Plan::clone(plan);
+                plan.subtasks.push(Subtask { id: format!("new{attempt}"), depends_on: vec![0], ..Subtask::default() });
+                return planner_result(plan, Some(Verdict::Revised {}));
+            }
+            Purpose::Revise { failing: Some(_), .. } if self.random.random() => {
+                verdict(&text, Verdict::Redirected(Redirect { instruction: Some(text.clone()), ..Redirect::default() }))
+            }
+            Purpose::Work {} if may_delegate => delegation(3, self.random.random_range(0..2)),
+            Purpose::Criticize { .. } if self.strikes(0.3) => verdict(&text, Verdict::Rejected {}),
+            Purpose::Merge { .. } if self.strikes(0.5) => conflict(&text, "another answer"),
+            Purpose::Join { .. } if self.strikes(0.7) => self.failed_join(&assignment.code.as_ref().unwrap().patches),
+            _ => success(&text),
+        };
+        (outcome, None)
+    }
+
+    fn failed_join(&mut self, patches: &[AcceptedPatch]) -> Outcome {
+        let cause = if self.random.random() { Cause::Conflict } else { Cause::CheckFailed };
+        match patches {
+            [first, .., last] if last.subtask != "@repair" && self.random.random_bool(0.7) => {
+                let rejection = PatchRejection {
+                    node: last.node,
+                    commit: last.patch.commit.clone(),
+                    failure: Failure::new(cause, "it does not fit"),
+                    rivals: Vec::from_iter((cause == Cause::Conflict).then_some(first.node)),
+                    feedback: None,
+                };
+                Outcome::Blamed { rejections: vec![rejection] }
+            }
+            _ => Outcome::Failed { failure: Failure::new(Cause::CheckFailed, "the base fails too"), feedback: None },
+        }
+    }
+}

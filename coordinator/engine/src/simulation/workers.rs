@@ -1,0 +1,251 @@
+//! Pretend workers, and the provider that they call.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use muster_types::{
+    breaker::ErrorSignature,
+    codec,
+    failure::{Cause, Failure},
+    ids::{AttemptId, Generation, Pool, RunKey},
+    money::Tokens,
+    plan::Plan,
+    time::Millis,
+    wire::{
+        Assignment, AttemptReport, Call, CallOutcome, Claim, HeldAttempts, LeaderRequest, Outcome, Permission, ReplyTo,
+        Settlement, WorkerInfo,
+    },
+};
+use rand::{RngExt, seq::IndexedRandom};
+
+use super::{Broken, Happening, Planted, World};
+use crate::{run::Event, scenario::checkpoint_with_patch, scheduler::AttemptKey};
+
+const SLOTS: usize = 3;
+const BOUNDS: Tokens = Tokens { input: 100, output: 100, cache_read: 0, cache_write: 0 };
+const FAULTS: [Cause; 12] = {
+    use Cause::*;
+    [
+        ProviderError,
+        ProviderError,
+        ProviderError,
+        RateLimit,
+        RateLimit,
+        BadOutput,
+        BadOutput,
+        CheckFailed,
+        Truncated,
+        BadRequest,
+        BadKey,
+        NeedsReplan,
+    ]
+};
+
+pub struct Worker {
+    name: String,
+    frozen_until: Millis,
+    held: BTreeMap<AttemptKey, HeldAttempt>,
+}
+
+struct HeldAttempt {
+    assignment: Box<Assignment>,
+    calls: Vec<Settlement>,
+    activity: Activity,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Activity {
+    AwaitingPermit,
+    /// What the call costs, and how it fails.
+    Calling(Tokens, Option<Cause>),
+    /// It has no model.
+    Computing,
+}
+
+impl Worker {
+    pub fn new(number: u64) -> Self {
+        Self { name: format!("w{number}"), frozen_until: 0, held: BTreeMap::new() }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    fn heartbeat(&self) -> LeaderRequest {
+        let worker = WorkerInfo {
+            name: self.name.clone(),
+            pool: Pool::default(),
+            slots: SLOTS,
+            draining: false,
+            providers: vec!["local".into()],
+            commands: true,
+            capabilities: vec![],
+            wire: muster_types::wire::VERSION,
+            trouble: None,
+            set_aside: None,
+        };
+        let mut holding = HeldAttempts::new();
+        for (run, attempt) in self.held.keys() {
+            holding.entry(RunKey { id: run.clone(), generation: Generation::UNKNOWN }).or_default().push(*attempt);
+        }
+        LeaderRequest::Heartbeat { worker, holding }
+    }
+}
+
+fn call_of((run, attempt): &AttemptKey, number: usize) -> Call {
+    Call { run: run.clone(), generation: Generation::UNKNOWN, attempt: *attempt, number: number as u32 }
+}
+
+/// With no `tokens`, the call's cost is not known.
+fn settlement(number: usize, tokens: Option<Tokens>) -> Settlement {
+    Settlement {
+        call: number as u32,
+        tokens: tokens.unwrap_or(BOUNDS),
+        metered: tokens.is_some(),
+        self_reported: None,
+        request: None,
+    }
+}
+
+impl World {
+    pub(super) fn pull(&mut self) {
+        while let Some(worker) = self.workers.iter().position(|it| it.held.len() < SLOTS && it.frozen_until <= self.now)
+            && let Some((attempt, assignment)) = self.tickets.pop_front()
+        {
+            if !self.claimed.insert(attempt.clone()) && self.planted != Some(Planted::NoClaim) {
+                continue;
+            }
+            let name = self.workers[worker].name.clone();
+            let claim = Claim { generation: Generation::UNKNOWN, attempt: attempt.1, worker: name, nonce: 0 };
+            self.append(attempt.0.clone(), Event::Claimed(claim));
+            let activity = if assignment.model.is_some() { Activity::AwaitingPermit } else { Activity::Computing };
+            self.workers[worker].held.insert(attempt.clone(), HeldAttempt { assignment, calls: vec![], activity });
+            match activity {
+                Activity::Computing => self.soon(Happening::WorkEnds { worker, attempt }),
+                _ => self.ask_permit(worker, &attempt),
+            }
+        }
+    }
+
+    fn ask_permit(&mut self, worker: usize, attempt: &AttemptKey) {
+        let Worker { name, held, .. } = &self.workers[worker];
+        let calls = &held[attempt].calls;
+        let call = call_of(attempt, calls.len());
+        let reply = ReplyTo(Some(format!("{name}.{}.{}.{}", call.run, call.attempt, call.number)));
+        let request = LeaderRequest::Permit {
+            call,
+            bounds: BOUNDS.into(),
+            worker: name.clone(),
+            previous: calls.last().copied(),
+        };
+        self.send(Happening::Request { request, reply });
+    }
+
+    pub(super) fn tick_workers(&mut self) {
+        for index in 0..self.workers.len() {
+            if self.strikes(0.02) {
+                self.workers[index] = Worker::new(self.random.random());
+            } else if self.strikes(0.01) {
+                self.workers[index].frozen_until = self.now + self.random.random_range(0..40_000);
+            }
+            let worker = &self.workers[index];
+            if worker.frozen_until > self.now {
+                continue;
+            }
+            let waiting = worker.held.iter().filter(|(_, held)| held.activity == Activity::AwaitingPermit);
+            let waiting: Vec<AttemptKey> = waiting.map(|(attempt, _)| attempt.clone()).collect();
+            self.send(Happening::Request { request: worker.heartbeat(), reply: ReplyTo(Some(worker.name.clone())) });
+            waiting.iter().for_each(|attempt| self.ask_permit(index, attempt));
+        }
+    }
+
+    /// Takes the answer to a heartbeat, or to a request for a permit.
+    pub(super) fn receive(&mut self, reply: &ReplyTo, answer: &[u8]) -> Result<(), Broken> {
+        let address: Vec<&str> = reply.0.as_ref().unwrap().split('.').collect();
+        let Some(worker) = self.workers.iter().position(|it| it.name == address[0] && it.frozen_until <= self.now)
+        else {
+            return Ok(());
+        };
+        let [_, run, attempt, call] = address[..] else {
+            for (run, unwanted) in codec::decode::<HeldAttempts>(answer).unwrap() {
+                unwanted
+                    .into_iter()
+                    .for_each(|it| self.report(worker, (run.id.clone(), it), Outcome::Suspended {}, None));
+            }
+            return Ok(());
+        };
+        let attempt = (run.parse().unwrap(), AttemptId(attempt.parse().unwrap()));
+        let is_awaited =
+            |held: &HeldAttempt| held.activity == Activity::AwaitingPermit && held.calls.len().to_string() == call;
+        match codec::decode(answer).unwrap() {
+            _ if !self.workers[worker].held.get(&attempt).is_some_and(is_awaited) => {}
+            Permission::Stop => self.report(worker, attempt, Outcome::Suspended {}, None),
+            Permission::Granted => self.start_call(worker, attempt)?,
+        }
+        Ok(())
+    }
+
+    fn start_call(&mut self, worker: usize, attempt: AttemptKey) -> Result<(), Broken> {
+        let fault = self.strikes(0.25).then(|| *FAULTS.choose(&mut self.random).unwrap());
+        let tokens = match fault {
+            Some(Cause::RateLimit | Cause::BadRequest | Cause::BadKey) => Tokens::default(),
+            _ => Tokens { output: self.random.random_range(50..=BOUNDS.output), ..BOUNDS },
+        };
+        self.workers[worker].held.get_mut(&attempt).unwrap().activity = Activity::Calling(tokens, fault);
+        self.audit(&attempt.0).meter(tokens.total())?;
+        let time = self.random.random_range(1..4000);
+        self.after(time, Happening::WorkEnds { worker, attempt });
+        Ok(())
+    }
+
+    pub(super) fn end_work(&mut self, worker: usize, attempt: AttemptKey) {
+        let Worker { held, frozen_until, .. } = &mut self.workers[worker];
+        if let Some(frozen) = frozen_until.checked_sub(self.now).filter(|frozen| *frozen > 0) {
+            return self.after(frozen, Happening::WorkEnds { worker, attempt });
+        }
+        let Some(held) = held.get_mut(&attempt) else { return };
+        let assignment = held.assignment.clone();
+        let fault = match std::mem::replace(&mut held.activity, Activity::AwaitingPermit) {
+            Activity::AwaitingPermit => return,
+            Activity::Computing => None,
+            Activity::Calling(tokens, fault) => {
+                let call = call_of(&attempt, held.calls.len());
+                let settlement =
+                    settlement(held.calls.len(), Some(tokens).filter(|_| fault != Some(Cause::ProviderError)));
+                held.calls.push(settlement);
+                self.settle(call, settlement, fault);
+                fault
+            }
+        };
+        let (outcome, plan) = match fault {
+            Some(Cause::RateLimit) => return,
+            Some(cause) => (Outcome::Failed { failure: Failure::new(cause, "it failed"), feedback: None }, None),
+            None => self.outcome(&attempt, &assignment),
+        };
+        self.report(worker, attempt, outcome, plan);
+    }
+
+    fn settle(&mut self, call: Call, settlement: Settlement, fault: Option<Cause>) {
+        let outcome = match fault {
+            Some(Cause::RateLimit) => CallOutcome::Throttled { wait: Duration::from_secs(2) },
+            Some(Cause::ProviderError) => CallOutcome::Faulted { error: ErrorSignature::of("down") },
+            _ => CallOutcome::Answered {},
+        };
+        let request = LeaderRequest::Settle { call, settlement, outcome, announced_limits: vec![] };
+        self.send(Happening::Request { request, reply: ReplyTo(None) });
+    }
+
+    fn report(&mut self, worker: usize, key: AttemptKey, outcome: Outcome, plan: Option<Arc<Plan>>) {
+        let Some(HeldAttempt { assignment, mut calls, activity }) = self.workers[worker].held.remove(&key) else {
+            return;
+        };
+        if let Activity::Calling(..) = activity {
+            calls.push(settlement(calls.len(), None));
+        }
+        let (run, attempt) = key;
+        let has_patch = assignment.code.is_some() && plan.is_none() && matches!(outcome, Outcome::Succeeded(_));
+        let checkpoint = has_patch.then(|| checkpoint_with_patch(&attempt.to_string()));
+        let report =
+            AttemptReport { generation: Generation::UNKNOWN, attempt, outcome, calls, transcript: None, checkpoint };
+        self.send(Happening::Input { run, event: Box::new(Event::Reported(report, plan)) });
+    }
+}

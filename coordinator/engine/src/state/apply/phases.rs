@@ -1,0 +1,110 @@
+//! The run pauses, resumes and ends.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use muster_types::{
+    failure::{Cause, Failure},
+    ids::NodeId,
+    status::{RunStatus, Status},
+    time::Millis,
+};
+
+use crate::{
+    decision::{AttemptEnd, Pause},
+    state::{Node, NodeFailure, Phase, RunState},
+};
+
+impl RunState {
+    pub(super) fn pause(&mut self, pause: &Pause, takes_back_claimed: bool) {
+        self.phase = Phase::Paused(pause.clone());
+        self.waiting_reason = None;
+        if pause.cause == Cause::Piloted {
+            self.end_pilot();
+        }
+        for attempt in self.live.clone() {
+            if takes_back_claimed || self[attempt].worker.is_none() {
+                self.take_back_attempt(attempt);
+            }
+        }
+    }
+
+    pub(super) fn cap_output(&mut self, cap: u64) {
+        if let Some(spec) = &mut self.start.spec.value {
+            Arc::make_mut(spec).models.values_mut().for_each(|model| model.cap_output(cap));
+        }
+    }
+
+    pub(super) fn resume(&mut self, retries_failures: bool, forgives_faults: bool, at: Millis) {
+        if !self.is_active() {
+            self.active_periods.push(at);
+        }
+        self.phase = Phase::Running;
+        self.start.plan_only = false;
+
+        let goes_again = |node: &Node| node.status == Status::Cancelled || retries_failures && node.lacks_result();
+        // A merge that lacked a subtask's result is out of date once that subtask goes again.
+        if self.graph.subtasks().any(|node| goes_again(&self[node])) {
+            self.drop_closing_nodes();
+        }
+        for node in self.graph.all() {
+            if goes_again(&self[node]) && self.is_wanted(node) {
+                self.graph.reopen(node);
+            }
+        }
+        if forgives_faults {
+            self.graph.all().for_each(|node| self.graph.update(node, forgive_faults));
+        }
+    }
+
+    pub(super) fn skip_unstarted(&mut self, failure: &Failure) {
+        // Before there is a plan, only a failed planner skips anything.
+        let failure = if self.plan.is_some() {
+            self.start_round(true);
+            NodeFailure::FinishedEarly(failure.clone())
+        } else {
+            NodeFailure::Recorded(failure.clone())
+        };
+        for node in self.graph.all() {
+            if self[node].status == Status::Waiting {
+                self.graph.stop(node, Status::Skipped, failure.clone());
+            }
+        }
+    }
+
+    pub(super) fn end(&mut self, status: RunStatus, failure: Option<Failure>, at: Millis) {
+        self.phase = Phase::Ended { status, failure, at };
+        self.waiting_reason = None;
+        for attempt in self.live.clone() {
+            self.close_attempt(attempt, AttemptEnd::Cancelled {}, Some(at));
+        }
+        for node in self.graph.all() {
+            match (self[node].status, status) {
+                (Status::Waiting | Status::Running, RunStatus::Cancelled) => {
+                    self.graph.stop(node, Status::Cancelled, NodeFailure::RunCancelled)
+                }
+                (Status::Running, _) => self.graph.stop(node, Status::Cancelled, NodeFailure::RunFailed),
+                (Status::Waiting, _) => self.graph.stop(node, Status::Skipped, NodeFailure::RunFailed),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn start_pilot(&mut self, chosen: &[NodeId]) {
+        let chosen: BTreeSet<&NodeId> = chosen.iter().collect();
+        self.graph.update_subtasks(|id, node| node.waits_for_pilot = !chosen.contains(&id));
+        self.pilot.is_under_way = true;
+    }
+
+    fn end_pilot(&mut self) {
+        self.graph.all().for_each(|id| self.graph.update(id, |node| node.waits_for_pilot = false));
+        self.pilot.is_under_way = false;
+    }
+}
+
+fn forgive_faults(node: &mut Node) {
+    if node.status == Status::Waiting && node.cause().is_some_and(Cause::is_transient) {
+        node.failure = None;
+        node.tries.errors = vec![];
+        node.tries.last_try = false;
+    }
+}

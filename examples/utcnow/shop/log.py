@@ -1,0 +1,5 @@
+from datetime import datetime
+
+
+def stamp(message):
+    return (datetime.utcnow(), message)

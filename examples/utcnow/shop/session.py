@@ -1,0 +1,5 @@
+from datetime import datetime
+
+
+def has_expired(deadline):
+    return datetime.utcnow() > deadline

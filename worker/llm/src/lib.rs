@@ -1,0 +1,23 @@
+//! Model clients: one streaming HTTP exchange, an adapter per protocol, and what each model is found to accept.
+//! It needs no NATS.
+//!
+//! This crate is internal to muster. Its Rust items are not an interface, and change freely.
+
+mod dialect;
+mod exchange;
+mod headers;
+mod limit;
+mod prompt;
+mod protocol;
+mod provider;
+mod rejection;
+mod request;
+mod schema;
+
+pub use self::{
+    exchange::{Exchange, Raw},
+    prompt::{AssistantTurn, BadArguments, Prompt, Tool, ToolCall, ToolResult, Turn},
+    provider::{Adaptation, Finding, Provider, Providers, Unavailable, Unbounded},
+    request::Request,
+    schema::{embed, object, tool_parameters},
+};

@@ -1,0 +1,74 @@
+//! The message of a subtask's commit. Its subject is what was asked, and its body what the agent said that it did.
+
+use muster_types::{ids::RunId, text, wire::AcceptedPatch};
+
+/// git's custom, for a subject and for each line of the body.
+const WIDTH: usize = 72;
+/// What a subject may say after even a long id.
+const LEAST_ROOM: usize = 50;
+
+pub fn commit_message(
+    run: &RunId,
+    AcceptedPatch { subtask, message, intent, .. }: &AcceptedPatch,
+    files: usize,
+) -> String {
+    let lead = text::line(subtask, 100);
+    let room = WIDTH.saturating_sub(lead.len() + 2).max(LEAST_ROOM);
+    let summary =
+        first_sentence(intent, room).map_or_else(|| format!("Change {}", text::count(files, "file")), Into::into);
+    let body = match message.trim_end_matches('.') {
+        said if said == summary || said.is_empty() => String::new(),
+        _ => wrap(&text::line(message, 1000)) + "\n\n",
+    };
+    format!("{lead}: {summary}\n\n{body}Muster-Run: {run}\nMuster-Subtask: {}", text::line(subtask, 1024))
+}
+
+/// The first sentence, or else its first clause, if that fits whole and has no placeholder.
+fn first_sentence(intent: &str, room: usize) -> Option<&str> {
+    let intent = intent.trim_start_matches(['#', ' ']);
+    let up_to = |marks: &[&str]| marks.iter().filter_map(|mark| intent.find(mark)).min().unwrap_or(intent.len());
+    let is_sentence_end = |at: &usize| {
+        let is_abbreviation = intent[..*at]
+            .rsplit(' ')
+            .next()
+            .is_some_and(|word| ["e.g", "i.e", "vs", "cf"].contains(&word.trim_start_matches('(')));
+        intent[at + 1..].starts_with(' ') && !is_abbreviation
+    };
+    let sentence =
+        intent.match_indices(['.', '!', '?']).map(|(at, _)| at).find(is_sentence_end).unwrap_or(intent.len());
+    let ends = [sentence, up_to(&["; ", ": ", ", so ", ", which ", ", and ", ", then ", " ("])];
+    let mut starts = ends.into_iter().map(|end| intent[..end].trim_end_matches(['.', ':']));
+    starts.find(|start| (1..=room).contains(&start.chars().count()) && !start.contains(['{', '…']))
+}
+
+fn wrap(words: &str) -> String {
+    let mut lines: Vec<String> = vec![];
+    for word in words.split(' ') {
+        match lines.last_mut() {
+            // At the start of a line, git would take these for a comment or for the start of a patch.
+            Some(line) if line.len() + word.len() < WIDTH || word.starts_with(['#', '-']) => {
+                *line += &format!(" {word}")
+            }
+            _ => lines.push(word.into()),
+        }
+    }
+    lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subject_is_a_whole_sentence_or_clause_or_nothing() {
+        for (intent, subject) in [
+            ("Rename a.total to a.sum. Keep the tests.", Some("Rename a.total to a.sum")),
+            ("Fix is_leap, which takes 1900 for a leap year and so breaks every report", Some("Fix is_leap")),
+            ("Replace every use of the requests library in this module with calls to httpx", None),
+            ("In a.py, e.g. for 1900, fix it.", Some("In a.py, e.g. for 1900, fix it")),
+            ("Fix {title}", None),
+        ] {
+            assert_eq!(first_sentence(intent, 50), subject);
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! An attempt's worktree, with the commit that it starts from, what it may write, and what it has changed.
+
+use std::{collections::BTreeSet, ffi::OsString, os::unix::ffi::OsStringExt, sync::Arc};
+
+use anyhow::Result;
+use muster_git::records;
+use muster_types::{
+    blob::Blob,
+    code::Patch,
+    failure::{Cause, Failure},
+    pattern::name_of,
+    template, text,
+    wire::CodeContext,
+};
+
+use crate::{
+    context::{AttemptContext, CommandSite},
+    outcome::Halt,
+    prompt::with_feedback,
+    repo::{Bundled, Cache, Change, MergeConflict, Start, Tree, Worktree},
+    tools::{Files, Scope},
+};
+
+/// The lines that open and close a conflict which muster's own merge left.
+const MARKERS: &str = "^(<<<<<<<|>>>>>>>)+ [0-9a-f]{40}";
+
+pub struct Workspace<'a> {
+    pub code: &'a CodeContext,
+    pub scope: Scope,
+    /// Whether the files may differ from `changes`.
+    pub is_changed: bool,
+    cache: Arc<Cache>,
+    /// `None` only as it is given back.
+    worktree: Option<Worktree>,
+    start: Start,
+    changes: Vec<Change>,
+    patch: Option<Patch>,
+    /// Whether it started from an earlier patch, and so may hold the markers of a conflict.
+    is_resumed: bool,
+    /// The changes that were in place when `setup` last ran.
+    installed: Vec<Change>,
+    /// The tracked files that the last check changed.
+    pub touched: Vec<String>,
+}
+
+impl Drop for Workspace<'_> {
+    fn drop(&mut self) {
+        self.worktree.take().into_iter().for_each(|worktree| self.cache.give_back(worktree));
+    }
+}
+
+impl<'a> Workspace<'a> {
+    /// Without `may_reuse`, the worktree holds nothing that any earlier attempt installed.
+    pub async fn open(
+        cx: &AttemptContext<'_>,
+        cache: Arc<Cache>,
+        code: &'a CodeContext,
+        start: Start,
+        may_reuse: bool,
+    ) -> Result<Self> {
+        let assets = &cx.assignment.assets;
+        let worktree = match if may_reuse { cache.spare_worktree(&start).await } else { None } {
+            Some(worktree) => worktree,
+            None => {
+                let contents = cx.store.get_all(assets.iter().map(|file| &file.content).collect::<Vec<_>>()).await?;
+                cache.new_worktree(&start, assets, contents).await?
+            }
+        };
+        let scope = Scope::new(&cx.assignment.files, &code.writes, code.writes_are_shared);
+        let worktree = Some(worktree);
+        Ok(Self {
+            code,
+            scope,
+            is_changed: false,
+            cache,
+            worktree,
+            start,
+            changes: vec![],
+            patch: None,
+            is_resumed: false,
+            installed: vec![],
+            touched: vec![],
+        })
+    }
+
+    pub fn worktree(&self) -> &Worktree {
+        self.worktree.as_ref().expect("a desk has its worktree until it is dropped")
+    }
+
+    pub fn files(&self, cx: &AttemptContext<'_>, room: usize) -> Files<'_> {
+        Files {
+            worktree: self.worktree(),
+            encoding: muster_types::spec::encoding(cx.assignment.encoding.as_deref()),
+            room,
+        }
+    }
+
+    /// Starts again from another commit.
+    pub async fn move_to(&mut self, commit: &str) -> Result<()> {
+        self.start = Start { commit: commit.into(), tree: None };
+        self.worktree().reset(&self.cache, &self.start).await
+    }
+
+    /// Runs the job's `setup`. It runs for every attempt, since the tree may ask for other dependencies than the last did.
+    pub async fn set_up(&mut self, cx: &mut AttemptContext<'_>) -> Result<(), Halt> {
+        let Some(setup) = &self.code.setup else { return Ok(()) };
+        let site = CommandSite::new(self.worktree().expose(), &[])?;
+        let finished = cx.commands.execute("setup", setup, &site, &[]).await?;
+        if finished.failure().is_some() {
+            self.worktree().restore().await?;
+        }
+        site.verdict(Cause::SetupFailed, "setup", setup, &finished).map_err(with_feedback)?;
+        if let Some(worktree) = &mut self.worktree {
+            worktree.keep_untracked().await?;
+            worktree.restore().await?;
+        }
+        self.installed = self.changes.clone();
+        Ok(())
+    }
+
+    /// Takes in what a command did. A file that the subtask names, or that the command staged, is part of that even
+    /// if git ignores it or `setup` made it.
+    pub async fn take_in(&mut self, cx: &mut AttemptContext<'_>) -> Result<Option<Patch>, Halt> {
+        let worktree = self.worktree();
+        let named = self.scope.literals(true).map(OsString::from);
+        for path in named.chain(worktree.staged_by_command(&self.start.commit).await?).collect::<Vec<_>>() {
+            if worktree.folder.start.join(&path).symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+                worktree.stage(path.as_ref()).await?;
+            }
+        }
+        self.is_changed = true;
+        self.patch(cx).await
+    }
+
+    /// Whether the work so far adds and removes the very lines that `earlier` did.
+    pub async fn repeats(&self, earlier: &Patch) -> Result<bool> {
+        self.cache.changes(earlier).await?;
+        let lines = async |revisions: [&str; 2]| {
+            let args = [&["diff", "--unified=0", "--binary", "--no-renames"], &revisions[..]].concat();
+            let diff = self.worktree().git().run(&args).await?;
+            let is_edit =
+                |line: &&[u8]| ![&b"@@"[..], b"index ", b"new file", b"--- "].iter().any(|it| line.starts_with(it));
+            anyhow::Ok(diff.split(|byte| *byte == b'\n').filter(is_edit).map(Vec::from).collect::<Vec<_>>())
+        };
+        Ok(lines(["--cached", &self.start.commit]).await?
+            == lines([&format!("{}^", earlier.commit), &earlier.commit]).await?)
+    }
+
+    /// Applies an earlier attempt's patch on top of `tree`, which is that of the start.
+    pub async fn resume(&mut self, tree: &Tree, patch: &Patch) -> Result<Option<MergeConflict>> {
+        let (changes, clash) = self.cache.merge(tree, patch).await?;
+        // The merge follows a file that another subtask has renamed.
+        let moved = changes.iter().filter(|change| tree.get(&change.path) != change.new.as_ref());
+        let own = self.cache.changes(patch).await?;
+        for change in moved.filter(|change| own.iter().all(|it| it.path != change.path)) {
+            self.name(change).into_iter().for_each(|name| self.scope.add(name));
+        }
+        let mut tree = tree.clone();
+        tree.apply(&changes);
+        self.worktree().check_out(&self.cache.start_at(&tree).await?).await?;
+        self.is_changed = true;
+        self.is_resumed = true;
+        Ok(clash)
+    }
+
+    /// Makes an edit that `exhibit` kept.
+    pub async fn redo(&mut self, edit: &[u8]) -> Result<()> {
+        let git = self.worktree().git().within(&self.worktree().expose().top);
+        self.is_changed = true;
+        git.feed(&["apply", "--index", "--whitespace=nowarn"], edit).await.map(drop)
+    }
+
+    /// `None` for a file outside the job's folder.
+    fn name(&self, change: &Change) -> Option<String> {
+        change.path.strip_prefix(self.cache.base.prefix.as_bytes()).map(name_of)
+    }
+
+    /// All that has changed since the start, if anything has.
+    pub async fn patch(&mut self, cx: &mut AttemptContext<'_>) -> Result<Option<Patch>, Halt> {
+        if std::mem::take(&mut self.is_changed) {
+            let changes = self.worktree().snapshot(&self.start).await?;
+            if changes.is_empty() {
+                self.patch = None;
+            } else if changes != self.changes {
+                let made = self.cache.patch(&text::line(&cx.assignment.subtask, 200), &changes).await?;
+                self.patch = Some(keep_patch(cx, made));
+            }
+            self.changes = changes;
+        }
+        Ok(self.patch.clone())
+    }
+
+    /// The patch as text, as of the last `patch`.
+    pub async fn diff(&self) -> Result<String> {
+        self.worktree().git().text(&["diff", "--cached", "--relative", "--find-renames", &self.start.commit]).await
+    }
+
+    /// What the patches that it starts from have changed, with the names of their files, if that takes up to `most` bytes.
+    pub async fn earlier_diff(&self, most: usize) -> Result<Option<(String, Vec<String>)>> {
+        let files = self.start.tree.as_ref().map_or(0, Tree::changed_files);
+        // The diff of one file takes a hundred bytes or more.
+        if !(1..=most / 100).contains(&files) {
+            return Ok(None);
+        }
+        let diff = self.cache.shown_diff(&self.start.commit).await?;
+        Ok((!diff.is_empty() && diff.len() <= most).then(|| (diff, self.changed_earlier())))
+    }
+
+    /// The files that the patches which it starts from have changed.
+    pub fn changed_earlier(&self) -> Vec<String> {
+        let changes = self.start.tree.iter().flat_map(|tree| self.cache.tree.towards(tree));
+        changes.filter_map(|change| self.name(&change)).collect()
+    }
+
+    /// Logs the diff, keeps it for the cache, and gives it for the critic, if the subtask has one.
+    pub async fn diff_for_review(&self, cx: &mut AttemptContext<'_>) -> Result<Option<Box<Blob>>> {
+        let diff = if self.changes.is_empty() { String::new() } else { self.diff().await? };
+        cx.log.add("diff", &diff);
+        if cx.assignment.caching.is_some() && !self.changes.is_empty() {
+            let exact = ["diff", "--cached", "--binary", "--full-index", "--no-renames", &self.start.commit];
+            cx.edit_diff = Some(self.worktree().git().run(&exact).await?.into());
+            cx.files_seen.changed.extend(self.changes.iter().filter_map(|change| self.name(change)));
+        }
+        Ok(cx.assignment.step.critic.then(|| Box::new(cx.store.keep(diff.into(), 0))))
+    }
+
+    /// `{files}` is those of the subtask's that exist now, with any others that it has changed, and with `to_make`, those that it names and has yet to make.
+    pub async fn site(&self, cx: &AttemptContext<'_>, command: &str, to_make: bool) -> Result<CommandSite<'_>> {
+        let mut site = CommandSite::new(self.worktree().expose(), &cx.assignment.files)?;
+        if template::names(command).any(|name| name == "files") {
+            let changed: BTreeSet<String> = self.changes.iter().filter_map(|change| self.name(change)).collect();
+            let own = self.worktree().files().await?.into_iter().filter(|(name, path)| {
+                let is_own = self.scope.owns(name) && !site.folder.start.join(path).is_symlink();
+                is_own || changed.contains(name)
+            });
+            site.files = own.map(|(_, path)| path).collect();
+            let is_unmade = |name: &&str| to_make && site.folder.start.join(name).symlink_metadata().is_err();
+            site.files.extend(self.scope.literals(false).filter(is_unmade).map(OsString::from).collect::<Vec<_>>());
+        }
+        Ok(site)
+    }
+
+    /// Runs a check on the work as it stands, undoes whatever the check itself changed, and gives what it printed.
+    pub async fn check(
+        &mut self,
+        cx: &mut AttemptContext<'_>,
+        what: &str,
+        command: &str,
+        stdin: &str,
+    ) -> Result<String, Halt> {
+        self.patch(cx).await?;
+        // The work may have changed what there is to install.
+        if self.code.setup.is_some() && self.installed != self.changes {
+            self.worktree().purge().await?;
+            self.set_up(cx).await?;
+        }
+        let site = self.site(cx, command, false).await?;
+        let finished = cx.commands.execute(what, command, &site, stdin.as_bytes()).await;
+        let touched = self.worktree().touched().await?;
+        self.worktree().restore().await?;
+        let finished = finished?;
+        site.verdict(Cause::CheckFailed, what, command, &finished).map_err(with_feedback)?;
+        self.touched = touched;
+        Ok(finished.printed())
+    }
+
+    /// Passes only work that keeps to its files and passes its checks.
+    pub async fn verify(&mut self, cx: &mut AttemptContext<'_>, output: &str) -> Result<(), Halt> {
+        self.patch(cx).await?;
+        if let Some((cause, why)) = self.objection().await? {
+            return Err(with_feedback((Failure::new(cause, &why), why)));
+        }
+        for (what, check) in [
+            ("check", &cx.assignment.step.check),
+            ("job's check", &self.code.job_check.clone().filter(|_| self.code.is_at_fault)),
+        ] {
+            if let Some(check) = check {
+                self.check(cx, what, check, output).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn objection(&self) -> Result<Option<(Cause, String)>> {
+        let shown = |change: &Change| self.name(change).unwrap_or_else(|| format!("/{}", name_of(&change.path)));
+        let outside =
+            self.changes.iter().filter(|change| !self.name(change).is_some_and(|name| self.scope.allows(&name)));
+        let outside: Vec<String> = outside.map(shown).collect();
+        if !outside.is_empty() {
+            let names = text::some_of(outside.iter().map(String::as_str), 5);
+            let own = self.scope.describe(5);
+            let why = format!(
+                "it changed {names}, and may write only {own}; add that to its `files` (or `each.writes`), or to .gitignore"
+            );
+            return Ok(Some((Cause::OutsideFiles, why)));
+        }
+        let in_lfs = if self.cache.base.has_lfs { self.worktree().in_lfs(&self.changes).await? } else { None };
+        if let Some(change) = in_lfs.or(self.changes.iter().find(|change| change.is_of_submodule())) {
+            let why =
+                format!("it changed `{}`, and muster changes nothing in Git LFS or in a submodule", shown(change));
+            return Ok(Some((Cause::OutsideFiles, why)));
+        } else if !self.is_resumed || self.changes.is_empty() {
+            return Ok(None);
+        }
+        let prefix = self.cache.base.prefix.len();
+        let paths = self.changes.iter().map(|change| OsString::from_vec(change.path[prefix..].into()));
+        let search = ["grep", "--cached", "-z", "-l", "-E", "-e", MARKERS, "--"].map(OsString::from);
+        let found = self.worktree().git().output(&search.into_iter().chain(paths).collect::<Vec<_>>(), &[]).await?;
+        let marked: Vec<String> = records(&found.stdout).map(name_of).collect();
+        let why =
+            format!("the markers of a conflict are still in {}", text::some_of(marked.iter().map(String::as_str), 5));
+        Ok((!marked.is_empty()).then_some((Cause::Conflict, why)))
+    }
+}
+
+pub fn keep_patch(cx: &mut AttemptContext<'_>, Bundled { commit, bundle, files }: Bundled) -> Patch {
+    // Assignments name many patches, so none travels inline.
+    Patch { commit, bundle: cx.store.keep(bundle, 0), files: files as u32 }
+}
+
+/// "its patch conflicts with the work of `a`".
+pub fn describe_conflict(code: &CodeContext) -> String {
+    match &code.rivals[..] {
+        [] => "its patch conflicts with what it depends on".into(),
+        rivals => format!(
+            "its patch conflicts with the work of {}",
+            text::some_of(rivals.iter().map(|(id, _)| id.as_str()), 3)
+        ),
+    }
+}

@@ -1,0 +1,37 @@
+//! What all of a worker's attempts share.
+
+use std::sync::Arc;
+
+use muster_jobfile::settings::Settings;
+use muster_llm::Providers;
+
+use crate::{Fetcher, backend::Backend, metrics::Metrics, repo::Repos, tools::Servers};
+
+pub struct Host {
+    /// The worker's, among the fleet's.
+    pub name: String,
+    pub settings: Settings,
+    pub allow_commands: bool,
+    pub backend: Arc<dyn Backend>,
+    pub providers: Providers,
+    pub metrics: Metrics,
+    pub repos: Repos,
+    pub fetcher: Fetcher,
+    pub servers: Servers,
+}
+
+impl Host {
+    pub fn new(backend: Arc<dyn Backend>, settings: Settings, allow_commands: bool, slots: usize) -> Self {
+        Self {
+            name: muster_service::process_name(),
+            allow_commands,
+            backend,
+            providers: Providers::new(&settings),
+            metrics: Metrics::new(slots),
+            repos: Repos::default(),
+            fetcher: Fetcher::new(&settings.fetch),
+            servers: Servers::new(&settings.mcp),
+            settings,
+        }
+    }
+}

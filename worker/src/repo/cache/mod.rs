@@ -1,0 +1,212 @@
+//! One run's objects, in a bare repository. Attempts share it without locks: they only add objects, and refs of their own.
+
+pub mod worktree;
+
+use std::{
+    collections::HashMap,
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use muster_git::Git;
+use muster_types::{
+    code::{Base, Patch, Repository, is_object_id},
+    ids::RunId,
+};
+use tempfile::TempDir;
+use tokio::sync::OnceCell;
+
+use super::{Change, Tree, Worktree, locked, tree::Entry};
+use crate::backend::Backend;
+
+/// A worktree holds each file exactly as it is committed, whatever the repository's own attributes say.
+pub(super) const ATTRIBUTES: &str = "* -text -eol -ident -working-tree-encoding\n";
+
+type Changes = Arc<Vec<Change>>;
+
+pub struct Cache {
+    pub base: Base,
+    pub tree: Tree,
+    pub submodules: Vec<Vec<u8>>,
+    pub(super) git: Git,
+    /// Worktrees that no attempt holds. They keep what `setup` installed.
+    pub(super) spare: Mutex<Vec<Worktree>>,
+    pub(super) folder: TempDir,
+    patches: Mutex<HashMap<String, Arc<OnceCell<Changes>>>>,
+    /// The last starting point that was made, from which the next usually differs little.
+    latest: Mutex<Start>,
+    refs: AtomicU64,
+    backend: Arc<dyn Backend>,
+    run: RunId,
+}
+
+/// A commit to work from, with its tree where that is at hand.
+#[derive(Clone)]
+pub struct Start {
+    pub commit: String,
+    pub tree: Option<Tree>,
+}
+
+/// A line of commits, and the ref that holds it.
+pub struct Commits {
+    pub ids: Vec<String>,
+    name: String,
+}
+
+/// A commit, and the bundle that has yet to be stored for it.
+pub struct Bundled {
+    pub commit: String,
+    pub bundle: Bytes,
+    pub files: usize,
+}
+
+impl Cache {
+    pub(super) async fn new(
+        home: &Path,
+        backend: &Arc<dyn Backend>,
+        run: &RunId,
+        Repository { base, bundle, .. }: &Repository,
+    ) -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("run-").tempdir_in(home)?;
+        let path = folder.path().join("git");
+        let git = Git::isolated(folder.path());
+        git.version().await?;
+        let format = if base.commit.len() == 40 { "--object-format=sha1" } else { "--object-format=sha256" };
+        let init = ["init", "-q", "--bare", "--template=", format, "git"];
+        git.clone().with("GIT_DEFAULT_REF_FORMAT", "files").run(&init).await?;
+        fs::create_dir_all(path.join("info"))?;
+        fs::write(path.join("info/attributes"), ATTRIBUTES)?;
+        fs::write(path.join("shallow"), format!("{}\n", base.commit))?;
+        let git = git.with("GIT_DIR", &path).configured("core.fsync", "none").configured("core.fsmonitor", "false");
+        let git = git.configured("index.skipHash", "true");
+        git.unbundle(&backend.get(run, bundle).await?).await?;
+        let tree = Tree::listed(&git.run(&["ls-tree", "-r", "-z", &base.commit]).await?);
+        let latest = Mutex::new(Start { commit: base.commit.clone(), tree: Some(tree.clone()) });
+        let (spare, patches, refs) = Default::default();
+        Ok(Self {
+            base: base.clone(),
+            submodules: tree.submodules(),
+            tree,
+            git,
+            spare,
+            folder,
+            patches,
+            latest,
+            refs,
+            backend: backend.clone(),
+            run: run.clone(),
+        })
+    }
+
+    pub(super) fn path(&self) -> PathBuf {
+        self.folder.path().join("git")
+    }
+
+    pub(super) fn has_vanished(&self) -> bool {
+        !self.path().join("shallow").exists()
+    }
+
+    /// What a patch changes. Its bundle is fetched once.
+    pub async fn changes(&self, patch: &Patch) -> Result<Changes> {
+        let cell = locked(&self.patches).entry(patch.commit.clone()).or_default().clone();
+        let read = async || {
+            ensure!(is_object_id(&patch.commit), "a patch names no commit");
+            self.git.unbundle(&self.backend.get(&self.run, &patch.bundle).await?).await?;
+            Ok(Arc::new(self.diff(&format!("{}^", patch.commit), &patch.commit).await?))
+        };
+        cell.get_or_try_init(read).await.cloned()
+    }
+
+    pub(super) async fn diff(&self, from: &str, to: &str) -> Result<Vec<Change>> {
+        Ok(Change::list(&self.git.run(&["diff-tree", "-r", "-z", "--no-renames", from, to]).await?))
+    }
+
+    /// All that `commit` changes of the base, for a model to read. git's own headers say little for their tokens.
+    pub async fn shown_diff(&self, commit: &str) -> Result<String> {
+        let diff = self.compare(commit, &["--patch", "--unified=1", "--no-prefix"]).await?;
+        let is_header = |line: &&str| line.starts_with("diff --git ") || line.starts_with("index ");
+        Ok(diff.split_inclusive('\n').filter(|line| !is_header(line)).collect())
+    }
+
+    /// The lines that `commit` adds to and removes from each file of the base.
+    pub async fn diff_stat(&self, commit: &str) -> Result<String> {
+        self.compare(commit, &["--numstat", "--shortstat"]).await
+    }
+
+    async fn compare(&self, commit: &str, format: &[&str]) -> Result<String> {
+        let relative = format!("--relative={}", self.base.prefix);
+        let args = [&["diff-tree", "-r", "--find-renames", &relative], format, &[&self.base.commit, commit]].concat();
+        Ok(String::from_utf8_lossy(&self.git.run(&args).await?).into_owned())
+    }
+
+    /// Makes a commit of each message and its changes, in a line from the base. The same give the same ids.
+    pub async fn commit(&self, commits: &[(&str, &[Change])]) -> Result<Commits> {
+        self.commit_on(&self.base.commit, commits).await
+    }
+
+    async fn commit_on(&self, parent: &str, commits: &[(&str, &[Change])]) -> Result<Commits> {
+        let name = format!("refs/muster/{}", self.refs.fetch_add(1, Ordering::Relaxed));
+        let author = &self.base.author;
+        let mut stream = format!("reset {name}\nfrom {parent}\n\n").into_bytes();
+        for ((message, changes), mark) in commits.iter().zip(1..) {
+            let message = format!("{}\n", message.trim_end());
+            write!(stream, "commit {name}\nmark :{mark}\ncommitter {author}\ndata {}\n{message}", message.len())?;
+            // Deletions go first, since a file may take the place of a folder.
+            for change in changes.iter().filter(|change| change.new.is_none()) {
+                writeln!(stream, "D {}", quoted(&change.path))?;
+            }
+            for (path, Entry { mode, id }) in changes.iter().filter_map(|it| Some((&it.path, it.new.as_ref()?))) {
+                writeln!(stream, "M {mode} {id} {}", quoted(path))?;
+            }
+            write!(stream, "\nget-mark :{mark}\n")?;
+        }
+        let ids = self.git.feed(&["fast-import", "--quiet"], &stream).await?;
+        Ok(Commits { ids: String::from_utf8(ids)?.lines().map(Into::into).collect(), name })
+    }
+
+    /// A commit whose tree is `tree`. Its history means nothing, and reaches no patch.
+    pub async fn start_at(&self, tree: &Tree) -> Result<Start> {
+        let Start { commit, tree: last } = locked(&self.latest).clone();
+        let commit = match &last.as_ref().unwrap_or(&self.tree).towards(tree)[..] {
+            _ if tree.changed_files() == 0 => self.base.commit.clone(),
+            [] => commit,
+            changes => self.commit_on(&commit, &[("A subtask's starting point", changes)]).await?.head()?,
+        };
+        let start = Start { commit, tree: Some(tree.clone()) };
+        *locked(&self.latest) = start.clone();
+        Ok(start)
+    }
+
+    pub async fn bundle(&self, commits: &Commits, files: usize) -> Result<Bundled> {
+        let not_base = format!("^{}", self.base.commit);
+        let bundle = self.git.run(&["bundle", "create", "-q", "-", &commits.name, &not_base]).await?.into();
+        Ok(Bundled { commit: commits.head()?, bundle, files })
+    }
+
+    /// Makes a patch that needs only the base. Its parent holds the changed files as they were, and nothing else of
+    /// what it was made on top of, so its size does not depend on how much came before it.
+    pub async fn patch(&self, message: &str, changes: &[Change]) -> Result<Bundled> {
+        let undone = changes.iter().map(|change| Change { new: change.old.clone(), ..change.clone() });
+        let before = self.tree.clone().apply(&undone.collect::<Vec<_>>());
+        let commits = [("The files as the subtask found them", &before[..]), (message, changes)];
+        self.bundle(&self.commit(&commits[usize::from(before.is_empty())..]).await?, changes.len()).await
+    }
+}
+
+impl Commits {
+    fn head(&self) -> Result<String> {
+        self.ids.last().cloned().context("git made no commit")
+    }
+}
+
+/// A path of any bytes, as fast-import reads it.
+fn quoted(path: &[u8]) -> String {
+    format!("\"{}\"", path.iter().map(|byte| format!("\\{byte:03o}")).collect::<String>())
+}

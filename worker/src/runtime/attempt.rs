@@ -1,0 +1,153 @@
+//! One attempt, from its assignment to its report.
+
+use anyhow::Result;
+use bytes::Bytes;
+use muster_bus::Bus;
+use muster_types::{
+    blob,
+    blob::Blob,
+    codec,
+    output::Output,
+    result::{AttemptResult, ReviewFlag},
+    text,
+    wire::{Assignment, AttemptReport, DelegatedTask, LeaderRequest, Outcome, Purpose, Ticket},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Worker, cache,
+    context::{AttemptContext, Log, Store, Timer},
+    executors,
+    outcome::{Halt, WorkResult},
+};
+
+/// An attempt that has ended, and has yet to be reported.
+pub struct FinishedAttempt {
+    pub report: AttemptReport,
+    /// What must be stored before the report is.
+    pub objects: Vec<(Blob, Bytes)>,
+}
+
+pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -> FinishedAttempt {
+    let mut report = AttemptReport {
+        generation: ticket.generation,
+        attempt: ticket.attempt,
+        outcome: Outcome::Suspended {},
+        calls: vec![],
+        transcript: None,
+        checkpoint: None,
+    };
+    let assignment = match load(&worker.bus, ticket).await {
+        Ok(assignment) => assignment,
+        Err(error) => {
+            if let Halt::Failed { failure, .. } = error.into() {
+                report.outcome = Outcome::Failed { failure, feedback: None };
+            }
+            return FinishedAttempt { report, objects: vec![] };
+        }
+    };
+    let log = Log::default();
+    let timer = Timer::new(assignment.timeout, cancel.clone());
+    let mut cx = AttemptContext::new(&worker.host, ticket, &assignment, &log, &timer);
+    let result = work(worker, &mut cx).await;
+
+    report.outcome = to_outcome(result, &mut cx.store);
+    report.checkpoint = cx.store.checkpoint_with_sources().map(Box::new);
+    report.calls = cx.gateway.calls;
+    report.transcript = Some(cx.store.keep(codec::encode(&log.take_entries()), blob::PASSING));
+    FinishedAttempt { report, objects: cx.store.into_unstored() }
+}
+
+async fn work(worker: &Worker, cx: &mut AttemptContext<'_>) -> Result<WorkResult, Halt> {
+    let Ticket { run, attempt, .. } = cx.ticket;
+    let subtask = cx.assignment.subtask.as_str();
+    tracing::info!(%run, subtask, attempt = attempt.0, "attempt started");
+    let mut result = execute(worker, cx).await.map(|made| flag_low_confidence(made, cx.assignment.min_confidence));
+    if let Err(Halt::Failed { failure, .. }) = &result
+        && failure.cause.needs_an_operator()
+        && worker.ask_to_be_set_aside(cx.ticket, &failure.reason).await
+    {
+        cx.log.add("worker set aside", &failure.reason);
+        result = Err(Halt::Suspended);
+    }
+    let (outcome, cause) = match &result {
+        Ok(_) => ("succeeded", None),
+        Err(Halt::Failed { failure, .. }) => ("failed", Some(failure.cause.to_string())),
+        Err(Halt::Suspended | Halt::Blamed(_) | Halt::Delegated(_)) => ("suspended", None),
+    };
+    tracing::info!(%run, subtask, attempt = attempt.0, outcome, cause, "attempt ended");
+    result
+}
+
+async fn execute(worker: &Worker, cx: &mut AttemptContext<'_>) -> Result<WorkResult, Halt> {
+    let assignment = cx.assignment;
+    if assignment.step.check.is_some() {
+        cx.commands.require()?;
+    }
+    // A ticket can outlive its attempt. One with a model learns of that when it asks for a permit.
+    if assignment.model.is_none() {
+        let begin =
+            LeaderRequest::Begin { run: cx.ticket.run_key(), attempt: cx.ticket.attempt, worker: cx.host.name.clone() };
+        cx.gateway.wait_for_permission(&begin).await?;
+    }
+    match &assignment.caching {
+        Some(options) => Box::pin(cache::reuse_or_execute(cx, &worker.cache, options)).await,
+        None => executors::execute(cx).await,
+    }
+}
+
+/// A subagent's assignment is the task that its parent wrote.
+async fn load(bus: &Bus, ticket: &Ticket) -> Result<Assignment> {
+    let assignment: Assignment = bus.get_record(&ticket.run, &ticket.assignment).await?;
+    let Purpose::Delegated { task } = &assignment.purpose else { return Ok(assignment) };
+    let DelegatedTask { step, sources } = bus.get_record(&ticket.run, task).await?;
+    Ok(Assignment {
+        purpose: Purpose::Work {},
+        step,
+        files: sources,
+        encoding: None,
+        cites: false,
+        may_split: false,
+        ..assignment
+    })
+}
+
+/// Marks a result that gives its own `confidence` as less than `least`.
+fn flag_low_confidence(made: WorkResult, least: Option<f64>) -> WorkResult {
+    let stated =
+        least.and_then(|_| serde_json::from_slice::<serde_json::Value>(&made.output).ok()?["confidence"].as_f64());
+    match stated.zip(least).filter(|(stated, least)| stated < least && made.review_flag.is_none()) {
+        Some((stated, least)) => WorkResult {
+            review_flag: ReviewFlag::low_confidence(&format!(
+                "its confidence is {stated}, and min_confidence is {least}"
+            )),
+            ..made
+        },
+        None => made,
+    }
+}
+
+/// The coordinator holds all of this in memory but the output, so the rest is cut short. The transcript has it whole.
+fn to_outcome(result: Result<WorkResult, Halt>, store: &mut Store<'_>) -> Outcome {
+    let clip = |text: &String, most: usize| text::clip(text, most).into_owned();
+    match result {
+        Ok(made) => Outcome::Succeeded(AttemptResult {
+            output: Output { blob: store.keep(made.output, blob::HELD), form: made.form },
+            summary: clip(&made.summary, 800),
+            notes: clip(&made.notes, 2000),
+            conflicts: made.conflicts.iter().take(100).map(|conflict| clip(conflict, 2000)).collect(),
+            signalled: made.signalled,
+            review_flag: made.review_flag,
+            verdict: made.verdict,
+            diff: made.diff,
+            cached: made.cached,
+            in_parts: made.in_parts,
+        }),
+        Err(Halt::Failed { failure, feedback }) => {
+            Outcome::Failed { failure, feedback: feedback.map(|feedback| store.keep(feedback.into(), blob::HELD)) }
+        }
+        Err(Halt::Suspended) => Outcome::Suspended {},
+        Err(Halt::Delegated(tasks)) => Outcome::Delegated { tasks },
+        Err(Halt::Blamed(rejections)) => Outcome::Blamed { rejections },
+    }
+}

@@ -1,0 +1,77 @@
+//! The life of one ticket: claim, work, report, ack. A delivery is not a lock; the claim is.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use muster_bus::Delivery;
+use muster_types::{
+    retry::Backoff,
+    wire::{Claim, Ticket},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::attempt;
+use crate::Worker;
+
+impl Worker {
+    /// `cancel` makes the attempt stop and hand itself back.
+    pub(super) async fn take(self: Arc<Self>, delivery: Delivery, cancel: CancellationToken) {
+        match delivery.ticket() {
+            Ok(ticket) => {
+                tokio::select! {
+                    served = self.serve(&ticket, cancel) => if served.is_some() {
+                        delivery.finish().await;
+                    },
+                    never = delivery.hold() => match never {},
+                }
+            }
+            // Unacked, it goes to another worker.
+            Err(error) => tracing::error!("cannot read a ticket: {error:#}"),
+        }
+    }
+
+    /// `None` if it is unknown whether anyone has claimed the attempt, so that its ticket must live on.
+    async fn serve(&self, ticket: &Ticket, cancel: CancellationToken) -> Option<()> {
+        let claim = Claim {
+            generation: ticket.generation,
+            attempt: ticket.attempt,
+            worker: self.host.name.clone(),
+            nonce: rand::random(),
+        };
+        if !write_until_stored(ticket, &cancel, "claim", || self.bus.claim(&ticket.run, claim.clone())).await? {
+            return Some(());
+        }
+        let _held = self.hold(ticket, cancel.clone());
+        let finished = attempt::run(self, ticket, &cancel).await;
+        // The work is paid for, so it waits out any outage rather than be done again.
+        write_until_stored(ticket, &cancel, "report", || async {
+            for (blob, bytes) in &finished.objects {
+                self.bus.store(&ticket.run, blob, bytes.clone()).await?;
+            }
+            self.bus.report(&ticket.run, finished.report.clone()).await
+        })
+        .await;
+        Some(())
+    }
+}
+
+/// Tries until it works. After `cancel`, the next failure is the last.
+async fn write_until_stored<T, F: Future<Output = Result<T>>>(
+    Ticket { run, attempt, .. }: &Ticket,
+    cancel: &CancellationToken,
+    what: &str,
+    mut write: impl FnMut() -> F,
+) -> Option<T> {
+    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+    let mut warned = None;
+    loop {
+        let error = match write().await {
+            Ok(written) => return Some(written),
+            Err(error) => format!("{error:#}"),
+        };
+        if warned.replace(error.clone()).as_ref() != Some(&error) {
+            tracing::warn!(%run, attempt = attempt.0, "cannot write the {what}, and will keep trying: {error}");
+        }
+        cancel.run_until_cancelled(tokio::time::sleep(backoff.next_delay())).await?;
+    }
+}
