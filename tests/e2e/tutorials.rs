@@ -35,7 +35,7 @@ fn label_a_table() {
 
     assert_has(printed, &["paused", "succeeded: 6/6"]);
     assert_eq!(user.read("routed.csv").matches(",billing").count(), 6);
-    assert_eq!(model.count(), 7, "a row each, and then only the new one");
+    assert_eq!(model.count(), 2 + 6 + 1, "the first pilot, a call for each row, and then only the new row");
 }
 
 #[test]

@@ -14,8 +14,9 @@ pub fn commit_message(
 ) -> String {
     let lead = text::line(subtask, 100);
     let room = WIDTH.saturating_sub(lead.len() + 2).max(LEAST_ROOM);
-    let summary =
-        first_sentence(intent, room).map_or_else(|| format!("Change {}", text::count(files, "file")), Into::into);
+    // A long subject says more than a count of files does.
+    let asked = first_sentence(intent, room).or_else(|| first_sentence(intent, WIDTH));
+    let summary = asked.map_or_else(|| format!("Change {}", text::count(files, "file")), Into::into);
     let body = match message.trim_end_matches('.') {
         said if said == summary || said.is_empty() => String::new(),
         _ => wrap(&text::line(message, 1000)) + "\n\n",
