@@ -1,12 +1,12 @@
 //! The pages under `docs/reference` are made from the programs' own schemas, help and metrics.
 //! A test that finds its page out of date writes it again, and fails so that the change is looked at.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
-use std::fs;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+};
 
-use muster_tests::Sandbox;
-use muster_tests::project;
+use muster_tests::{Sandbox, project};
 use regex::Regex;
 use serde_json::Value;
 
@@ -40,6 +40,7 @@ fn split_default(description: &str) -> (String, String) {
 #[derive(Default)]
 struct Allowed<'a> {
     words: Vec<String>,
+    kinds: BTreeSet<&'static str>,
     /// A set of keys, and how its place is written after the key's.
     keys: Option<(&'a Value, String)>,
 }
@@ -57,6 +58,19 @@ impl<'a> Allowed<'a> {
                 self.add(root, &schema[kind], &format!("{place}{step}"));
             }
         }
+        let kinds = [
+            ("string", "text"),
+            ("integer", "number"),
+            ("number", "number"),
+            ("boolean", "true or false"),
+            ("array", "list"),
+            ("object", "keys"),
+        ];
+        let has_type = |name: &str| {
+            schema["type"] == name || schema["type"].as_array().is_some_and(|all| all.contains(&name.into()))
+        };
+        let is_own = !place.ends_with("[]") && !place.ends_with(".NAME");
+        self.kinds.extend(kinds.into_iter().filter(|(name, _)| is_own && has_type(name)).map(|(_, kind)| kind));
         let words = schema["enum"].as_array().into_iter().flatten().chain([&schema["const"]]);
         self.words.extend(words.filter_map(Value::as_str).map(|word| format!("`{word}`")));
         if schema["properties"].is_object() {
@@ -92,10 +106,14 @@ fn key_tables(document: &str) -> String {
                 let (_, heading) = sections.iter().find(|(known, _)| *known == keys).unwrap();
                 meaning += &format!(" [Its keys](#{}).", heading.replace(['.', '[', ']'], "").to_lowercase());
             }
-            rows.push(vec![format!("`{key}`"), default, meaning]);
+            if default.is_empty() && allowed.kinds.contains("true or false") {
+                default = "false".into();
+            }
+            let kinds = Vec::from_iter(allowed.kinds).join(", ");
+            rows.push(vec![format!("`{key}`"), kinds, default, meaning]);
         }
         let heading = if place.is_empty() { "Top level".into() } else { format!("`{place}`") };
-        tables += &table(&heading, &["Key", "Default", "Meaning"], &rows);
+        tables += &table(&heading, &["Key", "Takes", "Default", "Meaning"], &rows);
         done += 1;
     }
     tables

@@ -2,15 +2,7 @@
 
 use std::fs;
 
-use muster_tests::Fleet;
-use muster_tests::Model;
-use muster_tests::Process;
-use muster_tests::Reply;
-use muster_tests::Sandbox;
-use muster_tests::assert_has;
-use muster_tests::binary;
-use muster_tests::ops_tool;
-use muster_tests::project;
+use muster_tests::{Fleet, Model, Process, Reply, Sandbox, assert_has, binary, ops_tool, project};
 use serde_json::json;
 
 /// Runs the page's `sh` blocks as one script, in a folder with the examples and the chart, and gives what it printed.

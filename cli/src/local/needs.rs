@@ -40,6 +40,11 @@ pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result
     if job.roles().into_iter().any(|role| job.model_for(role).0.is_none()) {
         let callable = default_models(&providers).next();
         let remedy = "no model is named, and no API key is set; set ANTHROPIC_API_KEY or OPENAI_API_KEY, or pass --model for a provider in your settings";
+        let only_merges = job.roles() == [Role::Synthesizer];
+        let remedy = format!(
+            "{remedy}{}",
+            if only_merges { ". To collect the results with no model, add `merge: collect`" } else { "" }
+        );
         job.model = Some(
             settings
                 .model
@@ -52,7 +57,7 @@ pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result
     let mut faults = Faults::default();
     let mut seen = BTreeSet::new();
     if !submission.plan_only {
-        check_powers(job, settings, &mut faults);
+        check_capabilities(job, settings, &mut faults);
     }
     let called = job.roles().into_iter().filter(|role| !submission.plan_only || *role == Role::Planner);
     for (model, key) in called.map(|role| job.model_for(role)) {
@@ -64,7 +69,7 @@ pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result
 }
 
 /// Checks that this command's worker has the MCP servers and the agents that `job` names.
-fn check_powers(job: &Job, settings: &Settings, faults: &mut Faults) {
+fn check_capabilities(job: &Job, settings: &Settings, faults: &mut Faults) {
     for capability in
         tool_capabilities(&job.all_tools()).iter().filter(|capability| !settings.capabilities().contains(capability))
     {

@@ -7,7 +7,7 @@ use muster_types::{
     api::{PatchReport, ReviewItem},
     failure::Cause,
     ids::RunId,
-    money::Usd,
+    money::{BudgetUnit, Usd},
     report::{
         Analysis, AttemptLog, Cost, FailureGroup, Findings, Progress, Report, Savings, SubtaskReport, Support, Usage,
     },
@@ -151,7 +151,7 @@ fn ending_after(progress: &Progress, findings: Option<&Findings>, took: Option<D
         (RunStatus::Paused, Some(Cause::CostCeiling)) => {
             let can_finish = progress.stage == Stage::Working && progress.counts.succeeded > 0;
             let finish = can_finish.then(|| format!("\nOr merge what is done with: muster resume {run} --finish"));
-            let is_in_tokens = progress.reason.as_ref().is_some_and(|reason| reason.contains("budget in tokens"));
+            let is_in_tokens = progress.budget_reached == Some(BudgetUnit::Tokens);
 let flag = if is_in_tokens { "--budget-tokens N" } else { "--budget-usd X" };
 Some(format!("Go on with a new total: muster resume {run} {flag}{}",
                 finish.unwrap_or_default()
@@ -180,15 +180,13 @@ Some(format!("Run the rest with: muster resume {run}{usd}{tokens}"))
     lines.join("\n")
 }
 
-fn remedy(Progress { run, cause, reason, .. }: &Progress, failures: &[FailureGroup]) -> String {
+fn remedy(Progress { run, cause, failed_stage, .. }: &Progress, failures: &[FailureGroup]) -> String {
     let has = |wanted: Cause| *cause == Some(wanted) || failures.iter().any(|group| group.cause == wanted);
     // An id is offered for pasting only if no shell would read anything into it.
     let is_plain =
         |id: &&String| id.chars().all(|c| c.is_ascii_alphanumeric() || "._-/#".contains(c)) && !id.starts_with('#');
     let failed = failures.iter().find(|group| group.status == Status::Failed).and_then(|group| group.subtasks.first());
-    // The run's reason names the step that failed it, where that is no subtask.
-    let step = reason.as_ref().and_then(|reason| reason.strip_prefix("`@")?.split_once('`')).map(|(step, _)| step);
-    let subtask = step.or(failed.filter(is_plain).map(String::as_str)).unwrap_or("SUBTASK");
+    let subtask = failed_stage.as_deref().or(failed.filter(is_plain).map(String::as_str)).unwrap_or("SUBTASK");
     let flags = [(Cause::Timeout, " --timeout TIME"), (Cause::Truncated, " --max-output-tokens N")];
     let flags: String = flags.into_iter().filter(|(cause, _)| has(*cause)).map(|(_, flag)| flag).collect();
     let kept = if has(Cause::ContextOverflow) {

@@ -7,7 +7,7 @@ use muster_types::{
     blob::Blob,
     failure::{Cause, Failure},
     ids::{AttemptId, Generation, NodeId, Pool},
-    money::{Amount, Budget, Tokens, Usd},
+    money::{Amount, Budget, BudgetUnit, Tokens, Usd},
     plan::Plan,
     report::Progress,
     result::{AttemptResult, Redirect},
@@ -225,6 +225,8 @@ pub struct Pause {
     pub cause: Cause,
     /// A sentence for people.
     pub reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget_reached: Option<BudgetUnit>,
 }
 
 impl Pause {
@@ -235,7 +237,7 @@ impl Pause {
 
 impl From<Failure> for Pause {
     fn from(Failure { cause, reason, .. }: Failure) -> Self {
-        Self { cause, reason }
+        Self { cause, reason, budget_reached: None }
     }
 }
 

@@ -263,6 +263,13 @@ fn cost(tokens: u64, per_million: f64) -> Usd {
     Usd(per_token.0.saturating_mul(tokens.into()).min(Usd::from_dollars(MOST_DOLLARS).0))
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BudgetUnit {
+    Usd,
+    Tokens,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,7 +8,7 @@ use crate::{
     agents::{AgentSpec, Strategy},
     failure::Cause,
     ids::{ModelName, RunId},
-    money::{Budget, Usd},
+    money::{Budget, BudgetUnit, Usd},
     plan::Origin,
     spec::JobFile,
     status::{Counts, Metering, RunStatus, Stage, Status},
@@ -72,6 +72,12 @@ pub struct Progress {
     pub usage: Usage,
     pub started_at: String,
     pub ended_at: Option<String>,
+    /// Of a run that has paused at its budget: which of its limits the next call would pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget_reached: Option<BudgetUnit>,
+    /// The merge, check or join that failed the run, by its name for `muster logs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_stage: Option<String>,
 }
 
 /// The whole report. Lists that were not asked for are left out.

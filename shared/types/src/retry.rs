@@ -24,10 +24,8 @@ impl Backoff {
     }
 }
 
-/// The delay after a subtask's `failures`th failure: about 0.5 s, doubling up to 30 s.
-/// The caller supplies the randomness, from 0 to 1, so that the run state machine needs none.
-pub fn delay_after(failures: u32, jitter: f64) -> Duration {
-    let mut backoff = Backoff::with_jitter(Duration::from_millis(500), Duration::from_secs(30), 0.0);
-    let delay = (0..failures.clamp(1, 10)).map(|_| backoff.next_delay()).last().unwrap_or_default();
-    Duration::from_millis((delay.as_millis() as f64 * (0.5 + jitter)) as u64)
+/// The `nth` of the delays that double from `first` up to `longest`, counted from 1, with no jitter.
+pub fn nth_delay(first: Duration, longest: Duration, nth: u32) -> Duration {
+    let mut backoff = Backoff::with_jitter(first, longest, 0.0);
+    (0..nth.max(1)).map(|_| backoff.next_delay()).last().unwrap_or_default()
 }

@@ -309,7 +309,7 @@ fn response(reply: Reply, call: Option<&Call>, seen: &Mutex<Seen>) -> Response<B
             let call = call.unwrap();
             let fields = call.schema["properties"].as_object().filter(|fields| fields.contains_key("output"));
             let text = output.zip(fields).map_or(text, |(output, fields)| {
-                let whole = json!({"output": output, "summary": "Done.", "conflicts": []});
+                let whole = json!({"ok": true, "output": output, "summary": "Done.", "notes": "", "conflicts": []});
                 fields.keys().map(|field| (field, whole[field].clone())).collect::<Value>().to_string()
             });
             let tokens = tokens.unwrap_or(Tokens {

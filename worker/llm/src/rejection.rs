@@ -7,6 +7,7 @@ use serde_json::Value;
 /// Providers send these with the same 429 as a rate limit, but no wait mends them.
 const NO_CREDIT_CODES: &[&str] =
     &["insufficient_quota", "credit_balance_exhausted", "billing_", "spend_limit", "usage_limit_exceeded"];
+/// These, like the other lists of words, are not looked for in a 429 or a 5xx, whose text can hold anything.
 const NO_CREDIT_WORDS: &[&str] = &["credit balance", "api usage limits", "insufficient balance", "key limit exceeded"];
 /// The provider's policy refuses this one prompt.
 const POLICY_CODES: &[&str] = &["content_filter", "_policy", "invalid_prompt", "moderation", "data_inspection"];

@@ -6,13 +6,13 @@ use muster_types::{
     failure::{Cause, Failure},
     ids::AttemptId,
     model::{Model, Role},
-    money::{Amount, Budget, Tokens, Usd},
+    money::{Amount, Budget, BudgetUnit, Tokens, Usd},
     wire::{CallBounds, SelfReportedUsage, Settlement},
 };
 
 use super::{Decisions, FollowUp, Moment, retry, stop, teams};
 use crate::{
-    decision::{Charge, Decision},
+    decision::{Charge, Decision, Pause},
     state::{CallId, RunState},
 };
 
@@ -97,7 +97,10 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
             if teams::has_lost_race(state, state[call.attempt].node) {
                 return (Admission::Stop, fail_attempt(shortfall));
             }
-            return (Admission::Stop, stop::pause(state, shortfall.failure().into()));
+            return (
+                Admission::Stop,
+                stop::pause(state, Pause { budget_reached: Some(shortfall.unit()), ..shortfall.failure().into() }),
+            );
         }
     }
     (granted, Decisions::of(Decision::Permitted { attempt: call.attempt, call: call.number, most }))
@@ -159,9 +162,14 @@ pub(super) fn settle_all(state: &RunState, attempt: AttemptId, calls: &[Settleme
 }
 
 impl Shortfall {
+    fn unit(&self) -> BudgetUnit {
+        let needed = self.spent + self.next + self.kept_back;
+        if self.budget.usd.is_some_and(|usd| needed.usd > usd) { BudgetUnit::Usd } else { BudgetUnit::Tokens }
+    }
+
     fn failure(&self) -> Failure {
         let Self { whose, budget, spent, next, kept_back, bounds } = *self;
-        let is_in_dollars = budget.usd.is_some_and(|usd| (spent + next + kept_back).usd > usd);
+        let is_in_dollars = self.unit() == BudgetUnit::Usd;
         let show =
             |amount: Amount| if is_in_dollars { amount.usd.to_string() } else { format!("{} tokens", amount.tokens) };
         let limit = show(Amount { tokens: budget.tokens.unwrap_or(0), usd: budget.usd.unwrap_or_default() });

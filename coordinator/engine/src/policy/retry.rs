@@ -1,11 +1,13 @@
 //! What a failed or lost attempt leads to: a repair, a retry, the fallback model, a pause, or the end of its subtask.
 
+use std::time::Duration;
+
 use muster_types::{
     blob::Blob,
     failure::{Cause, Failure},
     ids::{AttemptId, NodeId},
     model::Role,
-    retry::delay_after,
+    retry::nth_delay,
     time::Millis,
 };
 
@@ -17,6 +19,15 @@ use crate::{
 
 /// Lost attempts after which a subtask is suspected of killing its workers. One that took nothing else with it counts twice.
 const SUSPICION: u32 = 3;
+
+/// The wait after a failure that may pass with time doubles from the first of these to the second.
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
+
+/// `jitter` is from 0 to 1.
+fn delay_after(failures: usize, jitter: f64) -> Millis {
+    (nth_delay(FIRST_DELAY, LONGEST_DELAY, failures as u32).as_millis() as f64 * (0.5 + jitter)) as Millis
+}
 
 /// What a failure calls for.
 #[derive(PartialEq)]
@@ -130,7 +141,7 @@ fn next_attempt(state: &RunState, id: NodeId, failure: &Failure, moment: Moment)
     } else if spec.breaker.trips(failures, node.tries.errors.iter().copied(), failure.signature()) {
         (NextAttempt::LastTry, spec.breaker.cools_at(now))
     } else if response == Response::Wait {
-        (NextAttempt::Retry, now + delay_after(failures as u32, jitter).as_millis() as Millis)
+        (NextAttempt::Retry, now + delay_after(failures, jitter))
     } else {
         (NextAttempt::Retry, now)
     })

@@ -1,6 +1,11 @@
 //! Where a run stands. Every record carries this.
 
-use muster_types::{report::Progress, status::Stage, text, time::timestamp};
+use muster_types::{
+    report::Progress,
+    status::{RunStatus, Stage, Status},
+    text,
+    time::timestamp,
+};
 
 use super::cost;
 use crate::state::{Phase, RunState};
@@ -22,7 +27,16 @@ pub fn progress(state: &RunState) -> Progress {
         planned_by: state.plan().map(|plan| plan.origin),
         counts: state.graph().counts(),
         usage: cost::usage(state),
+        budget_reached: if let Phase::Paused(pause) = state.phase() { pause.budget_reached } else { None },
+        failed_stage: failed_stage(state),
         started_at: timestamp(state.start().at),
         ended_at: if let Phase::Ended { at, .. } = state.phase() { Some(timestamp(*at)) } else { None },
     }
+}
+
+fn failed_stage(state: &RunState) -> Option<String> {
+    let closing = state.closing();
+    let mut stages = closing.repair.into_iter().chain(closing.join).chain(closing.merge_and_checks());
+    let failed = stages.find(|&node| state[node].status == Status::Failed && state.status() == RunStatus::Failed)?;
+    Some(state.name(failed).trim_start_matches('@').into())
 }

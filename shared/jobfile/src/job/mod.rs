@@ -89,11 +89,11 @@ pub struct Job {
     /// Where the task came from. --from and --label set it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
-    /// The most subtasks that the planner may make in one plan, where a rule counts as one. Default: 12.
+    /// The most subtasks that the planner may make in one plan. One with `for_each_file` counts once. Default: 12.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_subtasks: Option<u32>,
-    /// The most subtasks that planning may make, over all its levels. Unless you set it, a rule counts as one. Default:
-    /// 1000.
+    /// The most subtasks that planning may make, over all its levels. One with `for_each_file` counts once, unless you
+    /// set this key. Default: 1000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_total_subtasks: Option<u32>,
     /// With `repo`: the most levels of planning, up to 8. Default: 3.
@@ -102,7 +102,7 @@ pub struct Job {
     /// The longest chain of dependencies that planning may make. Default: 50.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_waves: Option<u32>,
-    /// With `files`, muster groups the files itself when the planner gives no valid plan. Without this key, the run
+    /// Set it to `files` to have muster group the files itself when the planner gives no valid plan. Otherwise the run
     /// fails.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_fallback: Option<PlanFallback>,
@@ -110,7 +110,7 @@ pub struct Job {
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
     pub tools: Vec<String>,
-    /// How work is handed to subagents.
+    /// How an agent hands reading to subagents. A unit is one page, file or topic.
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(deserialize_with = "strict::keys")]
     pub subagents: Subagents,
@@ -146,7 +146,7 @@ pub struct Job {
     /// A command, or a name from `checks`, that must pass on the final result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<String>,
-    /// How results are joined. Default: synthesize, or collect with `each` and for a codemod.
+    /// How results are merged. Default: `synthesize`, or `collect` with `each` and for a code job of commands alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merge: Option<Merge>,
     /// The share of subtasks, from 0 to 1, that may fail or be skipped. Default: 0.1.
@@ -177,7 +177,7 @@ pub struct Job {
     /// Reuse the results of earlier runs where nothing that they saw has changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cache: bool,
-    /// On a fleet, free slots go to the runs with the highest, from -100 to 100. Default: 0.
+    /// From -100 to 100. On a fleet, free slots go to the runs with the highest priority. Default: 0.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
     /// The fleet's pool of workers that does the job. Local mode ignores it. Default: `default`.

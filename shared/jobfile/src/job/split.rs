@@ -49,7 +49,7 @@ pub struct Each {
     /// Ask this many times for each input, and take the majority.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub samples: Option<u32>,
-    /// A command, or a name from `checks`, that must pass on each output.
+    /// A name from `checks`, or a command of more than one word, that must pass on each output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<String>,
     /// The most that each subtask may spend.

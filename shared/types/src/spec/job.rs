@@ -130,7 +130,7 @@ pub struct Subagents {
     pub inline: u32,
     /// Units for each subagent, or fewer where they are large. Default: 3.
     pub group: u32,
-    /// More units than this call for a replan. Default: 30.
+    /// An agent with more units than this must have its subtask replanned, or narrow its work. Default: 30.
     pub max_units: u32,
     /// How many subagents deep a chain may go. Default: 2.
     pub max_depth: u32,
@@ -150,7 +150,7 @@ impl Default for Subagents {
 #[serde(default)]
 #[schemars(deny_unknown_fields)]
 pub struct Supervisor {
-    /// In the whole run. Default: 3.
+    /// How often it may be called in the whole run. Default: 3.
     pub max_calls: u32,
     /// The models that it may reassign a subtask to.
     pub models: Vec<ModelName>,
