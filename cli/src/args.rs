@@ -47,7 +47,7 @@ pub enum Command {
         #[command(flatten)]
         job: JobArgs,
         /// Make a run and a pull request for each open GitHub issue of the repository that has this label
-        #[arg(long, value_name = "NAME", conflicts_with = "from")]
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["from", "keep"])]
         label: Option<String>,
         /// Run this many representative subtasks, then pause with their results and a forecast
         #[arg(long, value_name = "N", conflicts_with_all = ["label", "push", "pr"])]
@@ -155,6 +155,7 @@ impl Command {
             | Self::Resume { again: Again { run, .. }, .. }
             | Self::Retry(Again { run, .. })
             | Self::Approve(ApproveArgs { run, .. }) => std::slice::from_mut(run),
+            Self::Run { job, .. } | Self::Plan { job, .. } | Self::Submit { job, .. } => job.keep.as_mut_slice(),
             Self::Review(args) => args.run.as_mut_slice(),
             Self::Gc(args) => &mut args.runs,
             _ => &mut [],
@@ -220,6 +221,9 @@ pub struct JobArgs {
     pub strategy: Option<Strategy>,
     #[command(flatten)]
     pub budget: BudgetArgs,
+    /// Keep this run's result for each input that has not changed, if it passes today's schema and check
+    #[arg(long, value_name = "RUN")]
+    pub keep: Option<RunId>,
     /// The fleet's pool of workers to use, in place of the job's `pool`
     #[arg(long, value_name = "NAME")]
     pub pool: Option<Pool>,
@@ -273,7 +277,7 @@ pub struct Again {
     /// The cap on each call's output from now on
     #[arg(long, value_name = "N")]
     pub max_output_tokens: Option<u64>,
-    /// The share of subtasks, from 0 to 1, that may fail or be skipped from now on
+    /// The share of subtasks or inputs, from 0 to 1, that may fail or be skipped from now on
     #[arg(long, value_name = "SHARE")]
     pub tolerate: Option<f64>,
     /// The fleet's pool of workers to use from now on, in place of the job's `pool`
@@ -428,7 +432,10 @@ pub struct ResultArgs {
     pub shown: Shown,
     #[arg(long, value_name = "F", conflicts_with = "json")]
     pub format: Option<Format>,
-    /// Write to this file, such as results.csv, or write a file per input into this folder
+    /// In a job with `steps`, the one whose records are wanted. Default: the last
+    #[arg(long, value_name = "NAME")]
+    pub step: Option<String>,
+    /// Write to this file, such as results.xlsx, or write a file per input into this folder. Either may be in s3://
     #[arg(long, value_name = "PATH")]
     pub out: Option<PathBuf>,
     /// Let --out replace files that hold something else
@@ -446,6 +453,10 @@ pub enum Format {
     Jsonl,
     /// A row per input
     Csv,
+    /// The same as a workbook, with typed columns
+    Xlsx,
+    /// The same as Parquet, with typed columns
+    Parquet,
     /// A page that needs no other file
     Html,
 }

@@ -3,19 +3,35 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream};
 use muster_jobfile::settings::is_http_url;
 use muster_types::{
     api::{Page, Problem},
     ids::RunId,
-    report::{Progress, Report, SubtaskReport},
+    report::{Progress, Record, Report, SubtaskReport},
 };
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::exit::Exit;
 
 const HELD_BYTES: u64 = 32 << 20;
+/// The default is each input with its output, or the last step's records.
+#[derive(Default)]
+pub struct RecordChoice<'a> {
+    pub step: Option<&'a str>,
+    pub by_input: bool,
+    pub finished: bool,
+}
+
+impl<'a> RecordChoice<'a> {
+    pub fn of_step(step: Option<&'a str>) -> Self {
+        Self { step, ..Self::default() }
+    }
+}
+
 pub struct Client {
     http: reqwest::Client,
     base: String,
@@ -61,12 +77,16 @@ impl Client {
         self.pages(path.into()).try_concat().await
     }
 
-    fn pages<T: DeserializeOwned>(&self, path: String) -> impl Stream<Item = Result<Vec<T>>> {
+    pub fn pages<T: DeserializeOwned>(&self, path: String) -> impl Stream<Item = Result<Vec<T>>> {
         stream::try_unfold((path, Some(0)), move |(path, next): (String, Option<usize>)| async move {
             let Some(offset) = next else { return Ok(None) };
             let page: Page<T> = self.get(&path, &[("offset", &offset.to_string()), ("limit", "10000")]).await?;
             Ok(Some((page.items, (path, page.next))))
         })
+    }
+
+    pub async fn put(&self, path: &str, body: Bytes) -> Result<()> {
+        self.send(self.request(Method::PUT, path).body(body)).await.map(drop)
     }
 
     pub async fn delete(&self, path: &str) -> Result<()> {
@@ -114,10 +134,23 @@ impl Client {
         })
     }
 
-    /// The report without its inputs, its result or any output.
-    pub async fn brief(&self, run: &RunId) -> Result<Report> {
+    /// The report without its inputs, its result or any output, and with only the worst of many subtasks.
+    pub async fn brief(&self, run: &RunId, most: usize) -> Result<Report> {
         let head = self.brief_head(run).await?;
-        Ok(Report { subtasks: Some(self.all(&format!("runs/{run}/subtasks?brief=true")).await?), ..head })
+        let worst_first = head.progress.counts.total > most;
+        let path = format!("runs/{run}/subtasks?brief=true&limit={most}&worst_first={worst_first}");
+        Ok(Report { subtasks: Some(self.get::<Page<_>>(&path, &[]).await?.items), ..head })
+    }
+
+    pub fn record_pages(
+        &self,
+        run: &RunId,
+        choice: &RecordChoice<'_>,
+    ) -> impl Stream<Item = Result<Vec<Record>>> + use<'_> {
+        let RecordChoice { step, by_input, finished } = choice;
+        let step =
+            step.map(|step| format!("&step={}", utf8_percent_encode(step, NON_ALPHANUMERIC))).unwrap_or_default();
+        self.pages(format!("runs/{run}/records?by_input={by_input}&finished={finished}{step}"))
     }
 
     /// The coordinator's own answer, whatever its status.

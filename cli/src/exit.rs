@@ -36,7 +36,7 @@ impl Exit {
     pub fn of(error: &anyhow::Error) -> Self {
         match error.downcast_ref::<Coded>() {
             Some(coded) => coded.0,
-            None if error.is::<Rejected>() || error.is::<Faults>() => Self::BadInput,
+            None if error.is::<Rejected>() || error.is::<Refused>() || error.is::<Faults>() => Self::BadInput,
             None => Self::Failed,
         }
     }
@@ -52,4 +52,12 @@ impl From<RunStatus> for Exit {
             RunStatus::Running => Self::Interrupted,
         }
     }
+}
+
+/// A job's faults, each shown at its place.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refused {
+    pub faults: Faults,
+    pub message: String,
 }

@@ -1,28 +1,43 @@
-//! Finding and reading the files that a job's patterns name.
+//! Finding the files that a job's patterns name.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
 use ignore::WalkBuilder;
-use muster_jobfile::{
-    job::{Against, Job},
-    submission::Upload,
-};
+use muster_jobfile::job::{Against, Job};
 use muster_types::{
     fault::Faults,
     limits,
-    pattern::{Pattern, name_of, normalise},
+    model::Role,
+    pattern::{Pattern, S3, name_of, normalise},
     text,
     text::WrongEncoding,
 };
 
-type Found = BTreeMap<String, PathBuf>;
+use crate::s3::Bucket;
 
-/// Reads every file that `job` names on the disk, and rewrites its patterns as relative to `base`, which is what the coordinator matches.
-pub fn gather(job: &mut Job, base: &Path) -> Result<Vec<Upload>, Faults> {
+type Found = BTreeMap<String, Place>;
+
+pub enum Place {
+    Disk(PathBuf),
+    S3 { bucket: Bucket, size: u64 },
+}
+
+pub struct FoundFile {
+    pub place: Place,
+    /// Whether a model may be shown it, and it is not only for commands.
+    pub is_for_a_model: bool,
+}
+
+/// Finds every file that `job` names, and rewrites its patterns as relative to `base`, which is what the coordinator matches.
+pub async fn find(job: &mut Job, base: &Path) -> Result<BTreeMap<String, FoundFile>, Faults> {
+    let commands_take_inputs = job.first_each().is_some_and(|each| each.run.is_some());
+    let has_model = job.roles().iter().any(|role| !matches!(role, Role::Synthesizer)) && job.repo.is_none();
+    let mut for_commands = Found::new();
+    let mut buckets = vec![];
     let mut found = Found::new();
     let mut searched = BTreeSet::new();
     let mut faults = Faults::default();
@@ -43,8 +58,12 @@ pub fn gather(job: &mut Job, base: &Path) -> Result<Vec<Upload>, Faults> {
         }
         let is_input = key.starts_with("files[");
         *pattern = relative(pattern, base);
-        if against == Against::Sent && searched.insert((pattern.clone(), is_input)) {
-            match search(pattern, base) {
+        let is_asset = key.starts_with("assets[");
+        if against == Against::Sent && searched.insert((pattern.clone(), is_input, is_asset)) {
+            let matches =
+                if pattern.starts_with(S3) { search_s3(pattern, &mut buckets).await } else { search(pattern, base) };
+            match matches {
+                Ok(matches) if is_asset => for_commands.extend(matches),
                 Ok(matches) if is_input => selected.extend(matches),
                 Ok(matches) => found.extend(matches),
                 Err(error) => faults.add(key, error.to_string()),
@@ -55,8 +74,35 @@ pub fn gather(job: &mut Job, base: &Path) -> Result<Vec<Upload>, Faults> {
     if job.repo.is_none() {
         job.check_exclusions(selected.keys().map(String::as_str))?;
     }
-    found.extend(selected.into_iter().filter(|(name, _)| !is_excluded(name)));
-    read(found).map_err(|error| Faults::one("files", error.to_string()))
+    selected.retain(|name, _| !is_excluded(name));
+    if commands_take_inputs {
+        for_commands.extend(selected)
+    } else {
+        found.extend(selected)
+    }
+    let for_commands = for_commands.into_iter().map(|(name, place)| (name, FoundFile { place, is_for_a_model: false }));
+    Ok(for_commands
+        .chain(found.into_iter().map(|(name, place)| (name, FoundFile { place, is_for_a_model: has_model })))
+        .collect())
+}
+
+async fn search_s3(pattern: &str, buckets: &mut Vec<Bucket>) -> anyhow::Result<Found> {
+    let bucket =
+        buckets.iter().find(|bucket| bucket.holds(pattern)).cloned().map_or_else(|| Bucket::of(pattern), Ok)?;
+    buckets.insert(0, bucket.clone());
+    let files = bucket.search(pattern, limits::SUBTASKS).await?;
+    check_count(pattern, files.len())?;
+    anyhow::ensure!(!files.is_empty(), "`{pattern}` matches no file in its bucket; correct the pattern");
+    Ok(files.into_iter().map(|(address, size)| (address, Place::S3 { bucket: bucket.clone(), size })).collect())
+}
+
+fn check_count(pattern: &str, count: usize) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        count <= limits::SUBTASKS,
+        "`{pattern}` matches more than the limit of {} files; narrow it",
+        limits::SUBTASKS
+    );
+    Ok(())
 }
 
 /// No shell has expanded a `~/` that is in a job file.
@@ -82,6 +128,9 @@ pub fn read_text(path: &Path) -> Result<String, Unreadable> {
 
 fn relative(pattern: &str, base: &Path) -> String {
     let pattern = normalise(&expand_home(pattern).to_string_lossy());
+    if pattern.starts_with(S3) {
+        return pattern;
+    }
     let base = base.to_string_lossy();
     // A pattern that climbs out and back in must name its files as one that stays inside does.
     let absolute = if pattern.starts_with('/') { pattern } else { normalise(&format!("{base}/{pattern}")) };
@@ -94,7 +143,7 @@ fn relative(pattern: &str, base: &Path) -> String {
 fn search(pattern: &str, base: &Path) -> anyhow::Result<Found> {
     let exact = base.join(pattern);
     if exact.is_file() {
-        return Ok(Found::from([(pattern.to_owned(), exact)]));
+        return Ok(Found::from([(pattern.to_owned(), Place::Disk(exact))]));
     }
     let parts: Vec<&str> = pattern.split('/').collect();
     let fixed =
@@ -106,6 +155,8 @@ fn search(pattern: &str, base: &Path) -> anyhow::Result<Found> {
     let mut walk = WalkBuilder::new(&root);
     // Only a search that descends freely can wander into node_modules, so only that one heeds .gitignore.
     walk.standard_filters(false).git_ignore(deep).hidden(!wild.iter().any(|part| part.starts_with('.')));
+    // Office keeps one of these beside each file that is open, and hides it.
+    walk.filter_entry(|entry| !entry.file_name().as_bytes().starts_with(b"~$"));
     walk.follow_links(true).max_depth((!deep).then_some(wild.len()));
     let matcher = Pattern::new(pattern);
     let name = |path: &Path| {
@@ -117,7 +168,7 @@ fn search(pattern: &str, base: &Path) -> anyhow::Result<Found> {
             Ok(entry)
                 if entry.file_type().is_some_and(|kind| kind.is_file()) && matcher.matches(&name(entry.path())) =>
             {
-                found.insert(name(entry.path()), entry.into_path());
+                found.insert(name(entry.path()), Place::Disk(entry.into_path()));
             }
             // A broken link or a closed folder could hide an input, and none may go unaccounted for.
             Err(ref error @ ignore::Error::WithPath { ref path, .. })
@@ -127,9 +178,7 @@ fn search(pattern: &str, base: &Path) -> anyhow::Result<Found> {
             }
             _ => {}
         }
-        if found.len() > limits::SUBTASKS {
-            anyhow::bail!("`{pattern}` matches more than the limit of {} files; narrow it", limits::SUBTASKS);
-        }
+        check_count(pattern, found.len())?;
     }
     if found.is_empty() {
         let skipping =
@@ -137,26 +186,4 @@ fn search(pattern: &str, base: &Path) -> anyhow::Result<Found> {
         anyhow::bail!("`{pattern}` matches no file in {}{skipping}; correct the pattern", base.display());
     }
     Ok(found)
-}
-
-fn read(found: Found) -> anyhow::Result<Vec<Upload>> {
-    let unreadable = |name: &str, error: std::io::Error| {
-        anyhow::anyhow!("cannot read `{name}`: {error}; mend that, or leave it out")
-    };
-    let mut total = 0;
-    let mut files = vec![];
-    // Sizes come first, so that too much is refused before any of it is read.
-    for (name, path) in found {
-        let metadata = path.metadata().map_err(|error| unreadable(&name, error))?;
-        total += metadata.len();
-        if let Some(message) = limits::past_material(&name, metadata.len(), total) {
-            anyhow::bail!(message);
-        }
-        files.push((name, path, metadata.permissions().mode() & 0o100 != 0));
-    }
-    let upload = |(name, path, executable): (String, PathBuf, bool)| {
-        let bytes = std::fs::read(path).map_err(|error| unreadable(&name, error))?;
-        Ok(Upload::new(name, &bytes, executable))
-    };
-    files.into_iter().map(upload).collect()
 }

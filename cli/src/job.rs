@@ -8,9 +8,22 @@ use std::{
 
 use anyhow::{Context, Result};
 use muster_jobfile::{document::Document, job::Job, submission::Submission};
-use muster_types::{fault::Faults, ids::RunId, pattern::normalise, spec::JobFile, template, text};
+use muster_types::{
+    fault::Faults,
+    ids::RunId,
+    pattern::{S3, normalise},
+    spec::JobFile,
+    template, text,
+};
 
-use crate::{args::JobArgs, exit::Exit, files, output, repo, services::Spec};
+use crate::{
+    args::JobArgs,
+    exit::{Exit, Refused},
+    material,
+    outbox::Outbox,
+    output, repo,
+    services::Spec,
+};
 
 /// The distinct checks whose syntax is read. Each takes a process.
 const MOST_READ: usize = 200;
@@ -40,7 +53,14 @@ fn is_job_file(name: &str) -> bool {
     [".yaml", ".yml", ".json"].iter().any(|ending| name.to_ascii_lowercase().ends_with(ending))
 }
 
-pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, Source)> {
+/// A job that is ready to be sent.
+pub struct Loaded {
+    pub submission: Submission,
+    pub outbox: Outbox,
+    pub source: Source,
+}
+
+pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<Loaded> {
     if args.job.is_none() && spec.is_none() {
         let order =
             if args.files.len() > 1 { ". --files takes all the words after it, so put the job first" } else { "" };
@@ -54,6 +74,7 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, So
         ("files", "--files", !args.files.is_empty()),
         ("exclude", "--exclude", !args.exclude.is_empty()),
         ("check", "--check", args.check.is_some()),
+        ("keep", "--keep", args.keep.is_some()),
         ("repo", "--repo", args.repo.is_some()),
         ("model", "--model", args.model.is_some()),
         ("agent", "--agent", !args.agent.is_empty()),
@@ -78,7 +99,10 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, So
     // From outside the repository, a pattern that does not lead into it can only be meant from within.
     let has_repo = job.repo.is_some();
     let is_from_here = |path: &PathBuf| !has_repo || Path::new(&normalise(&path.to_string_lossy())).starts_with(&base);
-    let placed = |pattern: &String| Some(here.join(pattern)).filter(is_from_here).unwrap_or_else(|| base.join(pattern));
+    let placed = |pattern: &String| match pattern.starts_with(S3) {
+        true => pattern.into(),
+        false => Some(here.join(pattern)).filter(is_from_here).unwrap_or_else(|| base.join(pattern)),
+    };
     for (given, own) in [(&args.files, &mut job.files), (&args.exclude, &mut job.exclude)] {
         if !given.is_empty() {
             *own = given.iter().map(|pattern| placed(pattern).to_string_lossy().into_owned()).collect();
@@ -87,21 +111,22 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<(Submission, So
 
     job.budget = budget.or(job.budget);
     job.priority = args.priority.unwrap_or(job.priority);
-    let submission = submission(job, &base).await.map_err(|faults| source.place(faults))?;
-    Ok((Submission { pool: args.pool.clone(), job_file, ..submission }, source))
+    let Loaded { submission, outbox, .. } = with_files(job, &base).await.map_err(|faults| source.place(faults))?;
+    Ok(Loaded { submission: Submission { pool: args.pool.clone(), job_file, ..submission }, outbox, source })
 }
 
 /// `job` with its files, whose paths start from `base`. That is also its repository, if it has one.
-pub async fn submission(mut job: Job, base: &Path) -> Result<Submission, Faults> {
+pub async fn with_files(mut job: Job, base: &Path) -> Result<Loaded, Faults> {
     job.validate()?;
-    let files = files::gather(&mut job, base)?;
+    let mut outbox = Outbox::default();
+    let material::Material { uploads: files, warnings } = material::gather(&mut job, base, &mut outbox).await?;
     let repository = match job.repo {
         Some(_) => Some(repo::snapshot(&mut job, base).await?),
         None => None,
     };
     let run = Some(RunId::generate());
     let models = Default::default();
-    Ok(Submission {
+    let submission = Submission {
         run,
         job,
         files,
@@ -112,7 +137,10 @@ pub async fn submission(mut job: Job, base: &Path) -> Result<Submission, Faults>
         models,
         breaker: None,
         job_file: None,
-    })
+        keep: None,
+        warnings,
+    };
+    Ok(Loaded { submission, outbox, source: Source::default() })
 }
 
 fn here() -> Result<PathBuf> {
@@ -208,7 +236,7 @@ impl Source {
     pub fn place(&self, faults: Faults) -> anyhow::Error {
         let mut in_file = Faults::default();
         let mut lines = vec![];
-        for fault in faults.0 {
+        for fault in faults.0.iter().cloned() {
             let is_under =
                 |key: &str| fault.key.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('['));
             match self.flags.iter().find(|(key, _)| is_under(key)) {
@@ -223,7 +251,7 @@ impl Source {
                     .map_or_else(|| in_file.to_string(), |document| document.reject(in_file.clone()).to_string()),
             );
         }
-        Exit::BadInput.error(lines.join("\n"))
+        Refused { faults, message: lines.join("\n") }.into()
     }
 
     /// Places the faults that the coordinator found. Other errors pass through.

@@ -3,23 +3,38 @@
 mod args;
 mod client;
 mod commands;
+mod convert;
 mod exit;
 mod files;
 mod job;
+mod keep;
 mod local;
+mod material;
 mod naming;
+mod outbox;
 mod output;
 mod repo;
+mod s3;
 mod services;
 mod spec;
 
 use std::process::ExitCode;
 
-use muster_service::traces;
+use muster_service::{isolated, traces};
+use muster_worker::JqTask;
 
-use crate::{args::Args, exit::Exit};
+use crate::{
+    args::Args,
+    convert::{DocumentTask, TableTask},
+    exit::Exit,
+};
 
 fn main() -> ExitCode {
+    if let Some(exit) =
+        isolated::serve::<JqTask>().or_else(isolated::serve::<DocumentTask>).or_else(isolated::serve::<TableTask>)
+    {
+        return exit;
+    }
     // The host is muster's own business, so it is kept out of the help and the completions.
     let args = std::env::args_os()
         .nth(1)

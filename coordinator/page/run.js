@@ -25,7 +25,7 @@ const heading = (report) => [
   [...report.warnings, ...(report.review.length ? [] : report.conflicts)].slice(0, 20).map((warning) => h("p", { class: "notice" }, prose(warning))),
 ];
 
-function tiles({ counts, usage, analysis, cache, forecast, budget }) {
+function tiles({ counts, usage, analysis, cache, kept, forecast, budget }) {
   const small = (text) => h("small", { class: "value" }, text);
   const against = (spent, most, format) => most != null && [bar([[spent / most > 0.9 ? "paused" : "running", spent / most]]), small(`of a budget of ${format(most)}`)];
   const others = ["running", "failed", "skipped", "cancelled"].filter((it) => counts[it]).map((it) => `${number(counts[it])} ${it}`);
@@ -40,6 +40,7 @@ function tiles({ counts, usage, analysis, cache, forecast, budget }) {
     tile("Coordination", `${Math.round(analysis.coordination_share * 100)}%`, small("of the tokens plan, judge or merge")),
     tile("Time", time(analysis.seconds), small(`critical path ${time(analysis.critical_path_seconds)}`)),
     cache && tile("From the cache", number(cache.hits), small(`saved ${cost({ tokens: cache.saved_tokens, usd: cache.saved_usd })}`)),
+    kept > 0 && tile("Kept", number(kept), small("results of an earlier run")),
     forecast && tile("Forecast for the whole run", dollars(forecast.usd), small(`${number(forecast.tokens)} tokens, ${time(forecast.seconds)}`)),
   ];
 }
@@ -62,6 +63,30 @@ const failureTable = (run, groups) =>
     Reason: (it) => prose(it.reason),
   }, groups.flatMap(failureRows))];
 
+const percent = (share) => `${(share * 100).toFixed(1)}%`;
+
+function accuracyParts([field, { correct, total, low, high, failed, confusions }]) {
+  const share = `${percent(correct / total)}: ${number(correct)} of ${number(total)} are right, so ${percent(low)} to ${percent(high)} with 95% confidence.`;
+  return [
+    h("h2", {}, `Accuracy of ${field}`),
+    h("p", {}, total > 0 ? share : "No labelled row has a result yet.", failed > 0 && ` ${number(failed)} more failed.`),
+    confusions.length > 0 && table({
+      Expected: (it) => it.expected,
+      Got: (it) => it.got,
+      Count: (it) => number(it.count),
+      Example: (it) => it.example,
+    }, confusions),
+  ];
+}
+
+const stepTable = (steps) =>
+  steps.length > 0 && [h("h2", {}, "Steps"), table({
+    Step: (it) => it.name,
+    Records: (it) => number(it.records),
+    Failed: (it) => number(it.failed),
+    Tokens: (it) => number(it.tokens),
+  }, steps)];
+
 function resultParts({ result, omitted_bytes: omitted, run }) {
   const tooLarge = omitted && h("p", {}, `The results take ${number(omitted / 2 ** 20)} MiB. Save them with `, h("code", {}, `muster result ${run} --out FOLDER`), ".");
   return (result != null || omitted) && [h("h2", {}, "Result"), tooLarge || pre(output(result))];
@@ -79,6 +104,8 @@ export function runView(run) {
   const figures = live(h("dl", { class: "tiles" }), tiles);
   const [steering, approval, review] = [controls, approvalSection, reviewSection].map((make) => make(run, refresh));
   const failures = live(h("section", { "aria-label": "Failures" }), (groups) => failureTable(run, groups));
+  const accuracy = live(h("section", { "aria-label": "Accuracy" }), (fields) => Object.entries(fields).map(accuracyParts));
+  const steps = live(h("section", { "aria-label": "Steps" }), stepTable);
   const result = live(h("section", { "aria-label": "Result" }), resultParts);
   const changes = live(h("section", { "aria-label": "Changes" }), (text) => text && [h("h2", {}, "Changes"), diff(text)]);
   const graph = graphSection(run);
@@ -119,6 +146,8 @@ export function runView(run) {
     figures.update({ ...report, result: null, budget: drawn.budget });
     approval.update(planned);
     review.update(queue);
+    accuracy.update(report.accuracy ?? {});
+    steps.update(report.steps ?? []);
     failures.update(report.failures);
     graph.update(drawn);
     timeline.update(drawn);
@@ -129,6 +158,6 @@ export function runView(run) {
     shown = { progress: JSON.stringify(progress), queue: JSON.stringify(queue) };
   }
 
-  const element = [head, steering, figures, approval, review, failures, graph, timeline, result, changes, inputs, subtasks];
+  const element = [head, steering, figures, approval, review, accuracy, steps, failures, graph, timeline, result, changes, inputs, subtasks];
   return { element, refresh: () => refresh(false) };
 }

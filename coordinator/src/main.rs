@@ -34,7 +34,7 @@ struct Args {
     /// Delete runs this long after they end, such as 30d. Default: keep them
     #[arg(long, env = "MUSTER_RETAIN", value_name = "TIME", value_parser = humantime::parse_duration)]
     retain: Option<Duration>,
-    /// The largest request to accept. A job's files take a third more than their size
+    /// The largest request to accept. A code job's repository takes a third more than its size
     #[arg(long, env = "MUSTER_MAX_REQUEST_MIB", value_name = "N", default_value_t = 1024)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=1024))]
     max_request_mib: u64,

@@ -120,7 +120,7 @@ fn input_past_a_limit_is_refused() {
         ("deep.json", "64 levels"),
         ("laughs.yaml", "alias"),
         ("file.yaml", "256 MiB"),
-        ("rows.yaml", "250000 rows"),
+        ("rows.yaml", "limit is 250000; use `batch`"),
     ] {
         assert_has(sandbox.muster(&["run", job]).exits(2).stderr, &[limit]);
     }

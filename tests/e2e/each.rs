@@ -33,25 +33,21 @@ fn batches_make_fewer_calls_and_the_same_result() {
 }
 
 #[test]
-fn a_batch_that_leaves_an_input_out_is_sent_back() {
-    let model = Model::new(|call| {
-        Reply::output(
-            [
-                json!({"input_1": "A"}),
-                json!({"input_1": "A", "input_2": "bad"}),
-                json!({"input_1": "A", "input_2": "B"}),
-            ][call.earlier]
-                .clone(),
-        )
+fn an_input_that_a_batch_leaves_out_goes_again_alone() {
+    let model = Model::new(|call| match call.subject() {
+        "Say {want}" => Reply::output(json!({"input_1": "A"})),
+        _ => Reply::output(["bad", "B"][call.earlier]),
     });
     let sandbox = Sandbox::with(&model);
     sandbox.write("t.csv", "want\nA\nB\n");
+
     let report = sandbox.run(
         "task: t\nmodel: openai/m\neach: {rows: t.csv, instruction: 'Say {want}', batch: 2, check: 'grep -qx {want}'}",
         0,
     );
-    assert_has(&model.calls()[1].user, &["no result for input_2, `t.csv#2`"]);
-    assert_has(&model.calls()[2].user, &["check of `t.csv#2` exited with 1"]);
+
+    assert_has(&model.calls()[1].user, &["Say <value>B</value>", "its batch left it out"]);
+    assert_has(&model.calls()[2].user, &["check exited with 1"]);
     assert_eq!(report["result"], json!({"t.csv#1": "A", "t.csv#2": "B"}));
 }
 

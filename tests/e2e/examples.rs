@@ -61,12 +61,20 @@ fn the_other_model_examples_run() {
     let model = Model::new(|call| match call.subject() {
         "plan" => Reply::text(json!({"subtasks": [{"id": "all", "instruction": "Read them", "files": ["texts"]}]})),
         subject if subject.starts_with("Label") => Reply::output(json!({"sentiment": "mixed", "topic": "quality"})),
+        subject if subject.starts_with("Give this invoice") => {
+            Reply::output(json!({"supplier": "s", "currency": "GBP", "total": 1}))
+        }
+        subject if subject.starts_with("Is this support") => Reply::output(json!({"kind": "broken"})),
         _ => call.echo(),
     });
     let sandbox = Sandbox::with(&model);
-    for (example, inputs, calls) in
-        [("payments/planned.yaml", 4, 5), ("reviews/job.yaml", 3, 3), ("licences/job.yaml", 3, 3)]
-    {
+    for (example, inputs, calls) in [
+        ("documents/job.yaml", 3, 3),
+        ("complaints/job.yaml", 8, 11),
+        ("payments/planned.yaml", 4, 5),
+        ("reviews/job.yaml", 3, 3),
+        ("licences/job.yaml", 3, 3),
+    ] {
         let report = sandbox.muster(&["run", &project(&format!("examples/{example}")), "--json"]).exits(0).json();
         assert_eq!(column(&report, "inputs", "status"), json!(vec!["succeeded"; inputs]), "{example}");
         assert_eq!(report["usage"]["calls"], calls, "{example}");
@@ -104,7 +112,7 @@ fn the_yaml_in_the_manual_and_the_examples_fits_the_published_schemas() {
         .collect();
     assert!(documents.len() > 3);
     documents.extend(
-        ["licences", "payments", "research", "reviews", "word-count"]
+        ["complaints", "documents", "licences", "payments", "research", "reviews", "word-count"]
             .map(|name| fs::read_to_string(project(&format!("examples/{name}/job.yaml"))).unwrap()),
     );
     for text in documents {

@@ -6,7 +6,7 @@ use muster_tests::{Call, Fleet, Model, Nats, Process, Reply, Sandbox, wait_until
 use muster_types::money::Tokens;
 use serde_json::{Value, json};
 
-use crate::{asks, asks_with, code_job, column, job, many};
+use crate::{asks, asks_with, code_job, column, document, job, many};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
 const LOCAL: &str = "../home/.muster/local";
@@ -45,6 +45,9 @@ fn carry_on(call: &Call) -> Reply {
             .using(Tokens { input: 1500, ..Tokens::default() }),
         "critic" => Reply::text(json!({"reasons": ["Too short"], "passes": call.earlier > 0})),
         "tied" => Reply::output(format!("answer {}", call.earlier)),
+        "Shout {text}" => {
+            call.for_each_row(|text| if text == "odd" { Value::Null } else { text.to_uppercase().into() })
+        }
         _ => call.echo(),
     }
 }
@@ -133,6 +136,8 @@ fn store_a_run_of_each_kind() -> Sandbox {
     user.write("rows.csv", "name\nÅsa\nBo\n");
     user.run("task: Rows\neach: {rows: rows.csv, run: 'echo {name}', check: grep .}\ncheck: grep Bo", 0);
 
+    store_runs_by_input(&user);
+
     let limited = |tokens: u64| json!({"budget": {"tokens": tokens}, "max_output_tokens": 400});
     user.commit(&[("README", "")]);
     let codemod = json!({"id": "codemod", "run": "echo more >> README", "files": "README"});
@@ -153,4 +158,19 @@ fn store_a_run_of_each_kind() -> Sandbox {
     user.muster(&["cancel", &running.said("Run ")]).exits(0);
     running.finish().exits(1);
     user
+}
+
+/// A document, a batch that is split, kept results, and steps that a pilot has left half done.
+fn store_runs_by_input(user: &Sandbox) {
+    user.write("report.pdf", document("report.pdf"));
+    user.run("task: Read\nmodel: openai/worker\nfiles: report.pdf\neach: {}", 0);
+
+    user.write("labelled.csv", "text,loud\na,A\nodd,\nb,X\na,\nc,\n");
+    let each = json!({"rows": "labelled.csv", "instruction": "Shout {text}", "batch": 3, "gold": {"output": "loud"}});
+    let earlier = user.run(json!({"task": "t", "model": "openai/worker", "cache": true, "each": each}), 0);
+
+    user.write("labelled.csv", "text,loud\na,A\nb,X\nd,D\ne,\nf,\n");
+    let steps = json!([{"name": "shout", "each": each}, {"name": "pick", "jq": "{output}"}, {"name": "sum", "reduce": {"instruction": "Sum"}}]);
+    user.write("job.yaml", json!({"task": "t", "model": "openai/worker", "steps": steps}).to_string());
+    user.muster(&["run", "job.yaml", "--pilot", "2", "--keep", earlier["run"].as_str().unwrap()]).exits(4);
 }

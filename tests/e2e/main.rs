@@ -10,6 +10,7 @@ mod chart;
 mod codemods;
 mod command_line;
 mod crashes;
+mod documents;
 mod each;
 mod edits;
 mod evals;
@@ -18,7 +19,10 @@ mod execution;
 mod fleet;
 mod forecasts;
 mod formats;
+mod gold;
+mod inputs;
 mod joins;
+mod keeping;
 mod layers;
 mod levels;
 mod local;
@@ -47,12 +51,14 @@ mod repositories;
 mod research;
 mod revising;
 mod rules;
+mod s3;
 mod scaling;
 mod security;
 mod sharing;
 mod soak;
 mod specs;
 mod steering;
+mod steps;
 mod storage;
 mod stress;
 mod subagents;
@@ -62,7 +68,9 @@ mod tools;
 mod traces;
 mod tutorials;
 mod upgrades;
+mod uploads;
 
+use muster_tests::{Sandbox, project};
 use serde_json::{Value, json};
 
 /// A job of `subtasks` for the scripted model, whose results are collected. `more` adds keys or replaces them.
@@ -111,4 +119,19 @@ fn column(report: &Value, list: &str, field: &str) -> Value {
 
 fn tokens(report: &Value) -> u64 {
     ["input_tokens", "output_tokens"].iter().map(|field| report["usage"][field].as_u64().unwrap()).sum()
+}
+
+/// The records that `muster result --format jsonl` gives, with `more` flags.
+fn records(sandbox: &Sandbox, report: &Value, more: &[&str]) -> Vec<Value> {
+    let lines = sandbox.on("result", report, &[&["--format", "jsonl"], more].concat()).exits(0).stdout;
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn document(name: &str) -> Vec<u8> {
+    std::fs::read(project("tests/fixtures/documents").join(name)).unwrap()
+}
+
+/// A table whose one column, `text`, has these values.
+fn table_of(values: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    values.into_iter().fold("text\n".into(), |table, value| format!("{table}{value}\n"))
 }

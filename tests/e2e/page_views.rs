@@ -109,3 +109,21 @@ fn a_live_runs_graph_and_timeline_keep_the_focus_and_take_a_slow_click() {
     answer.open();
     running.finish().exits(0);
 }
+
+#[test]
+fn a_run_shows_its_accuracy_and_its_steps() {
+    let model = Model::new(|_| Reply::output("cards"));
+    let user = Sandbox::with(&model);
+    user.write("t.csv", "text,team\none,cards\ntwo,<b>loans</b>\n");
+    let steps = json!([{"name": "route", "each": {"rows": "t.csv", "gold": {"team": "team"}}}, {"name": "first", "jq": "select(.text == \"one\")"}]);
+    let run = user.run(json!({"task": "Route", "model": "openai/m", "steps": steps}), 0);
+
+    let (_ui, page, browser) = ui(&user);
+    browser.go(&format!("{page}#/runs/{}", id(&run)));
+
+    browser.shows(&["50.0%: 1 of 2 are right, so 9.4% to 90.5%", "<b>loans</b>", "a step dropped all of its records"]);
+    assert_has(
+        browser.value("document.querySelector('[aria-label=Steps]').innerText").as_str().unwrap(),
+        &["route\t2", "first\t1"],
+    );
+}

@@ -94,6 +94,7 @@ fn a_worker_of_another_wire_version_is_given_nothing_and_the_run_says_why() {
         providers: vec!["openai".into()],
         commands: true,
         wire,
+        format: muster_types::codec::FORMAT,
         trouble: None,
         set_aside: None,
     };

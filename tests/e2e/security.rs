@@ -127,7 +127,7 @@ fn a_read_token_only_reads_and_a_request_past_the_cap_is_refused() {
     }
     assert_eq!(reader.status(&run)["status"], "running");
 
-    user.write("big.txt", "x".repeat(20 << 20)).write("big.yaml", "task: t\nfiles: big.txt\neach: {run: ls}");
+    user.write("big.yaml", format!("task: {}", "x".repeat(2 << 20)));
     assert_has(user.muster(&["submit", "big.yaml"]).exits(2).stderr, &["--max-request-mib allows 1 MiB"]);
     let alone = Sandbox::default().set("MUSTER_READ_TOKEN", "reader");
     assert_has(alone.start("muster-coordinator", &[]).finish().exits(2).stderr, &["set MUSTER_TOKEN too"]);

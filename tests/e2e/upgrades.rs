@@ -14,7 +14,7 @@ use muster_tests::{Fleet, Model, Nats, Process, Reply, project, wait_until};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::{asks, code_job, job, many};
+use crate::{asks, code_job, job, many, table_of};
 
 const FIRST_RELEASE: &str = "c43589a";
 const SUBTASKS: usize = 150;
@@ -68,7 +68,9 @@ fn upgrade(order: [Replace; 4]) {
     wait_until("both runs to be under way", || model.calls_about("edits").len() > 2 && model.count() > 8);
 
     fleet.release = None;
+    let first_url = fleet.url.clone();
     let mut late = vec![];
+    let mut with_rows = vec![];
     for (step, replace) in order.into_iter().enumerate() {
         match replace {
             Replace::Coordinator => {
@@ -82,6 +84,12 @@ fn upgrade(order: [Replace; 4]) {
         }
         // What one release's coordinator takes in, the other's may have to run.
         late.push(fleet.user().submit(job(json!([asks(&format!("late{step}"), &[])]), json!({}))));
+        // Its rows are in a page, which only the new workers can read.
+        if fleet.url != first_url {
+            let user = fleet.user();
+            user.write("t.csv", table_of((0..3).map(|n| n.to_string().repeat(3000))));
+            with_rows.push(user.submit("task: t\neach: {rows: t.csv, run: 'printf %.3s {text}'}"));
+        }
     }
     let user = user.set("MUSTER_SERVER", &fleet.url);
     let is_at_work = |run: &str| user.status(run)["status"] == "running";
@@ -92,6 +100,9 @@ fn upgrade(order: [Replace; 4]) {
     let report = user.watch(&code, 0);
     assert_eq!(user.delivered(&report, &format!("f{}", FILES - 1)), "text");
     late.iter().for_each(|run| drop(user.watch(run, 0)));
+    for run in &with_rows {
+        assert_eq!(user.watch(run, 0)["result"], json!({"t.csv#1": "000", "t.csv#2": "111", "t.csv#3": "222"}));
+    }
     for subtask in 0..SUBTASKS {
         assert_eq!(model.calls_about(&format!("s{subtask}")).len(), 1, "s{subtask} in {order:?}");
     }

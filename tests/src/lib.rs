@@ -9,6 +9,7 @@ mod link;
 mod model;
 mod nats;
 mod process;
+mod s3;
 mod sandbox;
 
 use std::{
@@ -28,6 +29,7 @@ pub use self::{
     model::{Api, Call, End, Model, Reply, serve},
     nats::{Nats, free_port},
     process::{Process, Ran, binary, installed, is_alive, nats_server, ops_tool, project},
+    s3::S3,
     sandbox::{KEY, Sandbox},
 };
 
@@ -58,8 +60,12 @@ impl Latch {
         self.0.store(true, Ordering::SeqCst);
     }
 
+    pub fn is_open(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
+
     pub fn wait(&self) {
-        wait_until("a latch to open", || self.0.load(Ordering::SeqCst));
+        wait_until("a latch to open", || self.is_open());
     }
 }
 

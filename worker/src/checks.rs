@@ -10,27 +10,32 @@ use crate::{
     prompt::feedback,
 };
 
-/// One input's answer, or the whole subtask's.
-pub struct Piece {
-    /// The position of the input among the assignment's files.
-    pub input: Option<usize>,
-    /// The text itself for a string, and JSON for anything else.
-    pub text: String,
+/// Runs the step's check, if it has one, on `text`: a string itself, and JSON for anything else. That is the answer for the
+/// whole subtask, or for the one of its files at `input`.
+pub async fn check_output(
+    cx: &mut AttemptContext<'_>,
+    folder: Option<&Folder>,
+    input: Option<usize>,
+    text: &str,
+) -> Result<(), Halt> {
+    let Assignment { step, files, .. } = cx.assignment;
+    let Some((check, folder)) = step.check.as_ref().zip(folder) else { return Ok(()) };
+    let files = input.map_or(&files[..], |position| &files[position..=position]);
+    let site = CommandSite::new(folder, files)?;
+    let finished = cx.commands.execute("check", check, &site, text.as_bytes()).await?;
+    // A reason without the input's name lets the report group inputs that fail alike.
+    let what = if input.is_some() && !cx.assignment.by_input {
+        format!("check of `{}`", files[0].name)
+    } else {
+        "check".into()
+    };
+    site.verdict(Cause::CheckFailed, &what, check, &finished)
+        .map_err(|(failure, raw)| Halt::Failed { failure, feedback: feedback(text, &raw) })
 }
 
-/// Runs the step's check, if it has one, on each piece of the output.
-pub async fn check_output(cx: &mut AttemptContext<'_>, folder: &Folder, pieces: &[Piece]) -> Result<(), Halt> {
-    let Assignment { step, files, .. } = cx.assignment;
-    let Some(check) = &step.check else { return Ok(()) };
-    for piece in pieces {
-        let files = piece.input.map_or(&files[..], |position| &files[position..=position]);
-        let site = CommandSite::new(folder, files)?;
-        let finished = cx.commands.execute("check", check, &site, piece.text.as_bytes()).await?;
-        let what = if piece.input.is_some() { format!("check of `{}`", files[0].name) } else { "check".into() };
-        site.verdict(Cause::CheckFailed, &what, check, &finished)
-            .map_err(|(failure, raw)| Halt::Failed { failure, feedback: feedback(&piece.text, &raw) })?;
-    }
-    Ok(())
+/// `None` for a step that has no check.
+pub async fn folder_for_check(cx: &AttemptContext<'_>) -> Result<Option<Folder>> {
+    if cx.assignment.step.check.is_some() { scratch_folder(cx).await.map(Some) } else { Ok(None) }
 }
 
 /// A scratch folder that holds the subtask's files and the job's assets.

@@ -8,7 +8,8 @@
 //! | `host`, `context` | what all attempts share, and what each executor is given |
 //! | `material`, `checks`, `agent`, `outside_agents` | what several executors use |
 //! | `executors` | one for each kind of work |
-//! | `cache` | an earlier run's result, in place of an executor's |
+//! | `cache` | results that earlier runs have stored |
+//! | `reuse`, `records` | a kept or cached result in place of an executor's; a step's result as records |
 //! | `runtime` | tickets, heartbeats and reports |
 //!
 //! This crate is internal to muster. Its Rust items are not an interface, and change freely.
@@ -26,11 +27,14 @@ mod outcome;
 mod outside_agents;
 pub mod process;
 mod prompt;
+mod records;
 mod repo;
+mod reuse;
 mod runtime;
 mod tools;
 
 pub use self::{
+    executors::jq::JqTask,
     runtime::{Drain, Options, Worker},
     tools::Fetcher,
 };

@@ -6,8 +6,9 @@ use anyhow::Result;
 use clap::{Parser, builder::BoolishValueParser};
 use muster_bus::{Bus, NatsOptions};
 use muster_jobfile::settings::Settings;
+use muster_service::isolated;
 use muster_types::ids::Pool;
-use muster_worker::{Drain, Options, Worker};
+use muster_worker::{Drain, JqTask, Options, Worker};
 
 /// Does muster's subtasks, and serves /metrics, /healthz and /readyz.
 #[derive(Parser)]
@@ -35,8 +36,12 @@ struct Args {
     nats: NatsOptions,
 }
 
+fn main() -> ExitCode {
+    isolated::serve::<JqTask>().unwrap_or_else(serve)
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn serve() -> ExitCode {
     let args: Args = muster_service::arguments();
     muster_service::main(
         "muster-worker",

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use muster_types::{
     spec::File,
+    steps::ReduceContext,
     template, text,
     wire::{Assignment, Purpose, SharedPrefix},
 };
@@ -56,6 +57,9 @@ pub async fn build_material_with(
         draft.tagged("reference", &[("name", &file.name)], &text);
     }
     draft.end_of(SharedPrefix::References, *shared_prefix);
+    if let Some(reduce) = &cx.assignment.reduce {
+        return reduce_material(draft, template, reduce, inputs);
+    }
     let (shown, instruction) = show(inputs, template, step.per_input)?;
     if let Purpose::Condense {} = purpose {
         draft = draft.then(&shown);
@@ -99,6 +103,34 @@ pub async fn build_material_with(
     }
     if let Some(done_when) = &step.done_when {
         draft.paragraph(&format!("Done when: {done_when}"));
+    }
+    Ok(draft)
+}
+
+/// The records go by their contents alone, since their names depend on the order in which they were made.
+fn reduce_material(
+    mut draft: PromptBuilder,
+    template: &str,
+    reduce: &ReduceContext,
+    records: &[Input],
+) -> Result<PromptBuilder> {
+    let lines: Vec<&str> = records.iter().map(|record| record.text.as_str()).collect();
+    draft.tagged(if reduce.combines { "answers_for_parts" } else { "records" }, &[], &lines.join("\n"));
+    if !reduce.missing.is_empty() {
+        draft.tagged("missing", &[], &reduce.missing);
+    }
+    let mut group = template::row(lines.first().unwrap_or(&"{}").as_bytes())?;
+    group.retain(|field, _| reduce.by.as_ref() == Some(field));
+    let instruction = draft.fill(template, &group);
+    draft.paragraph(&format!("Instruction: {instruction}"));
+    if reduce.combines {
+        draft.paragraph("The records were too many for one call, so that was done for each part of them. Give one answer for all the parts.");
+    }
+    if reduce.is_partial {
+        draft.paragraph("Others have the rest of the records, and your answer will be combined with theirs. Be brief, and keep the counts and facts that the whole will need.");
+    }
+    if !reduce.missing.is_empty() {
+        draft.paragraph("Say that some inputs are missing, and do not guess what they held.");
     }
     Ok(draft)
 }

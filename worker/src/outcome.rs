@@ -8,9 +8,12 @@ use muster_types::{
     failure::{Cause, Failure},
     output::Form,
     result::{CacheOutcome, ReviewFlag, Verdict},
-    wire::{Delegation, PatchRejection},
+    steps::Records,
+    text,
+    wire::{Assignment, Delegation, PatchRejection},
 };
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// Why an attempt stopped short of a result.
 pub enum Halt {
@@ -57,11 +60,18 @@ pub struct WorkResult {
     pub verdict: Option<Box<Verdict>>,
     #[serde(default)]
     pub in_parts: bool,
-    /// These two are of one run, so the cache leaves them out.
+    /// The rest are of one run, so the cache leaves them out.
     #[serde(skip)]
     pub diff: Option<Box<Blob>>,
     #[serde(skip)]
     pub cached: Option<Box<CacheOutcome>>,
+    /// How many of its inputs have the result of the run that `--keep` named.
+    #[serde(skip)]
+    pub kept: u32,
+    #[serde(skip)]
+    pub failed_inputs: Vec<FailedInput>,
+    #[serde(skip)]
+    pub records: Option<Box<Records>>,
 }
 
 impl WorkResult {
@@ -78,6 +88,58 @@ impl WorkResult {
             diff: None,
             cached: None,
             in_parts: false,
+            kept: 0,
+            failed_inputs: vec![],
+            records: None,
         }
     }
+}
+
+/// One input of a batch that has no result, though others may.
+#[derive(Clone)]
+pub struct FailedInput {
+    /// Its place among the assignment's files.
+    pub index: usize,
+    pub failure: Failure,
+    pub feedback: Option<String>,
+}
+
+/// One input's result as JSON, or why it has none.
+pub type InputAnswer = Result<String, FailedInput>;
+
+/// Fails if what went wrong is not the input's own.
+pub fn input_answer(index: usize, result: Result<String, Halt>) -> Result<InputAnswer, Halt> {
+    match result {
+        Err(Halt::Failed { failure, feedback }) if matches!(failure.cause, Cause::BadOutput | Cause::CheckFailed) => {
+            Ok(Err(FailedInput { index, failure, feedback }))
+        }
+        other => other.map(Ok),
+    }
+}
+
+/// `remarks` with the `answers` for each of a batch's inputs. It fails if none has a result, or if one has none and the
+/// inputs may not fail by themselves.
+pub fn batch_result(
+    assignment: &Assignment,
+    answers: Vec<InputAnswer>,
+    remarks: WorkResult,
+) -> Result<WorkResult, Halt> {
+    let mut entries = vec![];
+    let mut failed_inputs = vec![];
+    for (file, answer) in assignment.files.iter().zip(answers) {
+        match answer {
+            Ok(json) => entries.push(format!("{}:{json}", Value::from(file.name.as_str()))),
+            Err(failed) => failed_inputs.push(failed),
+        }
+    }
+    if let Some(first) = failed_inputs.first().filter(|_| entries.is_empty() || !assignment.by_input) {
+        return Err(Halt::Failed { failure: first.failure.clone(), feedback: first.feedback.clone() });
+    }
+    let summary = if remarks.summary.is_empty() {
+        format!("Answered for {}.", text::count(entries.len(), "input"))
+    } else {
+        remarks.summary
+    };
+    let output = format!("{{{}}}", entries.join(",")).into();
+    Ok(WorkResult { output, form: Form::PerInput, summary, failed_inputs, ..remarks })
 }

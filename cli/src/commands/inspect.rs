@@ -7,7 +7,12 @@ use muster_types::{
 };
 
 use super::Link;
-use crate::{args::Shown, exit::Exit, output, output::summary};
+use crate::{
+    args::Shown,
+    exit::Exit,
+    output,
+    output::{streamed, summary},
+};
 
 pub async fn list(link: &mut Link, json: bool) -> Result<Exit> {
     let client = link.client().await?;
@@ -29,9 +34,9 @@ pub async fn list(link: &mut Link, json: bool) -> Result<Exit> {
 pub async fn status(link: &mut Link, shown: &Shown) -> Result<Exit> {
     let client = link.client().await?;
     if shown.json {
-        output::json(&client.report(&shown.run).await?)?
+        streamed::report(&client, &client.bounded_head(&shown.run).await?, &mut output::print_part).await?
     } else {
-        output::print(&summary::status(&client.brief(&shown.run).await?))?
+        output::print(&summary::status(&client.brief(&shown.run, summary::MOST_LISTED).await?))?
     }
     Ok(Exit::Succeeded)
 }

@@ -1,26 +1,39 @@
-//! `muster result`. Printing the result, and writing a file per input, hold only a page of outputs at a time.
+//! `muster result`. Every format but the page holds only a page of outputs at a time.
 
-use std::{collections::HashMap, path::Path, pin::pin};
-
-use anyhow::Result;
-use futures::TryStreamExt;
-use indexmap::IndexMap;
-use muster_types::{
-    api::Patches,
-    ids::RunId,
-    report::{InputReport, Report, SubtaskReport},
-    status::RunStatus,
-    text,
+use std::{
+    fs::File,
+    io::{
+        IsTerminal, Seek, Write, {self},
+    },
+    path::Path,
+    pin::pin,
 };
-use serde_json::value::RawValue;
+
+use anyhow::{Context, Result};
+use futures::TryStreamExt;
+use muster_formats::typed;
+use muster_types::{api::Patches, ids::RunId, report::Report, status::RunStatus, text};
+use tempfile::TempDir;
 
 use super::{Link, fetch};
 use crate::{
     args::{Format, ResultArgs},
-    client::Client,
+    client::{Client, RecordChoice},
     exit::Exit,
     output,
-    output::{export, folder::Folder, html, records, summary},
+    output::{
+        export,
+        export::Table,
+        folder::Folder,
+        html,
+        streamed::{
+            Sink, {self},
+        },
+        summary,
+        target::{
+            Staged, {self},
+        },
+    },
     repo::Delivery,
 };
 
@@ -31,31 +44,41 @@ pub async fn result(link: &mut Link, args: &ResultArgs) -> Result<Exit> {
     if let Err(error) = fetch::hand_over(&client, &head).await {
         output::note(&format!("Warning: {error:#}."));
     }
+    let step = args.step.as_deref();
     let asked = args.format.or(args.shown.json.then_some(Format::Json));
     let file = match args.out.as_deref() {
         Some(path) => format_of_file(path, asked)?.map(|format| (path, format)),
         None => None,
     };
     if let Some(folder) = args.out.as_deref().filter(|_| file.is_none()) {
-        write_folder(&client, run, folder, args.force).await?;
+        write_folder(&client, run, step, folder, args.force).await?;
         if asked.is_none() {
             return Ok(Exit::Succeeded);
         }
     }
     let format = file.map(|(_, format)| format).or(asked).unwrap_or(Format::Text);
-    let is_omitted = head.findings.omitted_bytes.is_some();
-    if format == Format::Text && head.findings.result.is_none() && !is_omitted {
+    if step.is_some() && matches!(format, Format::Json) {
+        return Err(Exit::BadInput.error("the JSON report is of the whole run; with --step, use --format jsonl"));
+    }
+    if format == Format::Text
+        && head.findings.result.is_none()
+        && head.findings.omitted_bytes.is_none()
+        && step.is_none()
+    {
         let advice = "There is no final result. `--format jsonl` gives what its subtasks have produced.";
         output::note(&format!("{}\n{advice}", summary::ending(&head.progress)));
         return Ok(Exit::Failed);
     }
+    let export = Export { client: &client, head: &head, step, format };
     match file {
         Some((path, _)) => {
-            export::file(path, &render(&client, &head, format).await?, args.force)?;
+            let staging = scratch_folder()?;
+            let staged = Staged { path: staging.path().join("result"), target: path.into() };
+            export.write(&mut File::create(&staged.path)?).await?;
+            target::place(&[staged], args.force).await?;
             output::note(&format!("Wrote {}.", path.display()));
         }
-        None if format == Format::Text && is_omitted => print_collected(&client, run).await?,
-        None => output::print(&render(&client, &head, format).await?)?,
+        None => export.print().await?,
     }
     if format == Format::Text && head.progress.status != RunStatus::Succeeded {
         output::note(&summary::ending(&head.progress));
@@ -74,26 +97,92 @@ fn format_of_file(path: &Path, asked: Option<Format>) -> Result<Option<Format>> 
         "json" => Some(Format::Json),
         "html" | "htm" => Some(Format::Html),
         "txt" | "md" => Some(Format::Text),
-        "xlsx" | "xls" | "tsv" | "parquet" | "pdf" => {
-            return Err(Exit::BadInput
-                .error(format!("muster writes no .{extension} file; end the name in .csv, .jsonl, .json or .html")));
+        "xlsx" => Some(Format::Xlsx),
+        "parquet" => Some(Format::Parquet),
+        "xls" | "tsv" | "pdf" => {
+            return Err(Exit::BadInput.error(format!(
+                "muster writes no .{extension} file; end the name in .csv, .xlsx, .parquet, .jsonl, .json or .html"
+            )));
         }
         _ => None,
     };
     Ok(asked.filter(|_| extension.chars().all(char::is_alphabetic)).or(implied))
 }
 
-async fn render(client: &Client, head: &Report, format: Format) -> Result<String> {
-    if let Some(result) = head.findings.result.as_ref().filter(|_| format == Format::Text) {
-        return output::result_text(result);
+fn scratch_folder() -> Result<TempDir> {
+    TempDir::with_prefix("muster-").context("cannot make a scratch folder; check TMPDIR")
+}
+
+struct Export<'a> {
+    client: &'a Client,
+    head: &'a Report,
+    step: Option<&'a str>,
+    format: Format,
+}
+
+impl Export<'_> {
+    fn is_table(&self) -> bool {
+        matches!(self.format, Format::Csv | Format::Xlsx | Format::Parquet)
     }
-    let report = client.report(&head.progress.run).await?;
-    match format {
-        Format::Text => report.findings.result.as_deref().map_or(Ok(String::new()), output::result_text),
-        Format::Json => Ok(serde_json::to_string_pretty(&report)?),
-        Format::Jsonl => export::json_lines(&records::of(&report)?),
-        Format::Csv => export::csv(&records::of(&report)?),
-        Format::Html => html::report(&report, diff(client, &report).await?.as_deref()),
+
+    async fn print(&self) -> Result<()> {
+        if !self.is_table() {
+            return self.write_text(&mut output::print_part).await;
+        }
+        if self.format != Format::Csv && io::stdout().is_terminal() {
+            return Err(Exit::BadInput.error("that format is not text; name a file with --out"));
+        }
+        let mut file = tempfile::tempfile()?;
+        self.write_table(&mut file).await?;
+        file.rewind()?;
+        output::print_file(file)
+    }
+
+    async fn write(&self, file: &mut File) -> Result<()> {
+        if self.is_table() {
+            self.write_table(file).await
+        } else {
+            self.write_text(&mut |text| Ok(file.write_all(text.as_bytes())?)).await
+        }
+    }
+
+    async fn write_text(&self, write: Sink<'_>) -> Result<()> {
+        let Self { client, head, step, format } = *self;
+        let run = &head.progress.run;
+        let whole = match (format, &head.findings.result) {
+            (Format::Json, _) => return streamed::report(client, head, write).await,
+            (Format::Jsonl, _) => {
+                let mut pages = pin!(client.record_pages(run, &RecordChoice::of_step(step)));
+                while let Some(page) = pages.try_next().await? {
+                    write(&page.iter().map(export::json_line).collect::<Result<String>>()?)?;
+                }
+                return Ok(());
+            }
+            (Format::Html, _) => {
+                let report = client.report(run).await?;
+                let records = client.record_pages(run, &RecordChoice::of_step(step)).try_concat().await?;
+                html::report(&report, &records, diff(client, &report).await?.as_deref())
+            }
+            (_, Some(result)) if step.is_none() && head.findings.steps.is_empty() => output::result_text(result)?,
+            _ => return streamed::result(client, head, step, write).await,
+        };
+        write(&whole)?;
+        write(if whole.ends_with('\n') || whole.is_empty() { "" } else { "\n" })
+    }
+
+    async fn write_table(&self, file: &mut File) -> Result<()> {
+        let mut table = Table::new()?;
+        let mut pages = pin!(self.client.record_pages(&self.head.progress.run, &RecordChoice::of_step(self.step)));
+        while let Some(page) = pages.try_next().await? {
+            page.iter().try_for_each(|record| table.add(record))?;
+        }
+        let columns = table.columns();
+        let rows = table.rows(self.format == Format::Xlsx)?;
+        match self.format {
+            Format::Xlsx => typed::write_xlsx(&columns, rows, file),
+            Format::Parquet => typed::write_parquet(&columns, rows, file),
+            _ => export::write_csv(&columns, rows, file),
+        }
     }
 }
 
@@ -109,48 +198,13 @@ async fn diff(client: &Client, Report { progress, findings, .. }: &Report) -> Re
     Ok(client.get::<Patches>(&format!("runs/{}/patches", progress.run), &[]).await?.diff)
 }
 
-/// Prints collected results as `output::result` would.
-pub async fn print_collected(client: &Client, run: &RunId) -> Result<()> {
-    let mut pages = pin!(client.subtask_pages(run));
-    let mut lead = "{";
+async fn write_folder(client: &Client, run: &RunId, step: Option<&str>, path: &Path, force: bool) -> Result<()> {
+    let mut folder = Folder::new(path, scratch_folder()?);
+    let mut pages = pin!(client.record_pages(run, &RecordChoice::of_step(step)));
     while let Some(page) = pages.try_next().await? {
-        for SubtaskReport { id, output, per_input, .. } in &page {
-            let entries: IndexMap<String, &RawValue> = match output {
-                Some(answers) if *per_input => serde_json::from_str(answers.get())?,
-                output => output.iter().map(|output| (id.clone(), &**output)).collect(),
-            };
-            for (name, output) in entries {
-                output::print_part(&format!("{lead}\n  {}: ", serde_json::to_string(&name)?))?;
-                output::print_part(output.get())?;
-                lead = ",";
-            }
-        }
+        page.iter().try_for_each(|record| folder.add(record))?;
     }
-    output::print("\n}")
-}
-
-async fn write_folder(client: &Client, run: &RunId, path: &Path, force: bool) -> Result<()> {
-    let mut report = client.brief(run).await?;
-    let inputs: Vec<InputReport> = client.all(&format!("runs/{run}/inputs")).await?;
-    let mut folder = Folder::open(path, !inputs.is_empty(), force)?;
-    // An input is written once the last subtask that answers for it has come, and a subtask is held until then.
-    let mut last_subtask: HashMap<String, usize> = HashMap::new();
-    for (position, subtask) in report.subtasks.take().into_iter().flatten().enumerate() {
-        last_subtask.extend(subtask.files.into_iter().map(|file| (file, position)));
-    }
-    let mut waiting = inputs;
-    let mut received = 0;
-    let mut pages = pin!(client.subtask_pages(run));
-    while let Some(page) = pages.try_next().await? {
-        received += page.len();
-        let is_complete = |name: &String| last_subtask.get(name).is_none_or(|last| *last < received);
-        report.inputs = Some(waiting.extract_if(.., |input| is_complete(&input.name)).collect());
-        report.subtasks.get_or_insert_default().extend(page);
-        folder.add(&records::of(&report)?)?;
-        let is_needed = |subtask: &SubtaskReport| folder.has_inputs() && !subtask.files.iter().all(is_complete);
-        report.subtasks.get_or_insert_default().retain(is_needed);
-    }
-    let (written, missing) = folder.finish()?;
+    let (written, missing) = folder.finish(force).await?;
     let missing = match &missing[..] {
         [] => String::new(),
         names => format!(" No output for {}.", text::some_of(names.iter().map(String::as_str), 10)),

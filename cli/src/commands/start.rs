@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result};
-use muster_jobfile::submission::{Planned, Submission};
+use muster_jobfile::submission::Planned;
 use muster_llm::Providers;
 use muster_types::{
     failure::Cause,
@@ -13,16 +13,17 @@ use muster_types::{
     wire::Restart,
 };
 
-use super::{Link, fetch, results};
+use super::{Link, fetch};
 use crate::{
     args,
     args::{Follow, JobArgs, PublishArgs, Shown},
     client::Client,
     exit::Exit,
-    job,
+    job, keep,
     local::{LocalWorker, settle_models},
+    outbox::UploadNote,
     output,
-    output::{pilot, planned, progress, summary},
+    output::{pilot, planned, progress, streamed, summary},
     repo::Publisher,
     spec,
 };
@@ -50,8 +51,8 @@ pub async fn run(
     follow: &Follow,
 ) -> Result<Exit> {
     let mut loaded = load(link, args).await?;
-    loaded.0.pilot = pilot;
-    let publisher = match &loaded.0.repository {
+    loaded.submission.pilot = pilot;
+    let publisher = match &loaded.submission.repository {
         Some(snapshot) => Publisher::prepare(snapshot.base.path.as_ref(), publish).await?,
         None if publish.push || publish.pr => {
             return Err(Exit::BadInput.error("--push and --pr are for a job that edits a repository; add --repo"));
@@ -59,16 +60,20 @@ pub async fn run(
         None => None,
     };
     if let Some(publisher) = &publisher {
-        publisher.check_free(loaded.0.job.source.as_deref()).await?;
+        publisher.check_free(loaded.submission.job.source.as_deref()).await?;
     }
     begin(link, loaded, follow.slots, false).await?.conclude(follow.json, publisher).await
 }
 
-async fn load(link: &Link, args: &JobArgs) -> Result<(Submission, job::Source)> {
-    match &args.from {
-        Some(from) => job::load(args, Some(&spec::read(from, &link.settings()?).await?)).await,
-        None => job::load(args, None).await,
+async fn load(link: &mut Link, args: &JobArgs) -> Result<job::Loaded> {
+    let mut loaded = match &args.from {
+        Some(from) => job::load(args, Some(&spec::read(from, &link.settings()?).await?)).await?,
+        None => job::load(args, None).await?,
+    };
+    if let Some(earlier) = &args.keep {
+        keep::offer(&link.client().await?, earlier, &mut loaded).await?;
     }
+    Ok(loaded)
 }
 
 pub async fn plan(link: &mut Link, args: &JobArgs, slots: Option<u16>) -> Result<Exit> {
@@ -95,7 +100,7 @@ pub async fn submit(link: &mut Link, args: &JobArgs, pilot: Option<NonZeroU32>) 
         return Err(Exit::BadInput.error("`submit` needs a fleet, since a local run lasts only as long as its command; pass --server, or use `muster run`"));
     }
     let mut loaded = load(link, args).await?;
-    loaded.0.pilot = pilot;
+    loaded.submission.pilot = pilot;
     output::print(&begin(link, loaded, 0, false).await?.run.to_string())?;
     Ok(Exit::Succeeded)
 }
@@ -150,31 +155,36 @@ pub async fn restart(link: &mut Link, run: &RunId, changes: Restart, slots: u16,
     Ok(going)
 }
 
-pub async fn begin(
-    link: &mut Link,
-    (mut submission, source): (Submission, job::Source),
-    slots: u16,
-    plan_only: bool,
-) -> Result<Going> {
+pub async fn begin(link: &mut Link, loaded: job::Loaded, slots: u16, plan_only: bool) -> Result<Going> {
+    let job::Loaded { mut submission, outbox, source } = loaded;
     submission.plan_only = plan_only;
-    let run = submission.run.clone().context("the submission has no id")?;
+    let mut run = submission.run.clone().context("the submission has no id")?;
     check_pool(link, submission.pool.as_ref())?;
-    let mut worker = None;
-    if link.is_local() {
+    let settings = link.is_local().then(|| link.settings()).transpose()?;
+    if let Some(settings) = &settings {
         job::check_syntax(&submission.job).map_err(|faults| source.place(faults))?;
-        let settings = link.settings()?;
-        settle_models(&mut submission, &settings).map_err(|faults| source.place(faults))?;
+        settle_models(&mut submission, settings).map_err(|faults| source.place(faults))?;
+    }
+    let client = link.client().await?;
+    let upload = outbox.send(&client, &mut run).await?;
+    submission.run = Some(run.clone());
+    let mut worker = None;
+    if let Some(settings) = settings {
         let started = LocalWorker::start(link.session().await?, &run, slots.into(), settings).await?;
         submission.pool = Some(started.pool.clone());
         worker = Some(started);
     }
-    let client = link.client().await?;
     client.post::<Progress>("runs", &submission).await.map_err(|error| source.explain(error))?;
+    upload.into_iter().for_each(UploadNote::remove);
     // The coordinator reads the rows, and what it doubts of them is worth knowing before they are paid for.
-    let said = if submission.job.each.is_some_and(|each| each.rows.is_some()) {
-        client.brief_head(&run).await?.findings.warnings
-    } else {
-        submission.repository.map(|snapshot| snapshot.warnings).unwrap_or_default()
+    let said = match submission.job.table() {
+        Some(_) => client.brief_head(&run).await?.findings.warnings,
+        None => submission
+            .repository
+            .into_iter()
+            .flat_map(|snapshot| snapshot.warnings)
+            .chain(submission.warnings)
+            .collect(),
     };
     said.iter().for_each(|warning| output::note(&format!("Warning: {warning}")));
     Ok(Going { client, run, worker, said })
@@ -219,11 +229,7 @@ impl Going {
     async fn conclude(mut self, json: bool, publisher: Option<Publisher>) -> Result<Exit> {
         let (progress, exit) = self.follow().await?;
         let is_pilot = progress.cause == Some(Cause::Piloted);
-        let mut report = if json || is_pilot {
-            self.client.report(&self.run).await?
-        } else {
-            self.client.bounded_head(&self.run).await?
-        };
+        let mut report = self.client.bounded_head(&self.run).await?;
         // The branch is there before any program that reads the report looks for it.
         let mut delivered = fetch::hand_over(&self.client, &report).await;
         if let Some(publisher) = publisher.filter(|_| delivered.is_ok()) {
@@ -232,16 +238,17 @@ impl Going {
         }
         let is_omitted = report.findings.omitted_bytes.is_some();
         match (&report.findings.result, &report.findings.branch, progress.status) {
-            _ if json => output::json(&report)?,
-            _ if is_pilot => pilot::show(&report)?,
+            _ if json => streamed::report(&self.client, &report, &mut output::print_part).await?,
+            _ if is_pilot => pilot::show(&self.client, &report).await?,
             _ if report.pull_request.is_some() => output::print(report.pull_request.as_deref().unwrap_or_default())?,
             // What a codemod prints for each file is seldom wanted, and `muster result` has it.
             (Some(result), Some(branch), _) if !result.get().starts_with('"') => output::print(branch)?,
+            (_, None, RunStatus::Succeeded | RunStatus::Partial) if is_omitted || !report.findings.steps.is_empty() => {
+                streamed::result(&self.client, &report, None, &mut output::print_part).await?
+            }
             (Some(result), _, RunStatus::Succeeded | RunStatus::Partial) => output::result(result)?,
             (None, Some(branch), _) if is_omitted => output::print(branch)?,
-            (None, None, RunStatus::Succeeded | RunStatus::Partial) if is_omitted => {
-                results::print_collected(&self.client, &self.run).await?
-            }
+
             _ => {}
         }
         report.findings.warnings.retain(|warning| !self.said.contains(warning));

@@ -1,86 +1,78 @@
-//! Writing a file per input, or per subtask in a run with no inputs. None takes its place until all are known to be free.
+//! Writing a file per input, per record of a step, or per subtask in a run with no inputs.
 
 use std::{
+    collections::HashMap,
     fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 use indexmap::IndexSet;
-use muster_types::text;
+use muster_types::{pattern::S3, report::Record, text};
 use tempfile::TempDir;
 
 use super::{
     as_text,
-    export::{check_free, write},
-    records::Record,
+    target::{
+        Staged, {self},
+    },
 };
 
 pub struct Folder<'a> {
     path: &'a Path,
-    has_inputs: bool,
-    force: bool,
-    /// Within `path`. It holds each file under its position in `targets`.
+    /// Those that have an input come first, so the first record shows whether any has.
+    has_inputs: Option<bool>,
+    /// It holds each file under its position in `targets`.
     staging: TempDir,
     targets: IndexSet<PathBuf>,
+    /// For each name that has been used, how often.
+    uses: HashMap<PathBuf, u32>,
     missing: Vec<String>,
 }
 
 impl<'a> Folder<'a> {
-    pub fn open(path: &'a Path, has_inputs: bool, force: bool) -> Result<Self> {
-        let staging = fs::create_dir_all(path).and_then(|()| TempDir::with_prefix_in(".muster-", path));
-        let staging = staging.with_context(|| format!("cannot write in {}", path.display()))?;
-        Ok(Self { path, has_inputs, force, staging, targets: IndexSet::new(), missing: vec![] })
+    pub fn new(path: &'a Path, staging: TempDir) -> Self {
+        Self { path, has_inputs: None, staging, targets: IndexSet::new(), uses: HashMap::new(), missing: vec![] }
     }
 
-    pub fn has_inputs(&self) -> bool {
-        self.has_inputs
-    }
-
-    pub fn add(&mut self, records: &[Record<'_>]) -> Result<()> {
-        for record in records.iter().filter(|record| record.input.is_some() == self.has_inputs) {
-            let name = record.input.or(record.subtask).unwrap_or_default();
-            let Some(output) = &record.output else {
-                self.missing.push(name.into());
-                continue;
-            };
-            let extension = match output.get().starts_with('"') {
-                true if self.has_inputs && record.row.is_none() => "",
-                true => ".txt",
-                false if name.ends_with(".json") => "",
-                false => ".json",
-            };
-            let name = if self.has_inputs { name.to_owned() } else { name.replace('/', "_") };
-            let suffix = |nth: u32| if nth == 1 { extension.into() } else { format!("~{nth}{extension}") };
-            let mut candidates = (1..).map(|nth| inside(self.path, &name, &suffix(nth)));
-            let target = candidates.find(|path| !self.targets.contains(path)).context("no name is free")?;
-            let text = as_text(output);
-            check_free(&target, &text, self.force)?;
-            write(&self.staged(self.targets.len()), &text)?;
-            self.targets.insert(target);
+    pub fn add(&mut self, record: &Record) -> Result<()> {
+        let has_input = record.input.is_some() || record.inputs.is_some();
+        if *self.has_inputs.get_or_insert(has_input) != has_input {
+            return Ok(());
         }
+        let name = record.input.as_ref().or(record.subtask.as_ref()).map_or("", String::as_str);
+        let Some(output) = &record.output else {
+            self.missing.push(name.into());
+            return Ok(());
+        };
+        let extension = match output.get().starts_with('"') {
+            // Text must not pass for the document that it is about.
+            true if has_input && record.row.is_none() && !record.converted => "",
+            true => ".txt",
+            false if name.ends_with(".json") => "",
+            false => ".json",
+        };
+        let name = if record.input.is_some() { name.trim_start_matches(S3).to_owned() } else { name.replace('/', "_") };
+        let suffix = |nth: u32| if nth == 1 { extension.into() } else { format!("~{nth}{extension}") };
+        let uses = self.uses.entry(inside(self.path, &name, extension)).or_default();
+        *uses += 1;
+        let mut candidates = (*uses..).map(|nth| inside(self.path, &name, &suffix(nth)));
+        let target = candidates.find(|path| !self.targets.contains(path)).context("no name is free")?;
+        fs::write(self.staging.path().join(self.targets.len().to_string()), as_text(output))?;
+        self.targets.insert(target);
         Ok(())
     }
 
-    fn staged(&self, position: usize) -> PathBuf {
-        self.staging.path().join(position.to_string())
-    }
-
     /// Returns how many files it has written, and the names that have no output.
-    pub fn finish(self) -> Result<(usize, Vec<String>)> {
-        for (position, target) in self.targets.iter().enumerate() {
-            let staged = self.staged(position);
-            // A file that is there keeps its mode and its links.
-            let place = || if target.exists() { overwrite(&staged, target) } else { fs::rename(&staged, target) };
-            let placed = target.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| place());
-            placed.with_context(|| format!("cannot write {}", target.display()))?;
-        }
-        Ok((self.targets.len(), self.missing))
+    pub async fn finish(self, force: bool) -> Result<(usize, Vec<String>)> {
+        let staged = |(position, target): (usize, PathBuf)| Staged {
+            path: self.staging.path().join(position.to_string()),
+            target,
+        };
+        let files: Vec<Staged> = self.targets.into_iter().enumerate().map(staged).collect();
+        target::place(&files, force).await?;
+        Ok((files.len(), self.missing))
     }
-}
-
-fn overwrite(source: &Path, target: &Path) -> std::io::Result<()> {
-    std::io::copy(&mut fs::File::open(source)?, &mut fs::File::create(target)?).map(drop)
 }
 
 /// The path for `name` that cannot leave `folder`, and whose last part fits a file system.

@@ -1,16 +1,15 @@
 //! The report as a page that needs no other file and runs no script.
 
-use anyhow::Result;
 use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use muster_coordinator::page::STYLE;
 use muster_types::{
-    report::{Analysis, FailureGroup, Findings, Report, SubtaskReport},
+    report::{Accuracy, Analysis, FailureGroup, Findings, Record, Report, StepReport, SubtaskReport},
     template, text,
 };
 use serde_json::value::RawValue;
 
-use super::{as_text, records, records::Record, summary};
+use super::{as_text, summary};
 
 /// A longer output is folded away.
 const SHORT_OUTPUT: usize = 400;
@@ -55,15 +54,15 @@ fn shown(value: &RawValue) -> Markup {
     html! { pre { (fields.and_then(|fields| serde_json::to_string_pretty(&fields)).unwrap_or_else(|_| as_text(value))) } }
 }
 
-pub fn report(report: &Report, diff: Option<&str>) -> Result<String> {
+pub fn report(report: &Report, records: &[Record], diff: Option<&str>) -> String {
     let Report { progress, findings, subtasks, .. } = report;
     let Findings { result, branch, conflicts, warnings, failures, analysis, citations, .. } = findings;
     let citations = citations.iter().flatten().map(|it| {
         html! { td { (it.source) } td { (it.quote.as_deref().unwrap_or_default()) } td { (format!("{:?}", it.status).to_lowercase()) } }
     });
     let citations: Vec<Markup> = citations.collect();
-    let records = records::of(report)?;
-    let inputs: Vec<&Record<'_>> = records.iter().filter(|record| record.input.is_some()).collect();
+    let inputs: Vec<&Record> =
+        records.iter().filter(|record| record.input.is_some() || record.inputs.is_some()).collect();
     let body = html! {
         h1 { (progress.task) }
         p.meta { (badge(progress.status)) " Run " code { (progress.run.to_string()) } ", started " (progress.started_at) }
@@ -74,8 +73,13 @@ pub fn report(report: &Report, diff: Option<&str>) -> Result<String> {
             (tile("Subtasks", summary::counts(&progress.counts)))
             (tile("Spend", summary::spend(&progress.usage)))
             @if let Some(it) = findings.cache { (tile("The cache saved", summary::cost(it.saved_tokens, it.saved_usd))) }
+            @if findings.kept > 0 { (tile("Kept", text::count(findings.kept, "result"))) }
             @if let Some(it) = findings.forecast { (tile("Forecast", summary::cost(it.tokens, it.usd))) }
             @if let Some(branch) = branch { (tile("Branch", branch.clone())) }
+        }
+        @for (field, accuracy) in findings.accuracy.iter().flatten() { (accuracy_section(field, accuracy)) }
+        @if !findings.steps.is_empty() {
+            (section("Steps", table(&["Step", "Records", "Failed", "Tokens"], findings.steps.iter().map(step))))
         }
         @if let Some(result) = result { (section("Result", shown(result))) }
         @if let Some(diff) = diff { (section("Changes", coloured(diff))) }
@@ -85,7 +89,7 @@ pub fn report(report: &Report, diff: Option<&str>) -> Result<String> {
         @if !inputs.is_empty() { (section("Inputs", table(&["Input", "Status", "Subtask", "Output or reason"], inputs.into_iter().map(input)))) }
         (section("Subtasks", table(&["Subtask", "Status", "Attempts", "Cost", "Output"], subtasks.iter().flatten().map(subtask))))
     };
-    Ok(page(&format!("muster: {}", progress.task), body))
+    page(&format!("muster: {}", progress.task), body)
 }
 
 /// A row for each of the group's commonest reasons, and one for the rest.
@@ -99,20 +103,37 @@ fn failure_rows(group: &FailureGroup) -> Vec<Markup> {
     rows
 }
 
-fn input(record: &Record<'_>) -> Markup {
-    let row = record.row.and_then(|row| template::row(row.get().as_bytes()).ok()).unwrap_or_default();
+fn accuracy_section(field: &str, accuracy: &Accuracy) -> Markup {
+    let confusions = accuracy
+        .confusions
+        .iter()
+        .map(|it| html! { td { (it.expected) } td { (it.got) } td { (it.count) } td { (it.example) } });
+    let body = html! {
+        p { (summary::share_right(accuracy)) }
+        @if !accuracy.confusions.is_empty() { (table(&["Expected", "Got", "Count", "Example"], confusions)) }
+    };
+    section(&format!("Accuracy of {field}"), body)
+}
+
+fn step(it: &StepReport) -> Markup {
+    html! { td { (it.name) } td { (it.records) } td { (it.failed) } td { (HumanCount(it.tokens).to_string()) } }
+}
+
+fn input(record: &Record) -> Markup {
+    let several = || text::some_of(record.inputs.iter().flatten().map(String::as_str), 20);
+    let row = record.row.as_ref().and_then(|row| template::row(row.get().as_bytes()).ok()).unwrap_or_default();
     html! {
         td {
-            (record.input.unwrap_or_default())
+            (record.input.clone().unwrap_or_else(several))
             @for (column, value) in &row { .value { small { (column) ": " } (value) } }
         }
         td { (badge(record.status)) @if record.degraded { " degraded" } }
-        td { (record.subtask.unwrap_or_default()) }
+        td { (record.subtask.as_deref().unwrap_or_default()) }
         td {
             @match &record.output {
                 Some(output) if output.get().len() <= SHORT_OUTPUT => { .value { (as_text(output)) } }
                 Some(output) => { details { summary { (text::line(&as_text(output), 100)) } (shown(output)) } }
-                None => { (record.reason.unwrap_or_default()) }
+                None => { (record.reason.as_deref().unwrap_or_default()) }
             }
         }
     }

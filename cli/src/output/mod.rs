@@ -7,8 +7,9 @@ pub mod pilot;
 pub mod planned;
 pub mod progress;
 pub mod receipt;
-pub mod records;
+pub mod streamed;
 pub mod summary;
+pub mod target;
 
 use std::{
     borrow::Cow,
@@ -31,7 +32,20 @@ pub fn print(text: &str) -> Result<()> {
 pub fn print_part(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     let text = if stdout.is_terminal() { inert(text) } else { text.into() };
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    unless_closed(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+}
+
+/// Writes a file to standard output. A terminal is given it as text.
+pub fn print_file(mut file: std::fs::File) -> Result<()> {
+    if io::stdout().is_terminal() {
+        return print(&io::read_to_string(file)?);
+    }
+    unless_closed(io::copy(&mut file, &mut io::stdout().lock()).and_then(|_| io::stdout().flush()))
+}
+
+/// A reader that has had enough, such as `head`, is no fault.
+fn unless_closed(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }

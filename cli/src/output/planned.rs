@@ -28,7 +28,7 @@ pub fn job_file(Planned { job, estimate }: &Planned) -> Result<String> {
     }
     lines.extend(assumptions.iter().map(|assumption| format!("  {assumption}")));
     lines.extend(warnings.iter().map(|warning| format!("Warning: {warning}")));
-    if !job.files.is_empty() || job.each.is_some() {
+    if !job.files.is_empty() || job.table().is_some() {
         lines.push("Paths are relative to the job, so save this in the same folder.".into());
     }
     Ok(lines.iter().map(|line| format!("# {line}\n")).collect::<String>() + &serde_saphyr::to_string(job)?)

@@ -38,8 +38,13 @@ pub async fn follow(client: &Client, run: &RunId, patient: bool) -> Result<()> {
     Ok(())
 }
 
+/// It is hidden when standard error is no terminal, and leaves nothing behind.
+pub fn bar(template: &str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(length).with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
+}
+
 struct Display {
-    /// Hidden when standard error is no terminal.
     bar: ProgressBar,
     /// When the subtasks were first seen under way, and how many had finished by then.
     since: Option<(Instant, usize)>,
@@ -48,13 +53,7 @@ struct Display {
 
 impl Display {
     fn new() -> Self {
-        let style = ProgressStyle::with_template("{spinner} {bar:10} {wide_msg}")
-            .unwrap_or_else(|_| ProgressStyle::default_bar());
-        Self {
-            bar: ProgressBar::new(1).with_style(style).with_finish(indicatif::ProgressFinish::AndClear),
-            since: None,
-            last: None,
-        }
+        Self { bar: bar("{spinner} {bar:10} {wide_msg}", 1), since: None, last: None }
     }
 
     fn show(&mut self, progress: &Progress) {

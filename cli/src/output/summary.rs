@@ -1,6 +1,6 @@
 //! Runs in words, for people. Programs read the JSON report instead.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use indicatif::HumanCount;
 use muster_types::{
@@ -8,8 +8,10 @@ use muster_types::{
     failure::Cause,
     ids::RunId,
     money::{BudgetUnit, Usd},
+    plan::Origin,
     report::{
-        Analysis, AttemptLog, Cost, FailureGroup, Findings, Progress, Report, Savings, SubtaskReport, Support, Usage,
+        Accuracy, Analysis, AttemptLog, Confusion, Cost, FailureGroup, Findings, Progress, Report, Savings, StepReport,
+        SubtaskReport, Support, Usage,
     },
     status::{Counts, Metering, RunStatus, Stage, Status},
     text,
@@ -17,7 +19,7 @@ use muster_types::{
 use serde_json::value::RawValue;
 
 /// The subtasks that `status` lists. `--json` has them all.
-const MOST_LISTED: usize = 50;
+pub const MOST_LISTED: usize = 50;
 /// For each cause of failure.
 const MOST_REASONS: usize = 5;
 
@@ -79,6 +81,9 @@ pub fn conclusion(report: &Report) -> String {
     let fetch =
         has_leavings.then(|| format!("\nGet every patch, failed ones too, with: muster fetch {}", progress.run));
     remarks(report)
+        + &steps(findings)
+        + &accuracy(findings)
+        + &kept(findings)
         + &money_saved(report)
         + &forecast(report)
         + &ending_after(
@@ -101,6 +106,45 @@ pub fn seconds(seconds: f64) -> String {
 pub fn subtask_cost(it: &Cost) -> String {
     let lead = if it.reserved.is_some() || it.unmetered.is_some() { "at most " } else { "" };
     format!("{lead}{}", cost(it.tokens, it.usd))
+}
+
+fn steps(findings: &Findings) -> String {
+    let describe = |step: &StepReport| {
+        let failed = if step.failed > 0 { format!(" ({} failed)", step.failed) } else { String::new() };
+        format!("{} made {}{failed}", step.name, text::count(step.records, "record"))
+    };
+    let all: Vec<String> = findings.steps.iter().map(describe).collect();
+    if all.is_empty() { String::new() } else { format!("Steps: {}.\n", all.join("; ")) }
+}
+
+/// Such as "90% (45 of 50; 79% to 96% with 95% confidence)".
+pub fn share_right(&Accuracy { correct, total, low, high, .. }: &Accuracy) -> String {
+    if total == 0 {
+        return "no labelled row has a result".into();
+    }
+    let [share, low, high] = [correct as f64 / total as f64, low, high].map(|share| share * 100.0);
+    format!("{share:.1}% ({correct} of {total}; {low:.1}% to {high:.1}% with 95% confidence)")
+}
+
+fn accuracy(findings: &Findings) -> String {
+    let mut lines = String::new();
+    for (field, accuracy) in findings.accuracy.iter().flatten() {
+        let failed =
+            if accuracy.failed > 0 { format!(", besides {} that failed", accuracy.failed) } else { String::new() };
+        lines += &format!("Accuracy of {field}: {}{failed}.\n", share_right(accuracy));
+        for Confusion { expected, got, count, example } in accuracy.confusions.iter().take(MOST_REASONS) {
+            lines += &format!("  {count} × {got:?} for {expected:?}, such as `{example}`\n");
+        }
+    }
+    lines
+}
+
+fn kept(findings: &Findings) -> String {
+    if findings.kept == 0 {
+        String::new()
+    } else {
+        format!("Kept {} from the earlier run.\n", text::count(findings.kept, "result"))
+    }
 }
 
 fn money_saved(report: &Report) -> String {
@@ -174,19 +218,54 @@ Some(format!("Run the rest with: muster resume {run}{usd}{tokens}"))
         (RunStatus::Failed, _) if progress.planned_by.is_none() => {
             Some(format!("See why with: muster logs {run} plan"))
         }
-        (RunStatus::Failed | RunStatus::Partial, _) => Some(remedy(progress, failures)),
+        (RunStatus::Failed | RunStatus::Partial, _) => Some(remedy(progress, failures) + &revision(progress, findings)),
         (RunStatus::Succeeded, _) => None,
     });
     lines.join("\n")
 }
 
+/// A name is offered for pasting only if no shell would read anything into it.
+fn is_plain(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/#".contains(c)) && !name.starts_with(['#', '-'])
+}
+
+/// How to go on with another instruction, model, schema or check.
+fn revision(progress: &Progress, findings: Option<&Findings>) -> String {
+    let starts_with_each = findings.and_then(|findings| findings.steps.first()).is_none_or(|step| step.kind == "each");
+    if progress.planned_by != Some(Origin::Each) || !starts_with_each || progress.counts.succeeded == 0 {
+        return String::new();
+    }
+    let here = std::env::current_dir().unwrap_or_default();
+    let path = findings.and_then(|findings| findings.job_file.as_ref()).map(|file| Path::new(&file.path));
+    let path = path.and_then(|path| path.strip_prefix(&here).unwrap_or(path).to_str()).filter(|path| is_plain(path));
+    format!(
+        "\nOr change the job, and pay only for what is left: muster run {} --keep {}",
+        path.unwrap_or("JOB"),
+        progress.run
+    )
+}
+
 fn remedy(Progress { run, cause, failed_stage, .. }: &Progress, failures: &[FailureGroup]) -> String {
     let has = |wanted: Cause| *cause == Some(wanted) || failures.iter().any(|group| group.cause == wanted);
-    // An id is offered for pasting only if no shell would read anything into it.
-    let is_plain =
-        |id: &&String| id.chars().all(|c| c.is_ascii_alphanumeric() || "._-/#".contains(c)) && !id.starts_with('#');
-    let failed = failures.iter().find(|group| group.status == Status::Failed).and_then(|group| group.subtasks.first());
-    let subtask = failed_stage.as_deref().or(failed.filter(is_plain).map(String::as_str)).unwrap_or("SUBTASK");
+
+    let failed = failures
+        .iter()
+        .find(|group| group.status == Status::Failed && group.cause != Cause::Unreadable)
+        .and_then(|group| group.subtasks.first());
+    let subtask = failed_stage.as_deref().or(failed.filter(|id| is_plain(id)).map(String::as_str)).unwrap_or("SUBTASK");
+    if *cause == Some(Cause::Unreadable) {
+        return "A run keeps its files, so mending them needs a new run.".into();
+    }
+    let needs_another_job =
+        |group: &FailureGroup| matches!(group.cause, Cause::MissingField | Cause::JqFailed | Cause::Unreadable);
+    if failed.is_some() && failures.iter().filter(|group| group.status == Status::Failed).all(needs_another_job) {
+        let lenient = if *cause == Some(Cause::TooManyFailures) {
+            format!(" Finish the rest with: muster retry {run} --tolerate 1")
+        } else {
+            String::new()
+        };
+        return format!("Those would fail in the same way again.{lenient}");
+    }
     let flags = [(Cause::Timeout, " --timeout TIME"), (Cause::Truncated, " --max-output-tokens N")];
     let flags: String = flags.into_iter().filter(|(cause, _)| has(*cause)).map(|(_, flag)| flag).collect();
     let kept = if has(Cause::ContextOverflow) {
@@ -245,11 +324,8 @@ fn some_ids(ids: &[String], count: usize, most: usize) -> String {
 }
 
 pub fn status(report: &Report) -> String {
-    let mut subtasks: Vec<&SubtaskReport> = report.subtasks.iter().flatten().collect();
-    let more = subtasks.len().saturating_sub(MOST_LISTED);
-    if more > 0 {
-        subtasks.sort_by_key(|subtask| std::cmp::Reverse(subtask.status));
-    }
+    let subtasks: Vec<&SubtaskReport> = report.subtasks.iter().flatten().collect();
+    let more = report.progress.counts.total.saturating_sub(MOST_LISTED);
     let row = |subtask: &&SubtaskReport| {
         let said = subtask.reason.as_ref().or(subtask.summary.as_ref()).map_or("", |text| text);
         vec![

@@ -1,6 +1,9 @@
 //! Bringing a run's commits into the user's repository. Doing it twice changes nothing.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use muster_git::Git;
@@ -8,6 +11,7 @@ use muster_types::{
     api::Patches,
     code::is_object_id,
     ids::{AttemptId, RunId},
+    pattern::name_of,
 };
 
 use super::partial::fetch_missing;
@@ -80,7 +84,20 @@ impl<'a> Delivery<'a> {
         Ok(names)
     }
 
-    async fn bring(&self, attempt: AttemptId, commit: &str) -> Result<()> {
+    /// From the repository's top.
+    pub async fn changed_paths(&self, from: &str, to: &str) -> Result<BTreeSet<String>> {
+        let listed = self.git.run(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to]).await?;
+        Ok(muster_git::records(&listed).map(name_of).collect())
+    }
+
+    /// As `git apply` takes it, of one path from the repository's top or of all.
+    pub async fn exact_diff(&self, from: &str, to: &str, path: Option<&str>) -> Result<Vec<u8>> {
+        let only = path.map(|path| format!(":(top,literal){path}"));
+        let command = ["diff-tree", "-p", "--binary", "--full-index", "--no-renames", from, to, "--"];
+        self.git.run(&Vec::from_iter(command.into_iter().chain(only.as_deref()))).await
+    }
+
+    pub async fn bring(&self, attempt: AttemptId, commit: &str) -> Result<()> {
         // A commit alone proves nothing, since an import that was cut short may have left it without its tree.
         let is_whole = async || {
             let walk = ["rev-list", "--objects", "--quiet", commit, "--not", &self.patches.base.commit];

@@ -8,7 +8,7 @@ use muster_types::{
     failure::{Cause, Failure},
     ids::{AttemptId, Generation, NodeId, Pool},
     money::{Amount, Budget, BudgetUnit, Tokens, Usd},
-    plan::Plan,
+    plan::{Plan, Subtask},
     report::Progress,
     result::{AttemptResult, Redirect},
     spec::RunSpec,
@@ -131,6 +131,8 @@ pub enum Decision {
         is_last: bool,
     },
     Approved {},
+    /// The subtasks whose inputs repeat earlier ones wait no longer.
+    RepeatsReleased {},
     /// All other subtasks wait until the run has paused as `piloted`.
     #[serde(rename = "piloting")]
     PilotStarted {
@@ -306,6 +308,17 @@ pub enum GraphChange {
         node: NodeId,
         #[serde(rename = "helpers")]
         roles: Vec<ChildRole>,
+    },
+    /// A batch becomes `stays`, and each of `parts` takes some of its other inputs. Unless it `is_answered`, all start anew.
+    Split {
+        node: NodeId,
+        stays: Box<Subtask>,
+        parts: Vec<Subtask>,
+        is_answered: bool,
+    },
+    /// These take the next of the records that wait for their step.
+    PassedOn {
+        subtasks: Vec<Subtask>,
     },
     Replanning {},
     /// This plan takes the place of the run's. A subtask keeps its node if it keeps its id.

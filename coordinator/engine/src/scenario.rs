@@ -6,17 +6,19 @@ use std::{ops::Deref, sync::Arc};
 use bytes::Bytes;
 use muster_jobfile::{compile, plan::check, settings::Settings};
 use muster_types::{
-    blob::Blob,
+    blob::{Blob, Object},
     code::Patch,
     codec,
     failure::{Cause, Failure},
-    ids::{AttemptId, Generation, NodeId, Pool, RunId},
+    ids::{AttemptId, Generation, NodeId, Pool, RunId, Writer},
     money::Tokens,
     output::{Form, Output},
+    page::Page,
     plan::{Origin, Plan},
     report::{SubtaskReport, Usage},
     result::{AttemptResult, Choice, ReviewFlag, Verdict},
     spec::RunSpec,
+    steps::{InputFailure, RecordFacts, Records},
     time::Millis,
     wire::{Assignment, AttemptReport, CallBounds, Checkpoint, Claim, Delegation, Outcome, Request, Settlement},
 };
@@ -83,12 +85,25 @@ pub fn replay(state: &mut RunState, decision: &Decision) {
 }
 
 pub fn start_of(keys: Value) -> Start {
-    let job = merged(json!({"task": "t", "model": "local/m", "merge": "collect"}), keys);
+    start_with_rows(keys, 0)
+}
+
+/// The job may name `t.csv`, whose column `n` counts its `rows` from 1.
+pub fn start_with_rows(keys: Value, rows: usize) -> Start {
+    let table: String = (1..=rows).map(|number| format!("{number}\n")).collect();
+    let files = Vec::from_iter((rows > 0).then(|| json!({"name": "t.csv", "text": format!("n\n{table}")})));
+    let merge = if keys.get("steps").is_some() { json!({}) } else { json!({"merge": "collect"}) };
+    let job = merged(merged(json!({"task": "t", "model": "local/m"}), merge), keys);
     let model = json!({"context": 100_000, "usd_per_million": {"input": 1, "output": 1}});
     let base = json!({"commit": "0".repeat(40), "author": "a"});
     let repository = job.get("repo").map(|_| json!({"base": base, "bundle": {"name": "b", "text": ""}, "files": []}));
-    let submission = json!({"job": job, "repository": repository, "models": {"local/m": model, "local/spare": model}});
-    let compiled = compile::compile(serde_json::from_value(submission).unwrap(), &Settings::default()).unwrap();
+    let submission = json!({"job": job, "files": files, "repository": repository, "models": {"local/m": model, "local/spare": model}});
+    let compiled = compile::compile(
+        serde_json::from_value(submission).unwrap(),
+        &Settings::default(),
+        &mut compile::Objects::default(),
+    )
+    .unwrap();
     Start {
         generation: Generation::UNKNOWN,
         spec: Loaded { blob: Blob::Inline(Bytes::new()), value: Some(Arc::new(compiled.spec)) },
@@ -106,6 +121,25 @@ pub fn output(text: &str) -> Output {
 
 pub fn success(text: &str) -> Outcome {
     Outcome::Succeeded(AttemptResult::new(output(text)))
+}
+
+/// A batch's result, which lacks the inputs at `failed`.
+pub fn partly(failed: impl IntoIterator<Item = usize>) -> AttemptResult {
+    let failure =
+        |index| InputFailure { index, failure: Failure::new(Cause::CheckFailed, "it failed"), feedback: None };
+    AttemptResult { failed_inputs: failed.into_iter().map(failure).collect(), ..AttemptResult::new(output("answers")) }
+}
+
+/// Records of `bytes` each, by the place of the input that each is from and by its group. Only their facts are real.
+pub fn records(made: impl IntoIterator<Item = (Option<u32>, u64)>, bytes: u32) -> Option<Box<Records>> {
+    let items: Vec<RecordFacts> = made
+        .into_iter()
+        .map(|(from, group)| RecordFacts { from, hash: group, group: Some(group.to_string()) })
+        .collect();
+    let lines = Blob::Object(Object { writer: Writer::coordinator(), sha256: String::new(), size: 0 });
+    let pages =
+        (!items.is_empty()).then(|| Page { lines, ends: (1..=items.len() as u32).map(|nth| nth * bytes).collect() });
+    Some(Box::new(Records { pages: Vec::from_iter(pages), items }))
 }
 
 pub fn verdict(text: &str, verdict: Verdict) -> Outcome {

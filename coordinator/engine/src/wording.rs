@@ -49,7 +49,7 @@ pub fn feedback(state: &RunState, node: NodeId) -> Option<Blob> {
 pub fn left_alone(state: &RunState) -> Vec<String> {
     let groups = state.plan().into_iter().flat_map(|plan| &plan.left_alone).filter(|left| !left.files.is_empty());
     let describe = |left: &LeftAlone| {
-        let names = text::some_of(left.files.iter().map(|&file| state.spec().file(file).name.as_str()), 8);
+        let names = state.spec().some_names(&left.files, 8);
         format!("{names} ({})", text::line(&left.reason, 400).trim_end_matches('.'))
     };
     groups.map(describe).collect()
@@ -70,4 +70,19 @@ fn lost_units(state: &RunState, id: NodeId) -> Option<String> {
         return None;
     }
     Some(format!("{} (their subagent failed: {})", task.units.join(", "), text::line(&reason(state, id)?, 200)))
+}
+
+/// That of the subtask that has the input or the record at `position` to itself, in the job's step `job_step`.
+pub fn subtask_id(state: &RunState, job_step: usize, position: u32) -> String {
+    let name = state.spec().name(position);
+    match state.plan().filter(|_| job_step > 0) {
+        Some(plan) => format!("{}/{name}", plan.job_steps[job_step].name),
+        None => name,
+    }
+}
+
+/// Such as "`a.pdf`: it is encrypted".
+pub fn unreadable_inputs(state: &RunState) -> Vec<String> {
+    let describe = |(position, reason): (u32, &str)| format!("`{}`: {reason}", state.spec().name(position));
+    state.unreadable_inputs().into_iter().map(describe).collect()
 }

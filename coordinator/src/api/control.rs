@@ -9,7 +9,6 @@ use axum::{
     http::StatusCode,
     response::NoContent,
 };
-use futures::{StreamExt, TryStreamExt, stream};
 use muster_engine::policy::requests;
 use muster_jobfile::{
     compile,
@@ -28,32 +27,29 @@ use muster_types::{
 use super::{
     Api, ApiError, Shared,
     body::{Body, Created, RunPath},
+    uploads,
 };
 use crate::{gc, replay};
 
 /// An answer that takes longer says too little of how things stood when it was asked for.
 const PROMPTLY: Duration = Duration::from_secs(5);
 pub async fn submit(State(api): Shared, body: Body<Submission>) -> Result<Created<Progress>, ApiError> {
+    let submission = tokio::task::spawn_blocking(|| body.parse()).await.context("reading the job failed")??;
+    if (!submission.models.is_empty() || submission.breaker.is_some()) && !api.options.local {
+        let why = "prices, limits and breakers belong to the fleet's operator; put them in the coordinator's settings";
+        return Err(Faults::one("models", why).into());
+    }
+    let run = submission.run.clone().unwrap_or_else(RunId::generate);
+    uploads::check_complete(&api.bus, &run, &submission).await?;
+    let store = uploads::RunObjects::new(&api.bus, &run);
     let preparer = api.clone();
     let prepare = move || {
-        let submission = body.parse()?;
-        if (!submission.models.is_empty() || submission.breaker.is_some()) && !preparer.options.local {
-            return Err(Faults::one(
-                "models",
-                "prices, limits and breakers belong to the fleet's operator; put them in the coordinator's settings",
-            ));
-        }
-        let run = submission.run.clone().unwrap_or_else(RunId::generate);
-        Ok((run, compile::prepare(submission, &preparer.options.settings)?))
+        let mut objects = compile::Objects::new(store);
+        let submitted = compile::prepare(submission, &preparer.options.settings, &mut objects)?;
+        objects.finish()?;
+        Ok::<_, ApiError>(submitted)
     };
-    let (run, (submitted, objects)) =
-        tokio::task::spawn_blocking(prepare).await.context("reading the job failed")??;
-    let stores = stream::iter(objects.0).map(|(blob, bytes)| {
-        let bus = &api.bus;
-        let run = &run;
-        async move { bus.store(run, &blob, bytes).await }
-    });
-    stores.buffer_unordered(16).try_collect::<()>().await?;
+    let submitted = tokio::task::spawn_blocking(prepare).await.context("reading the job failed")??;
     if !api.bus.submit(&run, submitted).await? {
         return Err(ApiError::new(
             StatusCode::CONFLICT,

@@ -1,16 +1,20 @@
 //! The HTTP API. It reads and writes only the journal, so a standby serves it as well as the leader.
 
 mod access;
+mod accuracy;
 mod body;
 mod control;
+mod paging;
 mod patches;
 mod planned;
 mod problem;
 mod reading;
+mod records;
 mod replays;
 mod review;
 mod routes;
 mod streamed;
+mod uploads;
 
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! Routes that report on runs. They show only what is recorded.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
 use axum::{
@@ -22,10 +22,9 @@ use muster_types::{
     failure::Cause,
     fault::suggest,
     ids::{ModelName, Pool, RunId},
-    output::Form,
     overview::{Fleet, Graph},
     report::{AttemptLog, Findings, InputReport, Progress, Report, SubtaskReport},
-    spec::Merge,
+    spec::{File, Merge, Split},
     status::RunStatus,
     time,
     time::timestamp,
@@ -33,11 +32,14 @@ use muster_types::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::OwnedMappedMutexGuard;
 
 use super::{
-    Api, ApiError, Shared,
+    Api, ApiError, Shared, accuracy,
     body::RunPath,
+    paging::{MOST_PER_PAGE, PAGE_BYTES, Paging},
+    records::{is_slow_to_trace, row_json},
     streamed::{Outputs, Streamed},
 };
 use crate::{
@@ -45,8 +47,6 @@ use crate::{
     replay::{Replay, is_large},
 };
 
-/// A page stops growing once its outputs pass this, though it always holds one whole.
-const PAGE_BYTES: u64 = 32 << 20;
 const READS_IN_FLIGHT: usize = 16;
 
 impl Api {
@@ -58,24 +58,6 @@ impl Api {
     fn explain(&self, progress: Progress) -> Progress {
         let trouble = self.bus.trouble().filter(|_| progress.status == RunStatus::Running);
         Progress { reason: trouble.or(progress.reason), ..progress }
-    }
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub struct Paging {
-    #[serde(default)]
-    offset: usize,
-    /// Default: 1000. At most 10000.
-    limit: Option<usize>,
-}
-
-impl Paging {
-    fn limit(&self) -> usize {
-        self.limit.unwrap_or(1000).clamp(1, 10_000)
-    }
-
-    fn page<T>(&self, items: Vec<T>, total: usize) -> Json<Page<T>> {
-        Json(Page { next: Some(self.offset.saturating_add(items.len())).filter(|next| *next < total), items })
     }
 }
 
@@ -98,6 +80,9 @@ impl Detail {
 pub struct Only {
     /// Start the page at the subtask with this id, in place of `offset`.
     from: Option<String>,
+    /// List the failed first, then the skipped, cancelled, running, waiting and succeeded.
+    #[serde(default)]
+    worst_first: bool,
 }
 
 pub async fn list(State(api): Shared, Query(paging): Query<Paging>) -> Result<Json<Page<Progress>>, ApiError> {
@@ -140,14 +125,25 @@ async fn find(bus: &Bus, run: &RunState, detail: &Detail, outputs: &mut Outputs)
     let done = subtasks.iter().enumerate().filter_map(|(index, subtask)| {
         Some((subtask.id.as_str(), &run[run.graph().subtask_at(index)].result.as_ref()?.output))
     });
-    let bytes = is_collected.then(|| done.clone().map(|(_, output)| output.blob.size()).sum());
+    let last_step = run
+        .plan()
+        .filter(|_| run.job().split == Split::Steps)
+        .map(|plan| run.records().of_step(plan.job_steps.len() - 1));
+    let bytes = is_collected.then(|| match last_step {
+        Some(records) => run.spec().bytes_of(&records.positions),
+        None => done.clone().map(|(_, output)| output.blob.size()).sum(),
+    });
     let omitted_bytes = bytes.filter(|bytes| !detail.allows(*bytes));
     let result = match run.answer() {
         _ if detail.brief => None,
         Some(answer) => Some(outputs.one(&answer.output)?),
-        None if is_collected && omitted_bytes.is_none() => Some(outputs.collected(done)?),
-        None => None,
+        None if !is_collected || omitted_bytes.is_some() => None,
+        None => Some(match last_step {
+            Some(records) => json_array(bus, run, &run.in_input_order(&records.positions)).await?,
+            None => outputs.collected(done)?,
+        }),
     };
+    let accuracy = accuracy::accuracy(bus, run).await?;
     let (citations, flags) = match report::citations(run) {
         Some(checked) => (Some(bus.get_record(run.id(), &checked.output.blob).await?), checked.conflicts.clone()),
         None => (None, vec![]),
@@ -170,14 +166,32 @@ async fn find(bus: &Bus, run: &RunState, detail: &Detail, outputs: &mut Outputs)
         analysis: report::analysis(run, time::now()),
         cache: report::cache_savings(run),
         forecast,
+        kept: report::kept(run),
+        accuracy,
+        steps: report::steps(run),
     }))
+}
+
+async fn json_array(bus: &Bus, run: &RunState, positions: &[u32]) -> Result<Box<RawValue>> {
+    let mut records = vec![];
+    for some in positions.chunks(MOST_PER_PAGE) {
+        records.extend(load_items(bus, run, some).await?.iter().map(row_json).collect::<Result<Vec<_>>>()?);
+    }
+    Ok(to_raw_value(&records)?)
+}
+
+/// The files, rows or records at `positions`. Rows and records hold their own bytes.
+pub(super) async fn load_items(bus: &Bus, run: &RunState, positions: &[u32]) -> Result<Vec<File>> {
+    let mut items: Vec<File> = positions.iter().map(|&position| run.spec().item(position)).collect();
+    bus.load_rows(run.id(), &mut items).await?;
+    Ok(items)
 }
 
 pub async fn subtasks(
     State(api): Shared,
     Path(RunPath { run }): Path<RunPath>,
     Query(mut paging): Query<Paging>,
-    Query(Only { from }): Query<Only>,
+    Query(Only { from, worst_first }): Query<Only>,
     Query(detail): Query<Detail>,
 ) -> Result<Streamed<Page<SubtaskReport>>, ApiError> {
     let run = api.read(&run).await?;
@@ -188,7 +202,11 @@ pub async fn subtasks(
     let mut outputs = Outputs::new();
     let mut items = vec![];
     let mut bytes = 0;
-    for index in (paging.offset..total).take(paging.limit()) {
+    let mut order = Vec::from_iter(0..total);
+    if worst_first {
+        order.sort_by_key(|&index| Reverse(run[run.graph().subtask_at(index)].status));
+    }
+    for index in order.into_iter().skip(paging.offset).take(paging.limit()) {
         let Some(mut item) = report::subtask(&run, index) else { break };
         let output = run[run.graph().subtask_at(index)].result.as_ref().map(|result| &result.output);
         if let Some(output) = output.filter(|output| !detail.brief && detail.allows(output.blob.size())) {
@@ -214,15 +232,22 @@ pub async fn inputs(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<InputReport>>, ApiError> {
     let run = api.read(&run).await?;
-    let mut items = vec![];
-    for (position, mut input) in report::inputs(&run).skip(paging.offset).take(paging.limit()).collect::<Vec<_>>() {
-        let file = run.spec().file(position);
-        if file.row {
-            input.row = Some(Form::Json.to_json(&api.bus.get(run.id(), &file.content).await?)?);
-        }
-        items.push(input);
+    let mut bytes = 0;
+    let fits = |&position: &u32| {
+        let has_room = bytes <= PAGE_BYTES;
+        bytes += if run.spec().table_rows().contains(&position) { run.spec().item_bytes(position) } else { 0 };
+        has_room
+    };
+    let positions: Vec<u32> =
+        run.spec().input_positions().skip(paging.offset).take(paging.limit()).take_while(fits).collect();
+    let mut items: Vec<InputReport> = compute(is_slow_to_trace(&run), || {
+        let fates = report::Fates::of(&run, None, &positions);
+        positions.iter().map(|&position| fates.report(position)).collect()
+    });
+    for (input, item) in items.iter_mut().zip(load_items(&api.bus, &run, &positions).await?) {
+        input.row = row_json(&item)?;
     }
-    Ok(paging.page(items, run.spec().inputs().count()))
+    Ok(paging.page(items, run.spec().input_positions().count()))
 }
 
 /// A query, because an id may hold slashes.

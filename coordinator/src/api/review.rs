@@ -34,11 +34,14 @@ use super::{
     Api, ApiError, Shared,
     body::Body,
     control::request,
+    reading::load_items,
     streamed::{Outputs, Streamed},
 };
 
 /// A note is held in the coordinator's memory, and written in its records.
 const NOTE_BYTES: usize = 8 << 10;
+/// How many of its inputs a question shows.
+const MOST_SHOWN: usize = 20;
 
 pub async fn approve(
     State(api): Shared,
@@ -69,11 +72,13 @@ pub async fn queue(State(api): Shared, Path(id): Path<RunId>) -> Result<Streamed
         for choice in &flag.choices {
             choices.push(ChoiceReport { from: choice.from.clone(), output: outputs.one(&choice.output)? });
         }
+        let own = run.subtask(node).map_or(&[][..], |subtask| &subtask.files[..subtask.files.len().min(MOST_SHOWN)]);
+        let files = load_items(&api.bus, &run, own).await?;
         items.push(ReviewItem {
             item: name,
             attempt,
             kind: if choices.is_empty() { "low_confidence" } else { "conflict" }.into(),
-            question: report::review_question(&run, node),
+            question: report::review_question(&run, node, &files),
             reason: flag.reason.clone(),
             output: outputs.one(&result.output)?,
             conflicts: result.conflicts.clone(),

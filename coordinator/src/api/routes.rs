@@ -5,7 +5,7 @@ use std::sync::Arc;
 use aide::{
     axum::{
         ApiRouter,
-        routing::{delete_with, get_with, post_with},
+        routing::{delete_with, get_with, post_with, put_with},
     },
     openapi::{OpenApi, SecurityScheme},
     transform::TransformOperation,
@@ -13,7 +13,7 @@ use aide::{
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::{Api, access, control, patches, planned, reading, review};
+use super::{Api, access, control, patches, planned, reading, records, review, uploads};
 
 pub fn table() -> ApiRouter<Arc<Api>> {
     ApiRouter::new()
@@ -33,6 +33,18 @@ pub fn table() -> ApiRouter<Arc<Api>> {
             get_with(reading::subtasks, named("subtasks", "List the plan's subtasks, with their outputs")),
         )
         .api_route("/v1/runs/{run}/inputs", get_with(reading::inputs, named("inputs", "List each input's fate")))
+        .api_route(
+            "/v1/runs/{run}/records",
+            get_with(records::list, named("records", "List each input with its output, or a step's records")),
+        )
+        .api_route(
+            "/v1/runs/{run}/uploads",
+            get_with(uploads::offsets, named("uploads", "Get how much of each file has been sent")),
+        )
+        .api_route(
+            "/v1/runs/{run}/uploads/{sha256}",
+            put_with(uploads::put, named("upload", "Send a piece of a file, before its run starts")),
+        )
         .api_route("/v1/runs/{run}/logs", get_with(reading::logs, named("logs", "List a subtask's attempts")))
         .api_route("/v1/runs/{run}/graph", get_with(reading::graph, named("graph", "Get a run's graph and timeline")))
         .api_route(

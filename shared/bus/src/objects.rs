@@ -3,6 +3,8 @@
 //! JetStream's own object store is not used: it has no write-once, each read leaves a consumer
 //! behind, and a read can come from a replica that lags.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
@@ -11,14 +13,15 @@ use muster_types::{
     blob::{Blob, Object},
     codec,
     ids::{RunId, Writer},
+    limits,
+    spec::File,
 };
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
 use crate::{Bus, OBJECTS};
 
-/// Half of the default `max_payload`, since a read returns the chunk in Base64.
-pub(crate) const CHUNK: usize = 512 << 10;
+pub(crate) const CHUNK: usize = limits::CHUNK_BYTES;
 const IN_FLIGHT: usize = 4;
 
 fn subject(run: &RunId, object: &Object, chunk: usize) -> String {
@@ -36,9 +39,14 @@ impl Bus {
     /// Stores the bytes that `blob` was made from.
     pub async fn store(&self, run: &RunId, blob: &Blob, bytes: Bytes) -> Result<()> {
         let Blob::Object(object) = blob else { return Ok(()) };
+        self.store_chunks(run, object, 0, bytes).await
+    }
+
+    /// Stores a piece of `object` that starts at the chunk `first`.
+    pub async fn store_chunks(&self, run: &RunId, object: &Object, first: usize, bytes: Bytes) -> Result<()> {
         let writes = stream::iter(0..bytes.len().div_ceil(CHUNK)).map(|chunk| {
             let payload = bytes.slice(chunk * CHUNK..bytes.len().min((chunk + 1) * CHUNK));
-            async move { self.write_after(OBJECTS, &subject(run, object, chunk), 0, payload).await.map(drop) }
+            async move { self.write_after(OBJECTS, &subject(run, object, first + chunk), 0, payload).await.map(drop) }
         });
         writes.buffer_unordered(IN_FLIGHT).try_collect().await
     }
@@ -77,6 +85,38 @@ impl Bus {
             Ok(chunk)
         });
         verified.boxed()
+    }
+
+    /// For each object that `writer` has begun, by its hash: how many of its chunks are there from the first on.
+    pub async fn stored_chunks(&self, run: &RunId, writer: &Writer) -> Result<BTreeMap<String, usize>> {
+        let prefix = format!("muster.object.{run}.{writer}.");
+        let subjects = self.subjects(OBJECTS, &format!("{prefix}*.*")).await?;
+        let chunks = subjects.iter().filter_map(|subject| {
+            let (sha256, chunk) = subject.strip_prefix(&prefix)?.split_once('.')?;
+            Some((sha256, chunk.parse::<usize>().ok()?))
+        });
+        let mut counts = BTreeMap::new();
+        for (sha256, chunk) in BTreeSet::from_iter(chunks) {
+            let count = counts.entry(sha256.to_owned()).or_insert(0);
+            *count += usize::from(*count == chunk);
+        }
+        Ok(counts)
+    }
+
+    /// Makes each row or record among `files` hold its own bytes. Each page is read once.
+    pub async fn load_rows(&self, run: &RunId, files: &mut [File]) -> Result<()> {
+        let mut by_page = BTreeMap::<String, Vec<&mut File>>::new();
+        for row in files.iter_mut().filter(|file| file.range.is_some()) {
+            by_page.entry(row.content.sha256()).or_default().push(row);
+        }
+        let reads: Vec<_> = by_page.into_values().map(|rows| self.load_page(run, rows)).collect();
+        stream::iter(reads).buffer_unordered(IN_FLIGHT).try_collect().await
+    }
+
+    async fn load_page(&self, run: &RunId, rows: Vec<&mut File>) -> Result<()> {
+        let page = self.get(run, &rows[0].content).await?;
+        rows.into_iter().for_each(|row| row.take_from_page(&page));
+        Ok(())
     }
 
     /// Reads a blob that holds an encoded record.

@@ -6,6 +6,7 @@
 pub mod compile;
 pub mod document;
 pub mod job;
+pub mod jq;
 pub mod plan;
 pub mod schema;
 pub mod script;

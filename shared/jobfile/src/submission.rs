@@ -9,11 +9,12 @@ use muster_types::{
     breaker::BreakerSettings,
     code::Base,
     ids::{ModelName, Pool, RunId},
-    spec::JobFile,
+    spec::{Attachment, JobFile},
     strict,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::{
     job::{Job, PlanDraft},
@@ -46,6 +47,12 @@ pub struct Submission {
     pub breaker: Option<BreakerSettings>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job_file: Option<JobFile>,
+    /// An earlier run's results as JSON Lines, each as `Earlier`. An input that has not changed keeps its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Upload>,
+    /// What the client noticed as it read the files, for the report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// A repository as it is at one commit.
@@ -62,7 +69,7 @@ pub struct Snapshot {
     pub warnings: Vec<String>,
 }
 
-/// A file, with its contents in either `text` or `base64`.
+/// A file, with its contents in one of `text`, `base64` and `stored`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upload {
@@ -73,11 +80,74 @@ pub struct Upload {
     base64: Option<String>,
     #[serde(default)]
     pub executable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored: Option<Stored>,
+    /// What a model is given for a document, or what the rows of a table are read from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub converted: Option<Converted>,
+}
+
+/// Contents that were sent in pieces before the submission. The coordinator does not read them through, so the client
+/// describes them.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Stored {
+    pub sha256: String,
+    pub size: u64,
+    /// Its size as UTF-8, if it is text.
+    pub text_bytes: Option<u64>,
+    /// Whether it is text of only white space.
+    #[serde(default)]
+    pub is_blank: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Converted {
+    /// As UTF-8: a document as Markdown, a sheet as CSV, or Parquet as JSON Lines.
+    Text(Box<Upload>),
+    Attachment(Attachment),
+    /// With the reason.
+    Unreadable(String),
+}
+
+/// What an earlier run accepted for one input.
+#[derive(Serialize, Deserialize)]
+pub struct Earlier {
+    pub input: String,
+    /// That of a file. A code job's client leaves out the files that have changed, and gives none.
+    pub sha256: Option<String>,
+    pub row: Option<Box<RawValue>>,
+    pub output: Box<RawValue>,
+    /// In a code job, its change as a diff, in Base64.
+    pub edit: Option<String>,
+}
+
+impl Submission {
+    /// All that it expects to have been sent ahead.
+    pub fn stored(&self) -> impl Iterator<Item = (&str, &Stored)> {
+        let uploads = self.files.iter().chain(&self.keep).flat_map(|upload| {
+            let text = if let Some(Converted::Text(text)) = &upload.converted { Some(&**text) } else { None };
+            [upload].into_iter().chain(text)
+        });
+        uploads.filter_map(|upload| Some((upload.name.as_str(), upload.stored.as_ref()?)))
+    }
 }
 
 impl Upload {
     pub fn new(name: String, bytes: &[u8], executable: bool) -> Self {
-        Self { name, text: None, base64: Some(BASE64_STANDARD.encode(bytes)), executable }
+        Self {
+            name,
+            text: None,
+            base64: Some(BASE64_STANDARD.encode(bytes)),
+            executable,
+            stored: None,
+            converted: None,
+        }
+    }
+
+    pub fn stored(name: String, stored: Stored, executable: bool) -> Self {
+        Self { name, text: None, base64: None, executable, stored: Some(stored), converted: None }
     }
 
     /// Takes the contents out, if they were given in exactly one valid form.

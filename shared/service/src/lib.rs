@@ -5,6 +5,7 @@
 mod blocking;
 mod env;
 mod http;
+pub mod isolated;
 mod metrics;
 mod startup;
 pub mod traces;

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The form of what this release stores. Each has a fixture in `tests/fixtures`.
 pub const FORMAT: u32 = 2;
-/// What a record is labelled with. Format 2 only adds fields, so a coordinator of format 1 can still take a run over
-/// during an upgrade. Raise this when an older muster would misread a record.
+/// What most records are labelled with. Format 2 only adds fields to them, so a coordinator of format 1 can still take
+/// a run over during an upgrade. Raise this when an older muster would misread one.
 const READABLE_FROM: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -18,10 +18,19 @@ struct Envelope<T> {
 }
 
 pub fn encode<T: Serialize>(body: &T) -> Bytes {
+    encode_as(READABLE_FROM, body)
+}
+
+/// For a record that a muster of an earlier `format` would misread.
+pub fn encode_as<T: Serialize>(format: u32, body: &T) -> Bytes {
     let mut bytes = Vec::with_capacity(1024);
-    rmp_serde::encode::write_named(&mut bytes, &Envelope { format: READABLE_FROM, body })
-        .expect("muster's records are plain data");
+    rmp_serde::encode::write_named(&mut bytes, &Envelope { format, body }).expect("muster's records are plain data");
     bytes.into()
+}
+
+/// For fields that are stored only when they say something.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

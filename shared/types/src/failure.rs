@@ -31,7 +31,7 @@ pub enum Cause {
     BadKey,
     UnknownModel,
     OutOfCredit,
-    /// The worker lacks a provider or a power that its pool announced.
+    /// The worker lacks a provider or a capability that its pool announced.
     Unavailable,
     CostCeiling,
     /// A subtask failed its last try after a cooldown, or a run is paused because its model did.
@@ -72,6 +72,14 @@ pub enum Cause {
     Planned,
     /// The run has done its pilot.
     Piloted,
+    /// The input is a document that is encrypted, damaged or too large to convert.
+    Unreadable,
+    /// A step dropped all of the input's records.
+    FilteredOut,
+    /// A `jq` step's filter gave an error, or passed its cap on time or memory.
+    JqFailed,
+    /// A step's instruction names a field that the record lacks.
+    MissingField,
 }
 
 impl Cause {

@@ -5,6 +5,9 @@ use std::ops::Bound;
 
 use globset::{GlobBuilder, GlobMatcher};
 
+/// The start of the name of a file that is in S3.
+pub const S3: &str = "s3://";
+
 /// A file's name, a folder, or a glob. The exact name wins, so `[id].tsx` needs no escaping.
 pub struct Pattern {
     text: String,
@@ -37,6 +40,9 @@ impl Pattern {
 
 /// Removes `.`, doubled slashes and every `..` that can be, so that one file has one name.
 pub fn normalise(path: &str) -> String {
+    if let Some(within) = path.strip_prefix(S3) {
+        return format!("{S3}{}", normalise(within));
+    }
     let mut parts: Vec<&str> = vec![];
     for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
         if part == ".." && parts.last().is_some_and(|last| *last != "..") {

@@ -10,10 +10,14 @@ use serde_json::Value;
 use crate::{
     agents::{AgentSpec, Team},
     blob::Blob,
+    codec::is_default,
     ids::{ModelName, Pool},
     money::Budget,
+    steps::{JobStep, STEPS_PER_JOB_STEP},
 };
 
+/// The input that is taken to last as long as a call's fixed part. Subtasks that have more of these go first.
+pub const BYTES_PER_WEIGHT: u64 = 4 << 10;
 /// The pattern for every file.
 pub const ANYWHERE: &str = ".";
 
@@ -32,6 +36,12 @@ pub struct Plan {
     /// What code changed in the planner's answer, a sentence for each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mendings: Vec<String>,
+    /// What `each` or `steps` does to every input. Runs of format 1, and code jobs, have none: their batches are never split.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub job_steps: Vec<JobStep>,
+    /// How many of the first subtasks hold the labelled rows that were drawn for a pilot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sampled: usize,
 }
 
 /// Inputs that no subtask is given.
@@ -122,12 +132,13 @@ pub struct Step {
 pub enum Action {
     Instruction(String),
     Run(String),
+    Jq(String),
 }
 
 impl Action {
     pub fn text(&self) -> &str {
         match self {
-            Self::Instruction(text) | Self::Run(text) => text,
+            Self::Instruction(text) | Self::Run(text) | Self::Jq(text) => text,
         }
     }
 }
@@ -193,6 +204,15 @@ pub struct Subtask {
     /// The id of the rule that made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// An encoded `Vec<Kept>`: what an earlier run gave for its inputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Box<Blob>>,
+    /// Its inputs are the same as earlier ones, so it goes last and finds their results in the cache.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repeat: bool,
+    /// In a `reduce`, the value that its records share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -206,7 +226,17 @@ pub struct Part {
 
 impl Plan {
     pub fn new(origin: Origin, steps: Vec<Step>, subtasks: Vec<Subtask>) -> Self {
-        Self { origin, conventions: vec![], steps, subtasks, left_alone: vec![], background: None, mendings: vec![] }
+        Self {
+            origin,
+            conventions: vec![],
+            steps,
+            subtasks,
+            left_alone: vec![],
+            background: None,
+            mendings: vec![],
+            job_steps: vec![],
+            sampled: 0,
+        }
     }
 
     /// The positions of the subtasks, in the order in which their patches are joined.
@@ -232,6 +262,11 @@ impl Plan {
         let last = heaviest(&Vec::from_iter(0..totals.len() as u32), &totals);
         let chain = std::iter::successors(last, |&at| heaviest(&self.subtasks[at].depends_on, &totals));
         (chain.collect(), last.map_or(0.0, |last| totals[last]))
+    }
+
+    /// The job's step that `subtask` belongs to.
+    pub fn job_step(&self, subtask: &Subtask) -> Option<&JobStep> {
+        self.job_steps.get(subtask.job_step())
     }
 
     pub fn step(&self, subtask: &Subtask) -> &Step {
@@ -290,5 +325,17 @@ impl Plan {
             entries.entry((id, subtask.rule.is_some())).or_default().push(position);
         }
         entries.into_iter().map(|((id, is_rule), subtasks)| Entry { id, is_rule, subtasks }).collect()
+    }
+}
+
+impl Subtask {
+    /// Its place among the plan's `job_steps`, if that has any.
+    pub fn job_step(&self) -> usize {
+        self.step as usize / STEPS_PER_JOB_STEP
+    }
+
+    /// Whether it has its job step's step for a batch.
+    pub fn is_batched(&self) -> bool {
+        self.step == JobStep::batched(self.job_step())
     }
 }

@@ -1,5 +1,6 @@
 //! The report: what a run did with every subtask and input. Programs rely on these field names.
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -130,6 +131,14 @@ pub struct Findings {
     /// For the whole run, while it is paused after its pilot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forecast: Option<Forecast>,
+    /// How many inputs have the result of the run that `--keep` named.
+    #[serde(default)]
+    pub kept: usize,
+    /// With `gold`: for each field, how often it is right.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<IndexMap<String, Accuracy>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepReport>,
 }
 
 /// What splitting the job has cost, in tokens and in time.
@@ -324,4 +333,67 @@ pub enum Support {
     Unread,
     /// The source was read, and the quotation is not in it.
     Misquoted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Accuracy {
+    pub correct: usize,
+    /// The labelled rows that have a result.
+    pub total: usize,
+    /// The ends of a 95% interval for the share that is right.
+    pub low: f64,
+    pub high: f64,
+    /// The labelled rows that failed, and so are not in `total`.
+    pub failed: usize,
+    /// The ten commonest mistakes, most common first.
+    pub confusions: Vec<Confusion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Confusion {
+    pub expected: String,
+    pub got: String,
+    pub count: usize,
+    /// The first input that has it.
+    pub example: String,
+}
+
+/// One of a job's `steps`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StepReport {
+    pub name: String,
+    /// `each`, `jq` or `reduce`.
+    pub kind: String,
+    /// How many it has made.
+    pub records: usize,
+    /// How many of its inputs have failed in it.
+    pub failed: usize,
+    pub tokens: u64,
+}
+
+/// One line of an export: an input with its output, or a step's record.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Record {
+    /// `None` for a subtask that has no input of its own, and for a step's record that came from several.
+    pub input: Option<String>,
+    /// For a step's record, all the inputs that it came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Vec<String>>,
+    pub status: Status,
+    pub subtask: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row: Option<Box<RawValue>>,
+    pub output: Option<Box<RawValue>>,
+    pub cause: Option<Cause>,
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub degraded: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub low_confidence: bool,
+    /// Whether the input is a document or an image, so that its text was not given to the model as it is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub converted: bool,
+    /// That of an input file, if it was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
 }

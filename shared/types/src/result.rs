@@ -4,9 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     blob::Blob,
+    codec::is_default,
     ids::{ModelName, Pool},
     money::Amount,
     output::Output,
+    steps::{InputFailure, Records},
     text,
 };
 
@@ -39,9 +41,25 @@ pub struct AttemptResult {
     /// Whether its worker had to answer for a file in parts.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_parts: bool,
+    /// How many of its inputs have the result of the run that `--keep` named.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept: u32,
+    /// The inputs of a batch that it has no result for. The leader gives each a subtask, and records none here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_inputs: Vec<InputFailure>,
+    /// In a job with `steps`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<Box<Records>>,
 }
 
 impl AttemptResult {
+    /// Has its records name their origins by position in the run, and not by their place among the subtask's `files`.
+    pub fn place_records(&mut self, files: &[u32]) {
+        for record in self.records.iter_mut().flat_map(|records| &mut records.items) {
+            record.from = record.from.map(|index| files[index as usize]);
+        }
+    }
+
     pub fn new(output: Output) -> Self {
         Self {
             output,
@@ -54,6 +72,9 @@ impl AttemptResult {
             diff: None,
             cached: None,
             in_parts: false,
+            kept: 0,
+            failed_inputs: vec![],
+            records: None,
         }
     }
 }
@@ -119,6 +140,9 @@ pub enum CacheOutcome {
     Reused {
         key: String,
         saved: Amount,
+        /// In a batch, how many of its inputs that is for.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        inputs: Option<u32>,
     },
     NotStored {
         reason: String,

@@ -59,3 +59,34 @@ pub fn row(json: &[u8]) -> serde_json::Result<Row> {
     let raw: IndexMap<String, &RawValue> = serde_json::from_slice(json)?;
     Ok(raw.into_iter().map(|(column, value)| (column, text(value))).collect())
 }
+
+/// Whether the text between braces reads as a name, and not as JSON or code.
+pub fn is_phrase(name: &str) -> bool {
+    name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || " _-".contains(c))
+}
+
+/// JSON on one line. Valid JSON has line breaks only between its tokens, so no value changes.
+pub fn one_line(json: &str) -> String {
+    json.split(['\n', '\r']).map(str::trim_ascii_start).collect()
+}
+
+/// The columns of `row` that any of `names` names. A template that names none is about the whole row.
+pub fn shown<'a>(row: &'a Row, names: &[String]) -> Vec<(&'a String, &'a String)> {
+    let named: Vec<_> = row.iter().filter(|(column, _)| names.contains(column)).collect();
+    if named.is_empty() { row.iter().collect() } else { named }
+}
+
+/// The same for names that differ only in case, or in what parts their words.
+pub fn fold(name: &str) -> String {
+    name.trim().to_lowercase().replace([' ', '-'], "_")
+}
+
+/// The one of `columns` that `name` stands for.
+pub fn find<'a>(name: &str, columns: impl IntoIterator<Item = &'a String>) -> Option<&'a str> {
+    let fitting: Vec<&str> =
+        columns.into_iter().map(String::as_str).filter(|column| fold(column) == fold(name)).collect();
+    match fitting[..] {
+        [only] => Some(only),
+        _ => fitting.into_iter().find(|column| *column == name),
+    }
+}

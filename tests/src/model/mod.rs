@@ -22,6 +22,9 @@ use serde_json::{Value, json};
 
 use crate::{Latch, RUNTIME};
 
+/// What a provider bills for an image or a page, however small its file.
+const ATTACHMENT_TOKENS: u64 = 4000;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
     Messages,
@@ -35,6 +38,8 @@ pub struct Call {
     pub model: String,
     pub system: String,
     pub user: String,
+    /// The media type and the bytes of each image and PDF.
+    pub attached: Vec<(String, Vec<u8>)>,
     /// The start of the prompt that is marked for the provider's cache.
     pub marked: String,
     /// The native structured output that was asked for, or null.
@@ -102,6 +107,23 @@ impl Call {
     /// Hands in a plan, in whichever way the call asks for one.
     pub fn plan(&self, plan: impl ToString) -> Reply {
         if self.tools.is_empty() { Reply::text(plan) } else { Reply::tool("submit_plan", plan) }
+    }
+
+    /// Answers for each row that it is shown, as a batch or alone. A lone row gives the value that the instruction names.
+    pub fn for_each_row(&self, answer: impl Fn(&str) -> Value) -> Reply {
+        match self.schema["properties"]["output"]["anyOf"][0]["properties"].get("input_1") {
+            Some(_) => Reply::output(Value::from_iter(
+                self.row_values().iter().zip(1..).map(|(value, nth)| (format!("input_{nth}"), answer(value))),
+            )),
+            None => Reply::output(answer(&self.row_values()[0])),
+        }
+    }
+
+    /// The first value of each row that it is shown.
+    pub fn row_values(&self) -> Vec<String> {
+        let first = |row: &&str| muster_types::template::row(row.as_bytes()).unwrap().swap_remove_index(0).unwrap().1;
+        let named = self.user.split_once("<value>").and_then(|(_, rest)| rest.split_once("</value>"));
+        named.map_or_else(|| self.tagged("row").iter().map(first).collect(), |(value, _)| vec![value.into()])
     }
 
     /// An answer that names the call: `RESULT(subject)`.
@@ -313,7 +335,7 @@ fn response(reply: Reply, call: Option<&Call>, seen: &Mutex<Seen>) -> Response<B
                 fields.keys().map(|field| (field, whole[field].clone())).collect::<Value>().to_string()
             });
             let tokens = tokens.unwrap_or(Tokens {
-                input: call.prompt().len() as u64 / 4,
+                input: call.prompt().len() as u64 / 4 + call.attached.len() as u64 * ATTACHMENT_TOKENS,
                 output: (text.len() + tools.iter().map(|(_, arguments)| arguments.len()).sum::<usize>()) as u64 / 4,
                 ..Tokens::default()
             });

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::{Api, Call, history};
@@ -64,7 +65,7 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
         require(api != Api::Messages || is_small, "have a smaller schema: the compiled grammar is too large")?;
     }
     let text = |value: &Value| match value.as_array() {
-        Some(blocks) => Ok(blocks.iter().map(|block| block["text"].as_str().unwrap()).collect::<String>()),
+        Some(blocks) => Ok(blocks.iter().filter_map(|block| block["text"].as_str()).collect::<String>()),
         None => value.as_str().map(str::to_owned).ok_or("the request lacks a model or a prompt"),
     };
     let blocks = [system, user].into_iter().filter_map(Value::as_array).flatten();
@@ -85,6 +86,13 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
     };
     Ok(Call {
         tools: body["tools"].as_array().into_iter().flatten().map(name).collect::<Result<_, _>>()?,
+        attached: user
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|block| block.get("text").is_none())
+            .map(|block| attachment(api, block))
+            .collect::<Result<_, _>>()?,
         heard: history::read(api, &messages[first_user + 1..])?,
         bytes: body.to_string().len(),
         api,
@@ -98,6 +106,31 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
         headers: headers.clone(),
         earlier: 0,
     })
+}
+
+/// The media type and the bytes of a content part that is not text.
+fn attachment(api: Api, part: &Value) -> Result<(String, Vec<u8>), String> {
+    fn from_url(url: &Value) -> Option<(&str, &str)> {
+        url.as_str()?.strip_prefix("data:")?.split_once(";base64,")
+    }
+    let source = &part["source"];
+    let inline = || source["media_type"].as_str().zip(source["data"].as_str()).filter(|_| source["type"] == "base64");
+    let (is_pdf, found) = match (api, part["type"].as_str()) {
+        (Api::Messages, Some("document")) => (true, inline()),
+        (Api::Messages, Some("image")) => (false, inline()),
+        (Api::Responses, Some("input_file")) if part["filename"].is_string() => (true, from_url(&part["file_data"])),
+        (Api::Responses, Some("input_image")) => (false, from_url(&part["image_url"])),
+        (Api::Chat, Some("file")) if part["file"]["filename"].is_string() => {
+            (true, from_url(&part["file"]["file_data"]))
+        }
+        (Api::Chat, Some("image_url")) => (false, from_url(&part["image_url"]["url"])),
+        _ => (false, None),
+    };
+    let types: &[&str] =
+        if is_pdf { &["application/pdf"] } else { &["image/png", "image/jpeg", "image/webp", "image/gif"] };
+    let (media_type, data) =
+        found.filter(|(media_type, _)| types.contains(media_type)).ok_or("a content part is misshapen")?;
+    Ok((media_type.into(), BASE64_STANDARD.decode(data).map_err(|error| error.to_string())?))
 }
 
 fn check_chat_with_gpt_6(body: &Value) -> Result<(), String> {
@@ -131,6 +164,7 @@ pub fn read_any(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, S
         schema: Value::Null,
         tools: vec![],
         heard: vec![],
+        attached: vec![],
         bytes: body.to_string().len(),
         body: Arc::new(body.clone()),
         headers: headers.clone(),

@@ -42,4 +42,7 @@ pub(crate) struct Reach {
     pub whole_bytes: u64,
     /// The count that a prompt was cut to.
     pub cut_to: Option<u64>,
+    /// Whether its count has shown that it reads images, and PDFs.
+    pub reads_images: bool,
+    pub reads_pdfs: bool,
 }

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to muster. Its Rust items are not an interface, and change freely.
 
+mod attachment;
 mod dialect;
 mod exchange;
 mod headers;
@@ -15,6 +16,7 @@ mod request;
 mod schema;
 
 pub use self::{
+    attachment::Attached,
     exchange::{Exchange, Raw},
     prompt::{AssistantTurn, BadArguments, Prompt, Tool, ToolCall, ToolResult, Turn},
     provider::{Adaptation, Finding, Provider, Providers, Unavailable, Unbounded},

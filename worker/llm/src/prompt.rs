@@ -4,10 +4,14 @@ use muster_jobfile::settings::Api;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::attachment::Attached;
+
 #[derive(Clone, Default)]
 pub struct Prompt {
     pub system: String,
     pub user: String,
+    /// They go with `user`.
+    pub attachments: Vec<Attached>,
     /// Set if other subtasks have the same system prompt: how many bytes of `user` they have too.
     pub shared: Option<usize>,
     /// The JSON Schema of the answer, where that must be JSON.

@@ -44,6 +44,8 @@ const TOO_LONG_WORDS: &[&str] = &[
     "max_new_tokens",
     "reduce the length",
 ];
+/// llama.cpp and Ollama send these with a 500, and OpenRouter with a 404.
+const NO_IMAGES_WORDS: &[&str] = &["image input is not supported", "support image input", "required for image input"];
 const BAD_KEY_CODES: &[&str] = &["authentication_error", "invalid_api_key"];
 const BAD_KEY_WORDS: &[&str] = &["api key not valid", "valid api key", "incorrect api key", "api key expired"];
 const NO_MODEL_CODES: &[&str] = &["model_not_found", "model_decommissioned", "invalid_model"];
@@ -130,6 +132,7 @@ impl Rejection {
         match status {
             _ if status == Some(402) || is(NO_CREDIT_CODES, NO_CREDIT_WORDS) => Cause::OutOfCredit,
             _ if self.is_coded(BAD_ANSWER_CODES) || self.says(BAD_ANSWER_WORDS) => Cause::BadOutput,
+            _ if self.says(NO_IMAGES_WORDS) => Cause::BadRequest,
             _ if status == Some(413) || self.passes_rate_limit() => Cause::ContextOverflow,
             _ if status == Some(429) || self.is_coded(&["rate_limit"]) => Cause::RateLimit,
             _ if is(TOO_LONG_CODES, TOO_LONG_WORDS) => Cause::ContextOverflow,

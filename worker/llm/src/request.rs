@@ -14,6 +14,8 @@ pub struct Request {
     pub body: Bytes,
     /// In place of muster's own of the same names.
     pub headers: HeaderMap,
+    /// The most that its body can be counted as.
+    pub most_input_tokens: u64,
     /// The cap on its answer's tokens.
     pub cap: u64,
     /// How it asks for JSON.

@@ -9,6 +9,7 @@ use muster_types::{
     money::Budget,
     plan::{Action, Step},
     spec::{CompiledJob, File, RunSpec},
+    template,
     wire::{Assignment, CacheOptions, Purpose},
 };
 use serde_json::{Value, json};
@@ -16,26 +17,58 @@ use serde_json::{Value, json};
 use crate::context::AttemptContext;
 
 fn files(files: &[File]) -> Value {
-    files.iter().map(|file| json!([file.name, file.content.sha256(), file.executable, file.input])).collect()
+    files
+        .iter()
+        .map(|file| json!([file.name, file.content.sha256(), file.conversion.is_some(), file.executable, file.input]))
+        .collect()
 }
 
-/// `None` for work that is not cached.
-pub async fn cache_key(cx: &AttemptContext<'_>, caching: &CacheOptions) -> Result<Option<String>> {
-    let Assignment { subtask, step, conventions, part, reads, assets, results, encoding, model, code, .. } =
-        cx.assignment;
+/// The columns that a model is shown, and those that the check is given. A command or an agent that edits may use any.
+fn used_columns(assignment: &Assignment, row: &File) -> Result<Value> {
+    let Assignment { step, code, reduce, .. } = assignment;
+    let is_asked = matches!(step.action, Action::Instruction(_)) && code.is_none() && reduce.is_none();
+    let (Blob::Inline(json), true) = (&row.content, is_asked) else { return Ok(row.content.sha256().into()) };
+    let values = template::row(json)?;
+    let names = |template: &str| -> Vec<String> { template::names(template).map(Into::into).collect() };
+    let checked = names(step.check.as_deref().unwrap_or_default());
+    let checked: Vec<_> = values.iter().filter(|(column, _)| checked.contains(column)).collect();
+    Ok(json!([template::shown(&values, &names(step.action.text())), checked]))
+}
+
+/// `None` for work that is not cached. With `input`, the key that this one of a batch's files would have by itself.
+pub async fn cache_key(
+    cx: &AttemptContext<'_>,
+    caching: &CacheOptions,
+    input: Option<&File>,
+) -> Result<Option<String>> {
+    let subtask = input.map_or(&cx.assignment.subtask, |file| &file.name);
+    let per_input = cx.assignment.step.per_input && input.is_none();
+    let Assignment { step, conventions, part, reads, assets, results, encoding, model, code, .. } = cx.assignment;
     // Work that follows a conflict or a failed join starts from more than a tree.
     let is_rework =
         code.as_ref().is_some_and(|it| it.is_at_fault || it.is_replay || !it.rivals.is_empty() || it.carried.is_some());
     let Some(purpose) = purpose_key(cx).await?.filter(|_| !is_rework) else { return Ok(None) };
+    let kind = &cx.assignment.purpose;
     // The id keeps subtasks that are meant to answer apart, such as samples, from sharing an answer. A row's or a
     // batch's is only its place among the inputs.
-    let (id, own) = match &cx.assignment.files[..] {
-        [row] if row.row && !step.per_input && matches!(step.action, Action::Instruction(_)) => {
-            (subtask.strip_prefix(&row.name).unwrap_or(subtask), row.content.sha256().into())
+    let (id, own) = match input.map_or(&cx.assignment.files[..], std::slice::from_ref) {
+        records if cx.assignment.reduce.is_some() => {
+            ("", records.iter().map(|record| record.content.sha256()).collect())
+        }
+        [row]
+            if row.row
+                && !per_input
+                && (!row.input || matches!(step.action, Action::Instruction(_)))
+                && *kind == (Purpose::Work {}) =>
+        {
+            (
+                subtask.rsplit_once(&row.name).map_or(subtask.as_str(), |(_, child)| child),
+                used_columns(cx.assignment, row)?,
+            )
         }
         // A critic's id says only how many came before it.
         own if matches!(cx.assignment.purpose, Purpose::Criticize { .. }) => ("", files(own)),
-        own if step.per_input => (subtask.find('@').map_or("", |at| &subtask[at..]), files(own)),
+        own if per_input => (subtask.find('@').map_or("", |at| &subtask[at..]), files(own)),
         // A model sees only its part of a file, though a check gets the whole.
         [file] if part.is_some() && step.check.is_none() && step.tools.is_empty() => {
             (subtask.as_str(), json!(file.name))
@@ -54,7 +87,7 @@ pub async fn cache_key(cx: &AttemptContext<'_>, caching: &CacheOptions) -> Resul
         "task": caching.task,
         "id": id,
         "purpose": purpose,
-        "step": Step { required: false, timeout: None, budget: Budget::default(), pool: None, rule: None, ..step.clone() },
+        "step": Step { required: false, timeout: None, budget: Budget::default(), pool: None, rule: None, per_input, ..step.clone() },
         "conventions": conventions,
         "background": cx.assignment.background,
         "wants_summary": cx.assignment.wants_summary,
@@ -65,7 +98,7 @@ pub async fn cache_key(cx: &AttemptContext<'_>, caching: &CacheOptions) -> Resul
         "results": results.collect::<Value>(),
         "encoding": encoding,
         "variables": variables,
-        "cites": cx.assignment.cites,
+        "cites": cx.assignment.cites, "reduce": cx.assignment.reduce,
         "subagents": cx.assignment.research.as_ref().map(|research| research.subagents),
         "code": code.as_ref().map(|it| json!([it.repository.base.prefix, it.setup, it.checks, it.job_check])),
     });
@@ -81,6 +114,7 @@ fn model_key(cx: &AttemptContext<'_>, model: &Model) -> Value {
 async fn purpose_key(cx: &AttemptContext<'_>) -> Result<Option<Value>> {
     let purpose = &cx.assignment.purpose;
     Ok(Some(match purpose {
+        _ if matches!(cx.assignment.step.action, Action::Jq(_)) => return Ok(None),
         Purpose::Work {} | Purpose::Condense {} => json!(purpose),
         Purpose::Synthesize { plan, missing, diff } => {
             json!({"synthesize": [plan, missing, diff.as_ref().map(Blob::sha256)]})

@@ -4,6 +4,7 @@
 //! the entry lists that, and is used only while those files are the same.
 
 mod fingerprint;
+mod inputs;
 mod key;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,11 +23,13 @@ use muster_types::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::inputs::InputCache;
 use self::{fingerprint::fingerprint_files, key::cache_key};
 use crate::{
     context::{AttemptContext, FilesSeen},
     executors,
     executors::{code::reapply_edit, research::Toolbox},
+    host::Host,
     outcome::{Halt, WorkResult},
 };
 
@@ -39,6 +42,29 @@ pub struct ResultCache {
 impl ResultCache {
     pub fn new(bus: Bus) -> Self {
         Self { bus, is_sized: AtomicBool::new(false) }
+    }
+
+    async fn get(&self, key: &str) -> Option<Entry> {
+        codec::decode(&self.bus.cached(key).await?).ok()
+    }
+
+    async fn put(&self, host: &Host, key: &str, entry: &Entry) -> Result<()> {
+        let entry = codec::encode(entry);
+        let size = u64::from(host.settings.cache.max_mib) << 20;
+        ensure!(
+            entry.len() as u64 <= size / 4,
+            "it would fill over a quarter of `cache.max_mib`; raise that in the settings"
+        );
+        // The cache may also have been removed since it was sized.
+        if self.is_sized.load(Ordering::Relaxed) && self.bus.cache(key, entry.clone()).await.is_ok() {
+            return Ok(());
+        }
+        let sized = self.bus.size_cache(size).await;
+        sized.map_err(|error| {
+            anyhow::anyhow!("NATS cannot set its room aside ({error}); lower `cache.max_mib` in the settings")
+        })?;
+        self.is_sized.store(true, Ordering::Relaxed);
+        self.bus.cache(key, entry).await
     }
 }
 
@@ -58,10 +84,10 @@ pub async fn reuse_or_execute(
     cache: &ResultCache,
     caching: &CacheOptions,
 ) -> Result<WorkResult, Halt> {
-    let Some(key) = cache_key(cx, caching).await? else { return executors::execute(cx).await };
+    let Some(key) = cache_key(cx, caching, None).await? else { return executors::execute(cx).await };
     if let Some((made, saved)) = look_up(cx, cache, &key).await? {
         cx.log.add("cache", "Nothing that it saw has changed, so this is the result of an earlier run.");
-        return Ok(WorkResult { cached: Some(Box::new(CacheOutcome::Reused { key, saved })), ..made });
+        return Ok(WorkResult { cached: Some(Box::new(CacheOutcome::Reused { key, saved, inputs: None })), ..made });
     }
     let made = executors::execute(cx).await?;
     let cached = if made.verdict.as_deref() == Some(&Verdict::Rejected {}) {
@@ -72,11 +98,14 @@ pub async fn reuse_or_execute(
     } else {
         None
     };
-    let cached = cached.map(|stored| match stored {
+    Ok(WorkResult { cached: cached.map(|stored| Box::new(outcome_of_storing(key, stored))), ..made })
+}
+
+fn outcome_of_storing(key: String, stored: Result<()>) -> CacheOutcome {
+    match stored {
         Ok(()) => CacheOutcome::Stored { key },
         Err(error) => CacheOutcome::NotStored { reason: text::line(&format!("{error:#}"), 300) },
-    });
-    Ok(WorkResult { cached: cached.map(Box::new), ..made })
+    }
 }
 
 /// The result, and what it cost.
@@ -90,9 +119,7 @@ async fn look_up(
     if feedback.is_some() || checkpoint.is_some() || !delegation_results.is_empty() {
         return Ok(None);
     }
-    let Some(entry) = cache.bus.cached(key).await.and_then(|bytes| codec::decode::<Entry>(&bytes).ok()) else {
-        return Ok(None);
-    };
+    let Some(entry) = cache.get(key).await else { return Ok(None) };
     let Entry { made, edit, seen, fingerprint, cost } = entry;
     if fingerprint_files(cx, &seen).await? != Some(fingerprint) {
         return Ok(None);
@@ -127,34 +154,18 @@ async fn store_result(
     let Ok(Some(fingerprint)) = fingerprint_files(cx, &cx.files_seen).await else {
         anyhow::bail!("its files cannot be read")
     };
-    let entry = codec::encode(&Entry {
+    let entry = Entry {
         made: made.clone(),
         edit: cx.edit_diff.take(),
         seen: std::mem::take(&mut cx.files_seen),
         fingerprint,
-        cost: cx
-            .gateway
-            .calls
-            .iter()
-            .filter(|call| call.metered)
-            .fold(caching.spent, |sum, call| sum + call_cost(cx, call)),
-    });
-    let bus = &cache.bus;
-    let size = u64::from(cx.host.settings.cache.max_mib) << 20;
-    ensure!(
-        entry.len() as u64 <= size / 4,
-        "it would fill over a quarter of `cache.max_mib`; raise that in the settings"
-    );
-    // The cache may also have been removed since it was sized.
-    if cache.is_sized.load(Ordering::Relaxed) && bus.cache(key, entry.clone()).await.is_ok() {
-        return Ok(());
-    }
-    let sized = bus.size_cache(size).await;
-    sized.map_err(|error| {
-        anyhow::anyhow!("NATS cannot set its room aside ({error}); lower `cache.max_mib` in the settings")
-    })?;
-    cache.is_sized.store(true, Ordering::Relaxed);
-    bus.cache(key, entry).await
+        cost: cost_so_far(cx, caching),
+    };
+    cache.put(cx.host, key, &entry).await
+}
+
+fn cost_so_far(cx: &AttemptContext<'_>, caching: &CacheOptions) -> Amount {
+    cx.gateway.calls.iter().filter(|call| call.metered).fold(caching.spent, |sum, call| sum + call_cost(cx, call))
 }
 
 fn call_cost(cx: &AttemptContext<'_>, Settlement { tokens, self_reported, .. }: &Settlement) -> Amount {

@@ -4,6 +4,7 @@
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use muster_llm::Attached;
 use muster_types::{
     blob::Blob,
     codec,
@@ -76,12 +77,33 @@ impl<'a> Store<'a> {
     }
 
     pub async fn read_texts(&self, files: &[File]) -> Result<Vec<String>> {
-        let contents = self.get_all(files.iter().map(|file| &file.content).collect::<Vec<_>>()).await?;
-        let decode = |(file, bytes): (&File, Bytes)| {
-            let encoding = encoding(self.assignment.encoding.as_deref().filter(|_| !file.row));
-            Ok(text::decode(&bytes, encoding).with_context(|| file.name.clone())?.into_owned())
-        };
-        files.iter().zip(contents).map(decode).collect()
+        let reads: Vec<_> = files.iter().map(|file| self.read_text(file)).collect();
+        stream::iter(reads).buffered(READS_IN_FLIGHT).try_collect().await
+    }
+
+    /// A document gives the text that it was converted to. An image or a scan gives a note that stands for it.
+    pub async fn read_text(&self, file: &File) -> Result<String> {
+        if file.attachment().is_some() {
+            return Ok("[This file is attached.]".into());
+        }
+        let (source, is_as_saved) = file.text_source();
+        let encoding = encoding(self.assignment.encoding.as_deref().filter(|_| is_as_saved));
+        Ok(text::decode(&self.get(source).await?, encoding).with_context(|| file.name.clone())?.into_owned())
+    }
+
+    /// The images and scans among `files`.
+    pub async fn attachments(&self, files: &[&File]) -> Result<Vec<Attached>> {
+        let mut attachments = vec![];
+        for file in files {
+            if let Some(kind) = file.attachment() {
+                attachments.push(Attached {
+                    name: file.name.clone(),
+                    kind: kind.clone(),
+                    bytes: self.get(&file.content).await?,
+                });
+            }
+        }
+        Ok(attachments)
     }
 
     /// What went wrong in an earlier attempt.

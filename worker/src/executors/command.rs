@@ -9,7 +9,7 @@ use muster_types::{
 };
 
 use crate::{
-    checks::{Piece, check_output, scratch_folder},
+    checks::{check_output, scratch_folder},
     context::{AttemptContext, CommandSite},
     outcome::{Halt, WorkResult},
 };
@@ -17,9 +17,7 @@ use crate::{
 pub async fn execute(cx: &mut AttemptContext<'_>, command: &str) -> Result<WorkResult, Halt> {
     let folder = scratch_folder(cx).await?;
     let text = run_for_output(cx, command, &CommandSite::new(&folder, &cx.assignment.files)?).await?;
-    let pieces = [Piece { input: None, text }];
-    check_output(cx, &folder, &pieces).await?;
-    let [Piece { text, .. }] = pieces;
+    check_output(cx, Some(&folder), None, &text).await?;
     Ok(WorkResult::plain(text.into(), Form::Text))
 }
 

@@ -42,13 +42,11 @@ pub async fn execute(cx: &mut AttemptContext<'_>, diff: Option<&Blob>) -> Result
     }
     // It sees what the result was made from, as far as there is room.
     let mut left = room.saturating_sub(judged.text.len() + step.prompt_bytes() as usize) as u64;
+    let mut shown = vec![];
     for file in files.iter().chain(reads).filter(|file| file.text_bytes.is_some() && part.is_none()) {
         if let Some(rest) = left.checked_sub(file.prompt_bytes()) {
-            draft.tagged(
-                "file",
-                &[("name", &file.name)],
-                &cx.store.read_texts(std::slice::from_ref(file)).await?.concat(),
-            );
+            draft.tagged("file", &[("name", &file.name)], &cx.store.read_text(file).await?);
+            shown.push(file);
             left = rest;
         }
     }
@@ -60,8 +58,9 @@ pub async fn execute(cx: &mut AttemptContext<'_>, diff: Option<&Blob>) -> Result
         ("passes", json!({"type": "boolean"})),
     ]);
     let user = draft.finish(cx.store.feedback().await?, model);
-    let CriticAnswer { reasons, passes } =
-        cx.gateway.ask_for(Prompt { system: system.text, user, schema: Some(schema), ..Prompt::default() }).await?.0;
+    let attachments = cx.store.attachments(&shown).await?;
+    let prompt = Prompt { system: system.text, user, attachments, schema: Some(schema), ..Prompt::default() };
+    let CriticAnswer { reasons, passes } = cx.gateway.ask_for(prompt).await?.0;
     if passes {
         return Ok(WorkResult::plain(Default::default(), Form::Text));
     }

@@ -1,10 +1,11 @@
 //! An executor for each kind of work. Each is given an `AttemptContext`, and knows nothing of NATS.
 
-mod ask;
+pub mod ask;
 mod citations;
 pub mod code;
 mod command;
 mod critic;
+pub mod jq;
 mod merge;
 mod plan;
 pub mod research;
@@ -35,6 +36,7 @@ pub async fn execute(cx: &mut AttemptContext<'_>) -> Result<WorkResult, Halt> {
         (None, Purpose::Choose { diffs }, _) => Box::pin(merge::choose_diff(cx, diffs)).await,
         (None, Purpose::Criticize { diff }, _) => Box::pin(critic::execute(cx, diff.as_ref())).await,
         (None, Purpose::Cite { readings }, _) => Box::pin(citations::execute(cx, readings)).await,
+        (None, _, Action::Jq(filter)) => Box::pin(jq::execute(cx, filter)).await,
         (None, _, Action::Run(command)) => Box::pin(command::execute(cx, command)).await,
         (None, _, Action::Instruction(instruction)) if step.tools.is_empty() => {
             Box::pin(ask::execute(cx, instruction)).await

@@ -93,7 +93,7 @@ pub async fn execute(
         &[("id", id)],
         &format!("{}\n\nWhat went wrong: {}", step.action.text(), step.done_when.as_deref().unwrap_or_default()),
     );
-    for file in plan.subtasks[failing as usize].files.iter().map(|&file| input.spec.file(file)) {
+    for file in &cx.assignment.files {
         if let (true, Blob::Inline(row)) = (file.row, &file.content) {
             draft.tagged("row", &[("name", &file.name)], &text::clip(&String::from_utf8_lossy(row), 2000));
         }
@@ -178,8 +178,10 @@ impl RevisionInput<'_> {
             let files = subtask
                 .files
                 .iter()
-                .map(|&file| spec.file(file).name.as_str())
-                .chain(plan.step(subtask).writes.iter().map(String::as_str));
+                .map(|&file| spec.name(file))
+                .chain(plan.step(subtask).writes.iter().cloned())
+                .collect::<Vec<_>>();
+            let files = files.iter().map(String::as_str);
             let action = &plan.step(subtask).action;
             let kind = if matches!(action, Action::Run(_)) { "command" } else { "instruction" };
             let line = json!({

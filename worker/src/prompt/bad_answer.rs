@@ -12,6 +12,8 @@ pub enum BadAnswer {
     WrongShape(serde_json::Error),
     #[error("the answer has no output")]
     NoOutput,
+    #[error("the answer for its batch left it out")]
+    LeftOut,
     #[error("the output is empty")]
     Empty,
     #[error("the output has {length} characters, and may have {most}; shorten it to what matters most")]

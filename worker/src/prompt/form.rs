@@ -15,6 +15,8 @@ use crate::outcome::WorkResult;
 
 /// The one field of the `output` of a model that cannot do the work. It holds the reason.
 const IMPOSSIBLE: &str = "impossible";
+/// Stands for the result of an input that an answer leaves out. No JSON is empty.
+const NO_ANSWER: &str = "";
 
 /// What a model returns, in place of a transcript.
 #[derive(Deserialize)]
@@ -121,9 +123,9 @@ pub fn describe(assignment: &Assignment) -> String {
     lines.join("\n")
 }
 
-/// A synthesis or a condensing step says what is missing within its answer.
+/// A synthesis, a `reduce` or a condensing step says what is missing within its answer.
 fn may_refuse(assignment: &Assignment) -> bool {
-    assignment.purpose == Purpose::Work {} && !is_users_field(assignment)
+    assignment.purpose == (Purpose::Work {}) && assignment.reduce.is_none() && !is_users_field(assignment)
 }
 
 /// For a call that is given `inputs` of them.
@@ -147,25 +149,28 @@ pub fn schema(assignment: &Assignment, inputs: usize) -> Value {
     object([("output", output)].into_iter().chain(more))
 }
 
-/// Checks the JSON of an `output`, and gives that of each input's result, or of the one result for them all.
+/// Checks the JSON of an `output`, and gives that of each input's result, or of the one result for them all. Where each
+/// input may fail by itself, one good result is enough, and `check_one` finds the others.
 pub fn outputs(assignment: &Assignment, inputs: &[Input], output: &str) -> Result<Vec<String>, BadAnswer> {
     if !assignment.step.per_input {
         return check_whole(assignment, output).map(|()| vec![output.to_owned()]);
     }
     let answers: IndexMap<String, &RawValue> = serde_json::from_str(output).map_err(|_| BadAnswer::NotKeyed)?;
-    let result = |(position, Input { name, .. }): (usize, &Input)| {
+    let answer = |position: usize| answers.get(&input_key(position)).map(|json| json.get());
+    let check = |(position, Input { name, .. }): (usize, &Input)| {
         let key = input_key(position);
-        let Some(json) = answers.get(&key).map(|json| json.get()) else {
-            return Err(BadAnswer::MissingInput { key, name: name.clone() });
-        };
-        check_schema(assignment, json).map_err(|why| BadAnswer::ForInput {
-            key,
-            name: name.clone(),
-            why: why.into(),
-        })?;
-        Ok(json.to_owned())
+        let Some(json) = answer(position) else { return Err(BadAnswer::MissingInput { key, name: name.clone() }) };
+        check_schema(assignment, json).map_err(|why| BadAnswer::ForInput { key, name: name.clone(), why: why.into() })
     };
-    inputs.iter().enumerate().map(result).collect()
+    if !(assignment.by_input && inputs.iter().enumerate().any(|input| check(input).is_ok())) {
+        inputs.iter().enumerate().try_for_each(check)?;
+    }
+    Ok((0..inputs.len()).map(|position| answer(position).unwrap_or(NO_ANSWER).to_owned()).collect())
+}
+
+/// Checks one of those results.
+pub fn check_one(assignment: &Assignment, json: &str) -> Result<(), BadAnswer> {
+    if json == NO_ANSWER { Err(BadAnswer::LeftOut) } else { check_schema(assignment, json) }
 }
 
 fn check_schema(assignment: &Assignment, json: &str) -> Result<(), BadAnswer> {

@@ -9,16 +9,17 @@ use muster_types::{
     codec,
     output::Output,
     result::{AttemptResult, ReviewFlag},
+    steps::InputFailure,
     text,
     wire::{Assignment, AttemptReport, DelegatedTask, LeaderRequest, Outcome, Purpose, Ticket},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Worker, cache,
+    Worker,
     context::{AttemptContext, Log, Store, Timer},
-    executors,
-    outcome::{Halt, WorkResult},
+    outcome::{FailedInput, Halt, WorkResult},
+    records, reuse,
 };
 
 /// An attempt that has ended, and has yet to be reported.
@@ -90,15 +91,24 @@ async fn execute(worker: &Worker, cx: &mut AttemptContext<'_>) -> Result<WorkRes
             LeaderRequest::Begin { run: cx.ticket.run_key(), attempt: cx.ticket.attempt, worker: cx.host.name.clone() };
         cx.gateway.wait_for_permission(&begin).await?;
     }
-    match &assignment.caching {
-        Some(options) => Box::pin(cache::reuse_or_execute(cx, &worker.cache, options)).await,
-        None => executors::execute(cx).await,
+    if assignment.purpose == (Purpose::Work {}) {
+        records::check_fields(assignment)?;
+    }
+    let made = reuse::reuse_or_execute(cx, &worker.cache).await?;
+    match &assignment.records {
+        Some(options) => records::with_records(cx, options, made),
+        None => Ok(made),
     }
 }
 
 /// A subagent's assignment is the task that its parent wrote.
 async fn load(bus: &Bus, ticket: &Ticket) -> Result<Assignment> {
-    let assignment: Assignment = bus.get_record(&ticket.run, &ticket.assignment).await?;
+    let mut assignment: Assignment = bus.get_record(&ticket.run, &ticket.assignment).await?;
+    bus.load_rows(&ticket.run, &mut assignment.files).await?;
+    for row in &mut assignment.files {
+        row.hide_columns(&assignment.hidden_columns)?;
+    }
+    records::spell_fields(&mut assignment)?;
     let Purpose::Delegated { task } = &assignment.purpose else { return Ok(assignment) };
     let DelegatedTask { step, sources } = bus.get_record(&ticket.run, task).await?;
     Ok(Assignment {
@@ -142,6 +152,17 @@ fn to_outcome(result: Result<WorkResult, Halt>, store: &mut Store<'_>) -> Outcom
             diff: made.diff,
             cached: made.cached,
             in_parts: made.in_parts,
+            kept: made.kept,
+            records: made.records,
+            failed_inputs: made
+                .failed_inputs
+                .into_iter()
+                .map(|FailedInput { index, failure, feedback }| InputFailure {
+                    index,
+                    failure,
+                    feedback: feedback.map(|feedback| store.keep(feedback.into(), blob::HELD)),
+                })
+                .collect(),
         }),
         Err(Halt::Failed { failure, feedback }) => {
             Outcome::Failed { failure, feedback: feedback.map(|feedback| store.keep(feedback.into(), blob::HELD)) }

@@ -68,6 +68,7 @@ impl Worker {
             commands: self.host.allow_commands,
             capabilities: self.host.settings.capabilities(),
             wire: wire::VERSION,
+            format: muster_types::codec::FORMAT,
             trouble: self.bus.trouble(),
             set_aside: None,
         };

@@ -113,8 +113,8 @@ async fn check(link: &Link, args: &EvalArgs, cases: &[Found]) -> Result<()> {
     for found in cases {
         let mut prepared = trial::prepare(found, job(found, args.model.as_ref())).await?;
         if link.is_local() {
-            prepared.submission.plan_only = args.plans_only;
-            settle_models(&mut prepared.submission, &link.settings()?)?;
+            prepared.loaded.submission.plan_only = args.plans_only;
+            settle_models(&mut prepared.loaded.submission, &link.settings()?)?;
         }
         let files = prepared.files();
         let mut faults = Faults::default();

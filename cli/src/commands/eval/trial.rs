@@ -5,10 +5,7 @@ use std::{path::Path, process::Stdio, time::Duration};
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use muster_git::Git;
-use muster_jobfile::{
-    job::Job,
-    submission::{Planned, Submission},
-};
+use muster_jobfile::{job::Job, submission::Planned};
 use muster_types::{fault::Faults, report::Report, status::RunStatus, text};
 use muster_worker::process::{Group, inherit};
 use serde_json::value::RawValue;
@@ -22,7 +19,7 @@ use super::{
 };
 use crate::{
     commands::{Link, start},
-    exit::Exit,
+    exit::{Exit, Refused},
     job, output, repo,
     repo::Delivery,
 };
@@ -31,7 +28,7 @@ const CHECK_TIME: Duration = Duration::from_secs(600);
 
 /// A job that is ready to submit.
 pub struct Prepared {
-    pub submission: Submission,
+    pub loaded: job::Loaded,
     /// A code job's repository, which is its own.
     scratch: Option<TempDir>,
 }
@@ -52,7 +49,7 @@ pub async fn prepare(found: &Found, mut job: Job) -> Result<Prepared> {
     };
     let base = scratch.as_ref().map_or(Ok(found.folder.clone()), |scratch| scratch.path().canonicalize())?;
     job.repo = job.repo.map(|_| base.to_string_lossy().into());
-    Ok(Prepared { submission: job::submission(job, &base).await.map_err(placed)?, scratch })
+    Ok(Prepared { loaded: job::with_files(job, &base).await.map_err(placed)?, scratch })
 }
 
 async fn copy(project: &Path) -> Result<TempDir> {
@@ -69,13 +66,15 @@ async fn copy(project: &Path) -> Result<TempDir> {
 
 impl Prepared {
     pub fn files(&self) -> Vec<String> {
-        let tracked = self.submission.repository.iter().flat_map(|snapshot| &snapshot.files).map(|(name, _)| name);
-        tracked.chain(self.submission.files.iter().map(|file| &file.name)).cloned().collect()
+        let tracked =
+            self.loaded.submission.repository.iter().flat_map(|snapshot| &snapshot.files).map(|(name, _)| name);
+        tracked.chain(self.loaded.submission.files.iter().map(|file| &file.name)).cloned().collect()
     }
 
     pub async fn run(self, link: &mut Link, found: &Found, slots: u16, plan_only: bool) -> Result<Ran> {
         let files = self.files();
-        let Self { submission, scratch } = self;
+        let Self { loaded, scratch } = self;
+        let submission = &loaded.submission;
         let as_written = score(&submission.job, &found.case.parts, &files);
         let is_planned = submission.job.needs_planner();
         let unrun = Trial {
@@ -83,9 +82,9 @@ impl Prepared {
             success: (!plan_only).then_some(false),
             ..Trial::default()
         };
-        let mut going = match start::begin(link, (submission, job::Source::default()), slots, plan_only).await {
+        let mut going = match start::begin(link, loaded, slots, plan_only).await {
             Ok(going) => going,
-            Err(error) if error.to_string().starts_with("plan") => {
+            Err(error) if error.downcast_ref().is_some_and(is_about_plan) => {
                 let reason = Some(text::line(&error.to_string(), 600));
                 return Ok(Ran {
                     trial: Trial { status: "refused".into(), reason, plan: Some(as_written), ..unrun },
@@ -174,4 +173,8 @@ async fn check(found: &Found, folder: &Path, result: &str) -> Result<Option<Stri
         )),
         None => Ok(Some("the check did not end in time".into())),
     }
+}
+
+fn is_about_plan(refusal: &Refused) -> bool {
+    refusal.faults.0.first().is_some_and(|fault| fault.key.split(['.', '[']).next() == Some("plan"))
 }

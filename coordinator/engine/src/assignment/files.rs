@@ -34,6 +34,9 @@ pub(super) fn add(state: &RunState, id: NodeId, assignment: &mut Assignment) -> 
             assignment.reads = files_at(spec, &subtask.reads);
             assignment.part = subtask.part.clone();
         }
+    } else if let (Some(ChildRole::Supervisor { .. }), Some(failing)) = (node.child_role(), node.parent) {
+        assignment.files = files_at(spec, &state.subtask(failing)?.files);
+        assignment.files.retain(|file| file.row);
     } else if node.kind == NodeKind::Repair {
         let owned: BTreeSet<&u32> = state.plan_subtasks().iter().flat_map(|subtask| &subtask.files).collect();
         assignment.files = files_at(spec, owned);
@@ -48,7 +51,7 @@ pub(super) fn add(state: &RunState, id: NodeId, assignment: &mut Assignment) -> 
 }
 
 fn files_at<'a>(spec: &RunSpec, positions: impl IntoIterator<Item = &'a u32>) -> Vec<File> {
-    positions.into_iter().map(|&position| spec.file(position).clone()).collect()
+    positions.into_iter().map(|&position| spec.item(position)).collect()
 }
 
 /// A subtask that has the `read` tool is not shown its files, and the run's sources say which it saw.

@@ -5,6 +5,7 @@ mod code;
 mod files;
 pub mod prompt_cache;
 mod purpose;
+mod steps;
 pub mod synthesis;
 
 use muster_types::{
@@ -12,6 +13,7 @@ use muster_types::{
     ids::{AttemptId, NodeId},
     model::Role,
     result::AttemptResult,
+    steps::JobStep,
     tools::mcp_tool,
     wire::{Assignment, AttemptLimits, CacheOptions, DelegationResult, DependencyResult, Purpose, ResearchContext},
 };
@@ -54,7 +56,14 @@ pub fn for_attempt(state: &RunState, attempt: AttemptId) -> Option<Assignment> {
         shared_prefix: prompt_cache::shared_prefix(state, id),
         background: None,
         wants_summary: job.replan_rounds > 0 && purpose == Purpose::Work {},
-        may_split: step.schema.is_none() || job.split.is_each(),
+        may_split: (step.schema.is_none() || job.split.is_by_input())
+            && !state.job_step(id).is_some_and(JobStep::is_reduce),
+        // A critic or a person judges a batch as a whole.
+        by_input: state.job_step(id).is_some() && !step.critic && node.rework.is_none(),
+        hidden_columns: state.spec().gold.columns.values().cloned().collect(),
+        kept: state.kept(id).cloned(),
+        records: steps::record_options(state, id),
+        reduce: steps::reduce_context(state, id),
         purpose,
         step,
     };

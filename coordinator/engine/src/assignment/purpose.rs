@@ -107,7 +107,7 @@ fn current_step(state: &RunState, node: NodeId) -> Option<Step> {
         Action::Run(command) if state.node_model(node).is_some() => {
             Action::Instruction(format!("Keep the effect that this command had: {command}"))
         }
-        Action::Run(_) => step.action,
+        Action::Run(_) | Action::Jq(_) => step.action,
     };
     Some(match state[node].winner().and_then(|winner| state.member_agent(winner)) {
         Some(winner) => step.done_by((winner.clone(), None)),

@@ -46,10 +46,11 @@ pub fn missing_results(state: &RunState, model: &Model) -> String {
     let most = (most_bytes(model) / failed.len().max(1)).max(LEAST_ENTRY_BYTES);
     for node in failed {
         let files = state.subtask(node).map_or(&[][..], |subtask| &subtask.files);
-        let names = text::some_of(files.iter().map(|&file| state.spec().file(file).name.as_str()), 20);
+        let names = state.spec().some_names(files, 20);
         let inputs = if files.is_empty() { String::new() } else { format!(" (inputs: {names})") };
         lines.push(format!("- {}{inputs}", text::line(&wording::outcome(state, node), most)));
     }
+    lines.extend(wording::unreadable_inputs(state).iter().map(|input| format!("- Could not be read: {input}")));
     for source in wording::unavailable_sources(state) {
         lines.push(format!("- Not available: {}", text::line(&source, 600)));
     }

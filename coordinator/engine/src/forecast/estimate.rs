@@ -139,6 +139,10 @@ fn assumptions(spec: &RunSpec, plan: &Plan, slots: usize, has_calls: bool) -> Ve
             format!("An agent makes {} to {} calls.", LOW.agent_calls, HIGH.agent_calls),
         ),
         (has_calls, "Nothing is retried, delegated, replanned or cached. --pilot N measures what this assumes.".into()),
+        (
+            plan.job_steps.len() > 1,
+            "Only the first step is counted, since the others depend on its records. --pilot N measures them.".into(),
+        ),
         (has_commands, "The time of commands and checks is not counted.".into()),
         (has_outsiders, "An outside agent may cost far more than this. Set a budget.".into()),
     ];
@@ -154,8 +158,8 @@ fn unsplit(spec: &RunSpec, plan: &Plan) -> Option<String> {
             && step.samples.is_none()
             && step.team.is_none()
     };
-    let has_rivals = !matches!(spec.job.merge, Merge::Synthesize | Merge::Collect);
-    let material: u64 = spec.inputs().map(|(_, file)| file.prompt_bytes()).sum();
+    let has_rivals = !matches!(spec.job.merge, Merge::Synthesize | Merge::Collect) || spec.job.split == Split::Steps;
+    let material: u64 = spec.input_positions().map(|position| spec.item_bytes(position)).sum();
     let bytes = material + plan.common_bytes() + plan.steps.iter().map(Step::prompt_bytes).sum::<u64>();
     // An agent writes its files out again.
     let answers = plan.subtasks.len() as u64 * LOW.answer_tokens

@@ -3,10 +3,11 @@
 use muster_types::{
     model::{Model, Role},
     money::{Amount, Budget, Tokens, Usd},
-    plan::Action,
+    plan::{Action, Plan},
     report::Forecast,
     spec::LABEL_BYTES,
     status::Status,
+    steps::JobStep,
     time::Millis,
 };
 
@@ -61,12 +62,14 @@ pub fn forecast(run: &RunState, now: Millis) -> Option<Forecast> {
             as f64
     };
     let is_command = |at: usize| matches!(plan.step(&plan.subtasks[at]).action, Action::Run(_));
-    let is_left = |at: usize| run[run.graph().subtask_at(at)].status == Status::Waiting;
+    let is_free = |at: usize| plan.subtasks[at].kept.is_some() || plan.subtasks[at].is_repeat;
+    let is_left = |at: usize| run[run.graph().subtask_at(at)].status == Status::Waiting && !is_free(at);
     let all = || 0..plan.subtasks.len();
+    let is_first_step = |at: usize| plan.job_steps.is_empty() || plan.subtasks[at].job_step() == 0;
     // Commands and models are scaled apart. A kind that the pilot had none of counts for nothing.
     let scaled = |measure: fn(&Measured) -> Option<f64>| -> Vec<f64> {
         let lines = [false, true].map(|commands| {
-            let alike = all().filter(|&at| is_command(at) == commands);
+            let alike = all().filter(|&at| is_command(at) == commands && is_first_step(at));
             Line::through(
                 &alike.filter_map(|at| Some((size(at), measure(measured[at].as_ref()?)?))).collect::<Vec<_>>(),
             )
@@ -94,6 +97,10 @@ pub fn forecast(run: &RunState, now: Millis) -> Option<Forecast> {
         usd += model.price.as_ref().map_or(0.0, |price| price.usd(&synthesis).to_dollars());
         seconds += done.iter().map(|it| it.seconds).sum::<f64>() / done.len() as f64;
     }
+    let later = later_steps(run, plan, &measured);
+    tokens += later.amount.tokens as f64;
+    usd += later.amount.usd.to_dollars();
+    seconds += later.seconds / run.pilot().slots.max(1) as f64;
     let so_far = report::progress(run).usage;
     let tokens = so_far.input_tokens + so_far.output_tokens + tokens.round() as u64;
     let usd = so_far.usd.map(|so_far| Usd::from_dollars(((so_far.to_dollars() + usd) * 1e6).round() / 1e6));
@@ -103,6 +110,39 @@ pub fn forecast(run: &RunState, now: Millis) -> Option<Forecast> {
         seconds: tenths(report::analysis(run, now).seconds + seconds),
         budget_needed: budget_needed(run.budget(), Amount { tokens, usd: usd.unwrap_or_default() }, headroom),
     })
+}
+
+#[derive(Default)]
+struct LaterSteps {
+    amount: Amount,
+    seconds: f64,
+}
+
+/// What the steps after the first will take for the inputs that are left, at the pilot's rate for each input. No `reduce`
+/// has run yet, so the first is taken to read all its records once.
+fn later_steps(run: &RunState, plan: &Plan, measured: &[Option<Measured>]) -> LaterSteps {
+    if plan.job_steps.len() < 2 {
+        return LaterSteps::default();
+    }
+    let subtasks =
+        || plan.subtasks.iter().zip(measured).filter_map(|(subtask, measured)| Some((subtask, measured.as_ref()?)));
+    let done: usize =
+        subtasks().filter(|(subtask, _)| subtask.job_step() == 0).map(|(subtask, _)| subtask.files.len()).sum();
+    let whole = run.input_count() as f64 / done.max(1) as f64;
+    let rest = (whole - 1.0).max(0.0);
+    let later = || subtasks().filter(|(subtask, _)| subtask.job_step() > 0).map(|(_, measured)| measured);
+    let spent = later().fold(Amount::default(), |sum, measured| sum + measured.amount);
+    let mut amount =
+        Amount { tokens: (spent.tokens as f64 * rest) as u64, usd: Usd::from_dollars(spent.usd.to_dollars() * rest) };
+    if let Some((reduce, model)) =
+        plan.job_steps.iter().position(JobStep::is_reduce).zip(run.spec().models.get(&Role::Worker))
+    {
+        let bytes = run.spec().bytes_of(&run.records().of_step(reduce - 1).positions) as f64 * whole;
+        let tokens = Tokens { input: FRAME_TOKENS + bytes as u64 / BYTES_PER_TOKEN, ..Tokens::default() };
+        amount +=
+            Amount { tokens: tokens.total(), usd: model.price.as_ref().map_or(Usd::ZERO, |price| price.usd(&tokens)) };
+    }
+    LaterSteps { amount, seconds: later().map(|measured| measured.seconds).sum::<f64>() * rest }
 }
 
 fn worst_call(model: Option<&Model>, prompt_bytes: u64) -> Amount {

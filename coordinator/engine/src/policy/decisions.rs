@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use muster_types::{
+    blob::Blob,
     failure::{Cause, Failure},
     ids::{AttemptId, NodeId},
     plan::Plan,
@@ -40,7 +41,13 @@ pub enum FollowUp {
         outcome: Box<Outcome>,
         plan: Option<Arc<Plan>>,
     },
-    /// The node has no attempt left, though a supervisor may save it.
+    /// The subtask at this position of the plan has taken an input that failed within its batch.
+    InputFailed {
+        position: usize,
+        failure: Failure,
+        feedback: Option<Blob>,
+    },
+    /// The node has no attempt left, though splitting it or a supervisor may save it.
     GiveUp {
         node: NodeId,
         failure: Failure,
@@ -73,9 +80,11 @@ pub enum FollowUp {
     TakeBestSoFar,
     SkipUnstarted(Cause),
 
-    /// Follows every event, and asks the five below in turn.
+    /// Follows every event, and asks those below in turn.
     Advance,
     ReleaseSupervisor,
+    PassOn,
+    ReleaseRepeats,
     StartRound,
     NextStage,
     PauseForReview,

@@ -15,7 +15,7 @@ pub fn start(state: &RunState, node: NodeId, now: Millis) -> Decisions {
         Ok(None) => {}
     }
     let roles = first_children(state, node);
-    if !roles.is_empty() {
+    if !roles.is_empty() && state.kept(node).is_none() {
         return Decisions::of(GraphChange::Children { node, roles });
     }
     Decisions::of(Decision::Dispatched {
@@ -27,7 +27,7 @@ pub fn start(state: &RunState, node: NodeId, now: Millis) -> Decisions {
 }
 
 /// The samples or team members that do the node's work before it has an attempt of its own.
-fn first_children(state: &RunState, node: NodeId) -> Vec<ChildRole> {
+pub(super) fn first_children(state: &RunState, node: NodeId) -> Vec<ChildRole> {
     match state.step(node).and_then(|step| step.samples) {
         Some(samples) if !state.has_samples(node) => vec![ChildRole::Sample {}; samples as usize],
         _ => teams::first_members(state, node),

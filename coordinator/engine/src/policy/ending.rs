@@ -5,13 +5,14 @@ use muster_types::{
     ids::NodeId,
     spec::{Merge, tolerated},
     status::{Counts, RunStatus, Status},
+    text,
     time::Millis,
 };
 
 use super::{Decisions, FollowUp, children, join, replanning, review, stop};
 use crate::{
     decision::{Decision, GraphChange},
-    state::{NodeKind, RunState},
+    state::{Node, NodeKind, RunState},
     wording,
 };
 
@@ -21,6 +22,8 @@ pub(super) fn advance(state: &RunState) -> Decisions {
     }
     Decisions::from_iter([
         FollowUp::ReleaseSupervisor,
+        FollowUp::PassOn,
+        FollowUp::ReleaseRepeats,
         FollowUp::StartRound,
         FollowUp::NextStage,
         FollowUp::PauseForReview,
@@ -58,11 +61,34 @@ fn merge_and_end(state: &RunState, now: Millis) -> Decisions {
         return Decisions::of(change);
     }
     let Counts { total, succeeded, .. } = state.graph().counts();
-    if succeeded == total {
-        return stop::end(RunStatus::Succeeded, None, now);
+    let failure = if succeeded < total {
+        let Missing { count, total, noun } = Missing::of(state, |node| node.lacks_result());
+        let reason = format!("{count} of {total} {noun} failed or were skipped; {}", first_failure(state));
+        Some(Failure::new(Cause::SubtasksFailed, reason))
+    } else {
+        let unreadable = wording::unreadable_inputs(state);
+        let count = text::count(unreadable.len(), "input");
+        unreadable.first().map(|first| Failure::new(Cause::Unreadable, format!("{count} could not be read; {first}")))
+    };
+    stop::end(if failure.is_some() { RunStatus::Partial } else { RunStatus::Succeeded }, failure, now)
+}
+
+/// How much of a run lacks a result. A job with `each` or `steps` counts its inputs, and any other its subtasks.
+struct Missing {
+    count: usize,
+    total: usize,
+    noun: &'static str,
+}
+
+impl Missing {
+    fn of(state: &RunState, is_missing: impl Fn(&Node) -> bool) -> Self {
+        let subtasks = state.graph().counts().total;
+        let nodes = state.graph().subtasks().filter(|&node| is_missing(&state[node]));
+        match state.input_count() {
+            0 => Self { count: nodes.count(), total: subtasks, noun: "subtasks" },
+            total => Self { count: state.inputs_of(nodes).len(), total, noun: "inputs" },
+        }
     }
-    let reason = format!("{} of {total} subtasks failed or were skipped; {}", total - succeeded, first_failure(state));
-    stop::end(RunStatus::Partial, Some(Failure::new(Cause::SubtasksFailed, reason)), now)
 }
 
 fn next_closing_node(state: &RunState) -> Option<GraphChange> {
@@ -103,12 +129,7 @@ pub(super) fn end_if_doomed(state: &RunState, now: Millis) -> Decisions {
 
 fn doom(state: &RunState) -> Option<Failure> {
     let Counts { total, failed, skipped, .. } = state.graph().counts();
-    let tolerated = tolerated(state.tolerate(), total);
-    let mut missing = failed + skipped;
-    if missing > tolerated {
-        missing -= state.graph().subtasks().filter(|&node| state[node].was_finished_early()).count();
-    }
-    if state.has_ended() || state.closing().have_started() || missing == 0 {
+    if state.has_ended() || state.closing().have_started() || failed + skipped == 0 {
         return None;
     }
     if let Some(node) = missing_required_subtask(state) {
@@ -117,13 +138,32 @@ fn doom(state: &RunState) -> Option<Failure> {
             format!("the required subtask {}", wording::outcome(state, node)),
         ));
     }
-    let allowed = match missing {
-        _ if missing > tolerated => format!(", and `tolerate` allows {tolerated}"),
-        _ if missing == total => String::new(),
+    let (most_missing, total) = match state.input_count() {
+        0 => (failed + skipped, total),
+        inputs => (state.graph().most_missing_inputs(), inputs),
+    };
+    let tolerated = tolerated(state.tolerate(), total);
+    // This spares a large run the exact count for each failure.
+    if most_missing <= tolerated && most_missing < total {
+        return None;
+    }
+    let counts_against =
+        |node: &Node| matches!(node.status, Status::Failed | Status::Skipped) && !node.was_finished_early();
+    let Missing { count, total, noun } = Missing::of(state, counts_against);
+    let has_hope = state.graph().counts().finished() < state.graph().counts().total || has_records_left(state);
+    let allowed = match count {
+        _ if count > tolerated => format!(", and `tolerate` allows {tolerated}"),
+        _ if count == total && !has_hope => String::new(),
         _ => return None,
     };
-    let reason = format!("{missing} of {total} subtasks failed or were skipped{allowed}; {}", first_failure(state));
+    let reason = format!("{count} of {total} {noun} failed or were skipped{allowed}; {}", first_failure(state));
     Some(Failure::new(Cause::TooManyFailures, reason))
+}
+
+/// An input counts as missing once any of its records has failed, and its others may still give a result.
+fn has_records_left(state: &RunState) -> bool {
+    let steps = state.plan().map_or(0, |plan| plan.job_steps.len());
+    (0..steps).any(|step| !state.records().of_step(step).waiting().is_empty())
 }
 
 fn missing_required_subtask(state: &RunState) -> Option<NodeId> {

@@ -3,6 +3,7 @@
 //! Some choices depend on what the decisions before them do. A policy then asks for a `FollowUp`, and `follow_up` below
 //! names the policy that answers each.
 
+mod batches;
 pub mod budget;
 mod children;
 mod condense;
@@ -18,6 +19,7 @@ pub mod reports;
 pub mod requests;
 pub mod retry;
 pub mod review;
+mod steps;
 pub mod stop;
 mod supervisor;
 mod teams;
@@ -29,7 +31,11 @@ pub fn follow_up(state: &RunState, follow_up: FollowUp, moment: Moment) -> Decis
     let now = moment.now;
     match follow_up {
         FollowUp::Outcome { attempt, outcome, plan } => reports::judge_outcome(state, attempt, *outcome, plan, moment),
-        FollowUp::GiveUp { node, failure } => supervisor::supervise_or_fail(state, node, failure),
+        FollowUp::GiveUp { node, failure } => batches::halve(state, node, failure.cause)
+            .unwrap_or_else(|| supervisor::supervise_or_fail(state, node, failure)),
+        FollowUp::InputFailed { position, failure, feedback } => {
+            retry::after_input_failed(state, state.graph().subtask_at(position), failure, feedback, moment)
+        }
         FollowUp::Fail { node, failure } => ending::fail_node(state, node, failure),
         FollowUp::ChildEnded { parent } => children::collect(state, parent),
         FollowUp::CollectAllChildren => children::collect_all(state),
@@ -49,6 +55,8 @@ pub fn follow_up(state: &RunState, follow_up: FollowUp, moment: Moment) -> Decis
 
         FollowUp::Advance => ending::advance(state),
         FollowUp::ReleaseSupervisor => supervisor::release_next(state),
+        FollowUp::PassOn => steps::pass_on(state, now),
+        FollowUp::ReleaseRepeats => batches::release_repeats(state),
         FollowUp::StartRound => replanning::start_round(state),
         FollowUp::NextStage => ending::next_stage(state, now),
         FollowUp::PauseForReview => review::pause_for_review(state),

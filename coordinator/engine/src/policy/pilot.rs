@@ -17,13 +17,21 @@ use crate::{
 
 pub(super) fn start(state: &RunState) -> Decisions {
     match state.plan().zip(state.start().pilot) {
-        Some((plan, size)) if !state.needs_approval() && (size as usize) < plan.subtasks.len() => {
-            let chosen = choose(plan, state.spec(), size as usize);
+        Some((plan, size)) if !state.needs_approval() && leaves_some(plan, size as usize) => {
+            let chosen = if plan.sampled > 0 {
+                (0..plan.sampled as u32).collect()
+            } else {
+                choose(plan, state.spec(), size as usize)
+            };
             let nodes = chosen.into_iter().map(|position| state.graph().subtask_at(position as usize)).collect();
             Decisions::of(Decision::PilotStarted { nodes })
         }
         _ => Decisions::none(),
     }
+}
+
+fn leaves_some(plan: &Plan, size: usize) -> bool {
+    plan.subtasks.len() > if plan.sampled > 0 { plan.sampled } else { size }
 }
 
 pub(super) fn pause_when_done(state: &RunState) -> Decisions {
@@ -49,7 +57,9 @@ fn choose(plan: &Plan, spec: &RunSpec, size: usize) -> BTreeSet<u32> {
     for (subtask, at) in plan.subtasks.iter().zip(0..) {
         subtask.depends_on.iter().for_each(|&other| dependents[other as usize].push(at));
     }
-    let mut ready: Vec<u32> = (0..unmet.len() as u32).filter(|&at| unmet[at as usize] == 0).collect();
+    let is_paid_for = |at: usize| plan.subtasks[at].kept.is_none() && !plan.subtasks[at].is_repeat;
+    let mut ready: Vec<u32> =
+        (0..unmet.len() as u32).filter(|&at| unmet[at as usize] == 0 && is_paid_for(at as usize)).collect();
     let mut chosen = BTreeSet::new();
     while chosen.len() < size && !ready.is_empty() {
         ready.sort_by_cached_key(|&at| {

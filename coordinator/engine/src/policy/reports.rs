@@ -10,7 +10,7 @@ use muster_types::{
     wire::{AttemptReport, Checkpoint, Outcome},
 };
 
-use super::{Decisions, FollowUp, Moment, budget, children, critic, planning, retry};
+use super::{Decisions, FollowUp, Moment, batches, budget, children, critic, planning, retry};
 use crate::{
     decision::{AttemptEnd, ChildRole, Decision, GraphChange, Loaded},
     state::RunState,
@@ -54,6 +54,7 @@ pub(super) fn judge_outcome(
     let node = state[attempt].node;
     let suspended = || retry::suspend(attempt, moment.now);
     match outcome {
+        Outcome::Succeeded(result) if !batches::fits(state, node, &result) => suspended(),
         Outcome::Succeeded(result) => match plan {
             Some(plan) if state.is_planning(attempt) => planning::accept(state, attempt, result, plan, moment),
             revised_plan => accept(state, attempt, result, revised_plan, moment.now),
@@ -73,19 +74,23 @@ pub(super) fn judge_outcome(
 fn accept(
     state: &RunState,
     attempt: AttemptId,
-    result: AttemptResult,
+    mut result: AttemptResult,
     revised_plan: Option<Arc<Plan>>,
     at: Millis,
 ) -> Decisions {
     let node = state[attempt].node;
+    let files = state.subtask(node).map_or(&[][..], |subtask| &subtask.files);
+    result.place_records(files);
+    let is_kept = result.kept > 0 && result.kept as usize == files.len();
     if result.review_flag.as_ref().is_some_and(|flag| flag.is_conflict()) {
         return Decisions::of(Decision::Proposed { attempt, result, at });
     }
-    if state.step(node).is_some_and(|step| step.critic) {
+    if state.step(node).is_some_and(|step| step.critic) && !is_kept {
         return Decisions::of(Decision::Proposed { attempt, result, at }).then(critic::add_to(node));
     }
     let plan = Loaded { blob: result.output.blob.clone(), value: revised_plan };
-    let mut decisions = Decisions::of(Decision::Accepted { attempt, result, at });
+    let (split, failed_inputs) = batches::split_off_failed(state, node, std::mem::take(&mut result.failed_inputs));
+    let mut decisions = split.then(Decision::Accepted { attempt, result, at }).then_all(failed_inputs);
     if plan.value.is_some() {
         decisions = decisions.then(GraphChange::Revised { plan }).then(FollowUp::EndIfDoomed);
     }

@@ -7,13 +7,14 @@ use muster_types::{
     failure::{Cause, Failure},
     ids::{AttemptId, NodeId},
     model::Role,
+    result::Redirect,
     retry::nth_delay,
     time::Millis,
 };
 
-use super::{Decisions, FollowUp, Moment, condense, replanning, stop, supervisor, teams};
+use super::{Decisions, FollowUp, Moment, batches, condense, dispatch, replanning, stop, supervisor, teams};
 use crate::{
-    decision::{AttemptEnd, Decision, NextAttempt},
+    decision::{AttemptEnd, Decision, GraphChange, NextAttempt},
     state::{Node, NodeKind, RunState},
 };
 
@@ -88,6 +89,11 @@ pub(super) fn after_failure(
         return suspend(attempt, moment.now).then_all(stop::pause(state, failure.into()));
     }
     let node = state[attempt].node;
+    // The attempt only tried an earlier run's result, and the work itself is for samples or a team.
+    let roles = dispatch::first_children(state, node);
+    if state.kept(node).is_some() && !roles.is_empty() && response(failure.cause) == Response::Correct {
+        return suspend(attempt, moment.now).then(GraphChange::Children { node, roles });
+    }
     let retry = next_attempt(state, node, &failure, moment).filter(|_| state.is_wanted(node));
     let (next, retry_at) = retry.unwrap_or((NextAttempt::Retry, 0));
     let ending = AttemptEnd::Failed { failure: failure.clone() };
@@ -95,7 +101,37 @@ pub(super) fn after_failure(
     match retry {
         None => closed.then(FollowUp::GiveUp { node, failure: final_failure(&state[node], failure) }),
         Some(_) if replanning::can_mend(state, node, &failure) => closed.then(Decision::HeldForRound { node }),
+        Some((next, _)) if is_worth_halving(next, failure.cause) => {
+            closed.then_all(batches::halve(state, node, failure.cause).unwrap_or_default())
+        }
         Some(_) => closed,
+    }
+}
+
+/// Whether one input of a batch is likelier at fault than the moment or the shape of the answer.
+fn is_worth_halving(next: NextAttempt, cause: Cause) -> bool {
+    match next {
+        NextAttempt::Retry => response(cause) == Response::Correct,
+        NextAttempt::Fallback | NextAttempt::LastTry => true,
+        NextAttempt::Repair | NextAttempt::Isolate | NextAttempt::Condense => false,
+    }
+}
+
+/// `node` has taken an input that failed within its batch, which counts as its own attempt.
+pub(super) fn after_input_failed(
+    state: &RunState,
+    node: NodeId,
+    failure: Failure,
+    feedback: Option<Blob>,
+    moment: Moment,
+) -> Decisions {
+    match next_attempt(state, node, &failure, moment) {
+        _ if state.has_ended() => Decisions::none(),
+        None => Decisions::of(FollowUp::GiveUp { node, failure }),
+        Some((next, _)) => {
+            let counts = next.uses_an_attempt();
+            Decisions::of(Decision::SentBack { node, failure, feedback, counts, redirect: Redirect::default() })
+        }
     }
 }
 

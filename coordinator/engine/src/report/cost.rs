@@ -4,6 +4,7 @@ use muster_types::{
     ids::{AttemptId, NodeId},
     money::{Amount, Usd},
     report::{Cost, CostPart, Savings, Usage},
+    result::CacheOutcome,
 };
 
 use crate::state::{Certainty, Ledger, Node, RunState};
@@ -69,11 +70,13 @@ pub fn cache_savings(state: &RunState) -> Option<Savings> {
     }
     // A team's subtask holds a copy of its winner's result.
     let nodes = state.graph().all().map(|node| &state[node]).filter(|node| node.winner().is_none());
-    let hits: Vec<Amount> = nodes.filter_map(Node::saved_by_cache).collect();
-    let saved = hits.iter().fold(Amount::default(), |total, hit| total + *hit);
-    Some(Savings {
-        hits: hits.len(),
-        saved_tokens: saved.tokens,
-        saved_usd: if_priced(state, saved.usd, state.ledger().certainty),
-    })
+    let mut hits = 0;
+    let mut saved = Amount::default();
+    for outcome in nodes.filter_map(Node::cache_outcome) {
+        if let CacheOutcome::Reused { saved: more, inputs, .. } = outcome {
+            hits += inputs.unwrap_or(1) as usize;
+            saved += *more;
+        }
+    }
+    Some(Savings { hits, saved_tokens: saved.tokens, saved_usd: if_priced(state, saved.usd, state.ledger().certainty) })
 }

@@ -1,14 +1,20 @@
 //! The parts of the report that are about the run as a whole.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use indexmap::IndexMap;
 use muster_types::{
     blob::Blob,
-    failure::Failure,
+    failure::{Cause, Failure},
     ids::NodeId,
-    report::{FailureGroup, FailureReason, SourceReport},
+    report::{FailureGroup, FailureReason, SourceReport, StepReport},
     result::AttemptResult,
+    spec::{File, Split},
+    status::Status,
+    steps::JobStep,
     template, text,
 };
 
@@ -17,37 +23,67 @@ use crate::{
     wording,
 };
 
-/// The subtasks that ended with no result, by cause.
+/// The subtasks that ended with no result, and the inputs that could not be read, by cause.
 pub fn failures(state: &RunState) -> Vec<FailureGroup> {
-    let mut groups: BTreeMap<_, Vec<(NodeId, String)>> = BTreeMap::new();
+    let mut groups: BTreeMap<_, Vec<(String, String)>> = BTreeMap::new();
     for node in state.graph().subtasks().filter(|&node| state[node].lacks_result()) {
         if let Some(Failure { cause, reason, .. }) = wording::failure(state, node) {
-            groups.entry((Reverse(state[node].status), cause)).or_default().push((node, reason));
+            groups.entry((Reverse(state[node].status), cause)).or_default().push((state.name(node), reason));
         }
     }
-    let describe = |((Reverse(status), cause), members): (_, Vec<(NodeId, String)>)| FailureGroup {
+    for (position, reason) in state.unreadable_inputs() {
+        let members = groups.entry((Reverse(Status::Failed), Cause::Unreadable)).or_default();
+        members.push((state.spec().name(position), reason.into()));
+    }
+    let describe = |((Reverse(status), cause), members): (_, Vec<(String, String)>)| FailureGroup {
         status,
         cause,
         count: members.len(),
-        subtasks: members.iter().take(100).map(|(node, _)| state.name(*node)).collect(),
+        subtasks: members.iter().take(100).map(|(name, _)| name.clone()).collect(),
         reason: members[0].1.clone(),
-        reasons: commonest_reasons(state, &members),
+        reasons: commonest_reasons(&members),
     };
     groups.into_iter().map(describe).collect()
 }
 
-fn commonest_reasons(state: &RunState, reasons: &[(NodeId, String)]) -> Vec<FailureReason> {
-    let mut by_reason: IndexMap<&str, Vec<NodeId>> = IndexMap::new();
-    for (node, reason) in reasons {
-        by_reason.entry(reason).or_default().push(*node);
+fn commonest_reasons(members: &[(String, String)]) -> Vec<FailureReason> {
+    let mut by_reason: IndexMap<&str, Vec<&String>> = IndexMap::new();
+    for (name, reason) in members {
+        by_reason.entry(reason).or_default().push(name);
     }
-    by_reason.sort_by_key(|_, nodes| Reverse(nodes.len()));
-    let describe = |(reason, nodes): (&str, Vec<NodeId>)| FailureReason {
+    by_reason.sort_by_key(|_, names| Reverse(names.len()));
+    let describe = |(reason, names): (&str, Vec<&String>)| FailureReason {
         reason: reason.into(),
-        count: nodes.len(),
-        subtasks: nodes.iter().take(8).map(|&node| state.name(node)).collect(),
+        count: names.len(),
+        subtasks: names.into_iter().take(8).cloned().collect(),
     };
     by_reason.into_iter().take(10).map(describe).collect()
+}
+
+/// How many inputs have the result of the run that `--keep` named.
+pub fn kept(state: &RunState) -> usize {
+    let is_first_part = |&node: &NodeId| {
+        state.subtask(node).and_then(|subtask| subtask.part.as_ref()).is_none_or(|part| part.number == 1)
+    };
+    let results = state.graph().subtasks().filter(is_first_part).filter_map(|node| state[node].result.as_ref());
+    results.map(|result| result.kept as usize).sum()
+}
+
+/// Empty for a job without `steps`.
+pub fn steps(state: &RunState) -> Vec<StepReport> {
+    let Some(plan) = state.plan().filter(|_| state.job().split == Split::Steps) else { return vec![] };
+    let describe = |(number, step): (usize, &JobStep)| {
+        let own = state.graph().subtasks().zip(&plan.subtasks).filter(|(_, subtask)| subtask.job_step() == number);
+        let failed = own.clone().filter(|(node, _)| state[*node].status == Status::Failed);
+        StepReport {
+            name: step.name.clone(),
+            kind: step.kind.word().into(),
+            records: state.records().of_step(number).positions.len(),
+            failed: failed.flat_map(|(_, subtask)| &subtask.files).collect::<BTreeSet<_>>().len(),
+            tokens: own.map(|(node, _)| state.ledger().committed_by(node).tokens).sum(),
+        }
+    };
+    plan.job_steps.iter().enumerate().map(describe).collect()
 }
 
 /// The result of checking the citations.
@@ -75,11 +111,10 @@ pub fn sources(state: &RunState) -> Vec<SourceReport> {
     state.sources().all().map(describe).collect()
 }
 
-/// What `node` was asked, for the person who is to judge its answer.
-pub fn review_question(state: &RunState, node: NodeId) -> String {
+/// What `node` was asked about `files`, for the person who is to judge its answer.
+pub fn review_question(state: &RunState, node: NodeId, files: &[File]) -> String {
     let mut question = state.instruction(node).to_owned();
-    let files = state.subtask(node).map_or(&[][..], |subtask| &subtask.files);
-    for file in files.iter().take(20).map(|&file| state.spec().file(file)) {
+    for file in files {
         let row = match &file.content {
             Blob::Inline(json) if file.row => template::row(json).unwrap_or_default(),
             _ => template::Row::new(),

@@ -1,5 +1,6 @@
 //! A run as its report tells it. Outputs are left to the API, which fetches them.
 
+mod accuracy;
 mod analysis;
 mod code;
 mod cost;
@@ -12,12 +13,13 @@ mod subtasks;
 mod warnings;
 
 pub use self::{
+    accuracy::Scorer,
     analysis::{Measured, analysis, is_coordination, measured_subtasks},
     code::{branch, patches},
     cost::{attempt_cost, cache_savings},
-    findings::{citations, conflicts, failures, review_question, sources},
+    findings::{citations, conflicts, failures, kept, review_question, sources, steps},
     graph::graph,
-    inputs::inputs,
+    inputs::{Fates, owners},
     progress::progress,
     subtasks::{attempts_named, subtask},
     warnings::warnings,

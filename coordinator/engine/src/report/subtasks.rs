@@ -4,7 +4,9 @@ use muster_types::{
     agents::AgentSpec,
     failure::Cause,
     ids::{AttemptId, NodeId},
+    plan::Action,
     report::{HelperReport, SubtaskReport},
+    result::CacheOutcome,
     status::Status,
 };
 
@@ -25,14 +27,14 @@ pub fn subtask(state: &RunState, position: usize) -> Option<SubtaskReport> {
     let result = node.result.as_ref();
     let unless_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
 
-    let has_model_or_agent = node.role().is_some() || !state.is_command(id);
+    let has_model_or_agent = node.role().is_some() || matches!(step.action, Action::Instruction(_));
     let is_agent = has_model_or_agent && (state.is_code() || !step.tools.is_empty() && step.samples.is_none());
     let lone_agent = step.team.is_none().then(|| AgentSpec { agent: step.agent.clone(), model: step.model.clone() });
     let agent = node.winner().and_then(|winner| state.member_agent(winner)).cloned().or(lone_agent);
     Some(SubtaskReport {
         id: subtask.id.clone(),
         status: node.status,
-        files: subtask.files.iter().map(|&file| state.spec().file(file).name.clone()).collect(),
+        files: subtask.files.iter().map(|&file| state.spec().name(file)).collect(),
         depends_on: state.dependencies(id).map(|other| state.name(other)).collect(),
         attempts: attempts_with_teams(state, &[id]).filter(|&attempt| state[attempt].counts).count() as u32,
         output: None,
@@ -48,7 +50,12 @@ pub fn subtask(state: &RunState, position: usize) -> Option<SubtaskReport> {
         changed_files: state.is_code().then(|| node.patch().map_or(0, |patch| patch.files)),
         commit: None,
         low_confidence: result.is_some_and(|result| result.review_flag.is_some()),
-        cached: state[node.winner().unwrap_or(id)].saved_by_cache().is_some(),
+        cached: match state[node.winner().unwrap_or(id)].cache_outcome() {
+            Some(CacheOutcome::Reused { inputs, .. }) => {
+                inputs.is_none_or(|inputs| inputs as usize == subtask.files.len())
+            }
+            _ => false,
+        },
         helpers: descendants(state, id),
         cause: node.cause(),
         reason: wording::reason(state, id),
@@ -100,7 +107,7 @@ fn attempts_with_teams<'a>(state: &'a RunState, nodes: &'a [NodeId]) -> impl Ite
 pub fn attempts_named(state: &RunState, name: &str) -> Option<Vec<AttemptId>> {
     let graph = state.graph();
     let named = |name: &str| -> Vec<NodeId> { graph.all().filter(|&node| state.name(node) == name).collect() };
-    let is_named_file = |&file: &u32| state.spec().file(file).name == name;
+    let is_named_file = |&file: &u32| state.spec().name(file) == name;
     let owns_input =
         |&node: &NodeId| state.subtask(node).is_some_and(|subtask| subtask.files.iter().any(is_named_file));
     let nodes = match graph.subtasks().find(|&node| state.name(node) == name) {

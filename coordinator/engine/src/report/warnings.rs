@@ -5,7 +5,8 @@ use muster_types::{
     ids::NodeId,
     plan::{Origin, Step},
     result::CacheOutcome,
-    status::Status,
+    spec::Split,
+    status::{RunStatus, Status},
     text,
 };
 
@@ -24,6 +25,7 @@ pub fn warnings(state: &RunState) -> Vec<String> {
     warnings.extend(about_sizes(state));
     warnings.extend(about_results(state));
     warnings.extend(about_revisions(state));
+    warnings.extend(about_steps(state));
     if state.is_code() {
         warnings.extend(about_code(state));
         warnings.extend(state.graph().subtasks().filter_map(|node| about_team(state, node)).take(MOST));
@@ -88,10 +90,19 @@ fn about_results(state: &RunState) -> Vec<String> {
     warnings
 }
 
+/// A filter with a mistyped field drops every record, and nothing fails.
+fn about_steps(state: &RunState) -> Option<String> {
+    let has_finished = matches!(state.status(), RunStatus::Succeeded | RunStatus::Partial);
+    let steps = &state.plan().filter(|_| has_finished && state.job().split == Split::Steps)?.job_steps;
+    let (_, empty) =
+        steps.iter().enumerate().find(|(number, _)| state.records().of_step(*number).positions.is_empty())?;
+    Some(format!("The step `{}` made no record, so there is no result; check the fields that it names.", empty.name))
+}
+
 fn about_revisions(state: &RunState) -> Vec<String> {
     let mut warnings = vec![];
     warnings.extend(about_nodes(state, "A revision of the plan dropped or split", |_, node| {
-        matches!(node.kind, NodeKind::Dropped(_))
+        matches!(node.kind, NodeKind::Dropped(_)) && state.job().split != Split::Steps
     }));
     warnings.extend(about_nodes(state, "The supervisor reworded", |_, node| node.reworded_instruction().is_some()));
     for node in state.graph().all() {

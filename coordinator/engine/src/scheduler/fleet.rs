@@ -144,8 +144,8 @@ impl Fleet {
             let offer = self.offers.entry(worker.pool.clone()).or_default();
             offer.slots += if member.takes_work() { worker.slots } else { *holding };
             let is_like = |it: &WorkerInfo| {
-                (it.commands, &it.providers, &it.capabilities)
-                    == (worker.commands, &worker.providers, &worker.capabilities)
+                (it.format, it.commands, &it.providers, &it.capabilities)
+                    == (worker.format, worker.commands, &worker.providers, &worker.capabilities)
             };
             if member.takes_work() && !offer.kinds.iter().any(is_like) {
                 offer.kinds.push(worker.clone());
@@ -194,7 +194,13 @@ impl Fleet {
         self.members(pool).find_map(|member| member.worker.trouble.as_deref())
     }
 
-    /// What the pool does not offer of a model and the powers that `lane` needs, with the remedy.
+    /// Says so if a worker of the pool is too old for a run that needs `format`.
+    pub fn outdated_worker(&self, pool: &Pool, format: u32) -> Option<String> {
+        let name = &self.offers.get(pool)?.kinds.iter().find(|worker| worker.format.max(1) < format)?.name;
+        Some(format!("waiting for the pool `{pool}` to be upgraded, since its worker {name} is too old for this job"))
+    }
+
+    /// What the pool does not offer of a model and of `requirements`, with the remedy.
     ///
     /// Any of its workers may pull a ticket, so it offers only what they all do.
     pub fn missing_capability(
@@ -246,6 +252,7 @@ mod tests {
             commands: false,
             capabilities: vec![],
             wire: muster_types::wire::VERSION,
+            format: muster_types::codec::FORMAT,
             trouble: None,
             set_aside: None,
         }

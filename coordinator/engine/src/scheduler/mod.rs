@@ -96,11 +96,11 @@ impl Scheduler {
     }
 
     fn missing_capability(&self, run: &RunState, requirements: &Requirements) -> Option<String> {
-        self.fleet.missing_capability(
-            run.pool_for(requirements),
-            run.model_for(requirements).map(|model| &model.name),
-            requirements,
-        )
+        let pool = run.pool_for(requirements);
+        let model = run.model_for(requirements).map(|model| &model.name);
+        self.fleet
+            .missing_capability(pool, model, requirements)
+            .or_else(|| self.fleet.outdated_worker(pool, run.worker_format()))
     }
 
     /// The queue's model and MCP servers whose breakers are not closed.

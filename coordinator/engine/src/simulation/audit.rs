@@ -6,7 +6,8 @@ use muster_types::{
     ids::{AttemptId, RunId},
     output::Output,
     report::Progress,
-    status::Status,
+    spec::Split,
+    status::{RunStatus, Status},
     wire::Assignment,
 };
 
@@ -62,7 +63,8 @@ impl Audit {
             let may_withdraw = matches!(
                 decision,
                 Decision::SentBack { .. } | Decision::PatchRejected { .. } | Decision::Adopted { .. }
-            );
+            ) || matches!(decision, Decision::Resumed { .. })
+                && self.state.job().split == Split::Steps;
             check(may_withdraw || self.state.graph().counts().succeeded >= results, || {
                 format!("{decision:?} loses a result")
             })?;
@@ -102,6 +104,25 @@ impl Audit {
         })
     }
 
+    /// Each input and each record has been given to one subtask at most, and each input has ended with a result or a cause.
+    fn check_inputs(&self) -> Result<(), Broken> {
+        let state = &self.state;
+        let mut given = BTreeSet::new();
+        let mut files = state.plan_subtasks().iter().flat_map(|subtask| &subtask.files);
+        check(files.all(|file| given.insert(*file)), || "an input is in two subtasks".into())?;
+        let has_finished = matches!(state.status(), RunStatus::Succeeded | RunStatus::Partial);
+        let steps = state.plan().map_or(0, |plan| plan.job_steps.len());
+        let passed_on =
+            (1..steps).flat_map(|step| [state.records().of_step(step - 1), state.records().partials_of_step(step)]);
+        let mut due = state.spec().input_positions().chain(passed_on.flat_map(|queue| queue.positions.clone()));
+        check(!has_finished || due.all(|position| given.contains(&position)), || "a record was not passed on".into())?;
+        let fates = report::Fates::all(state, None);
+        let mut reports = state.spec().input_positions().map(|position| fates.report(position));
+        check(reports.all(|input| input.status == Status::Succeeded || input.cause.is_some()), || {
+            "an input is unaccounted for".into()
+        })
+    }
+
     pub fn meter(&mut self, tokens: u64) -> Result<(), Broken> {
         self.metered += tokens;
         let budget = self.state.budget().tokens;
@@ -126,6 +147,7 @@ impl Audit {
         check(counts.finished() == counts.total && (0..counts.total).all(is_explained), || {
             "a subtask is unaccounted for".into()
         })?;
+        self.check_inputs()?;
         Ok(self)
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     decision::Start,
-    scenario::{plan_of, start_of, with},
+    scenario::{plan_of, start_of, start_with_rows, with},
 };
 
 pub fn any(random: &mut StdRng) -> Start {
@@ -26,6 +26,9 @@ pub fn any(random: &mut StdRng) -> Start {
     }
     if random.random_bool(0.7) {
         keys["budget"] = json!({"tokens": random.random_range(100..3000)});
+    }
+    if random.random_bool(0.25) {
+        return by_input(random, keys);
     }
     let is_code = random.random_bool(0.35);
     if is_code {
@@ -63,4 +66,26 @@ pub fn plain_subtasks(random: &mut StdRng, most: usize) -> Vec<Value> {
         with(&ids[index], json!({"depends_on": earlier}))
     };
     (0..ids.len()).map(subtask).collect()
+}
+
+/// Batches of rows, alone or as the first of several steps.
+fn by_input(random: &mut StdRng, mut keys: Value) -> Start {
+    let each = json!({"rows": "t.csv", "instruction": "{n}", "batch": random.random_range(1..6)});
+    keys["cache"] = random.random::<bool>().into();
+    keys.as_object_mut().unwrap().retain(|key, _| !["approve", "replan", "supervisor"].contains(&key.as_str()));
+    if random.random() {
+        keys["each"] = each;
+    } else {
+        keys.as_object_mut().unwrap().retain(|key, _| !["critic", "let_through", "merge"].contains(&key.as_str()));
+        keys["steps"] = json!([
+            {"name": "first", "each": each},
+            {"name": "filter", "jq": "."},
+            {"name": "again", "each": {"instruction": "{n}", "batch": 2}},
+            {"name": "groups", "reduce": {"instruction": "Sum", "by": "n"}},
+            {"name": "all", "reduce": {"instruction": "Sum"}},
+        ]);
+    }
+    let mut start = start_with_rows(keys, random.random_range(1..12));
+    start.pilot = random.random_bool(0.1).then_some(1);
+    start
 }

@@ -210,7 +210,7 @@ impl World {
 }
 
 /// The decisions and changes of the graph that CI's worlds must all have met.
-const COVERED: &str = "Accepted Adopted Approved Assembled Children Cite Closed Ended GaveUp HeldForRound Join Merge \
+const COVERED: &str = "Split PassedOn RepeatsReleased Accepted Adopted Approved Assembled Children Cite Closed Ended GaveUp HeldForRound Join Merge \
     Outlined PatchRejected Paused Permitted PilotStarted Planned Proposed Released Repair Replanning Resumed Revised \
     RoundStarted SentBack Settled SkippedUnstarted Synthesis Won";
 

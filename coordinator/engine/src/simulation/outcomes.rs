@@ -5,14 +5,14 @@ use std::sync::Arc;
 use muster_types::{
     failure::{Cause, Failure},
     plan::{Plan, Subtask},
-    result::{Redirect, Verdict},
+    result::{AttemptResult, Redirect, Verdict},
     wire::{AcceptedPatch, Assignment, Outcome, PatchRejection, Purpose},
 };
 use rand::RngExt;
 
 use super::{World, jobs};
 use crate::{
-    scenario::{checked_plan, conflict, delegation, planner_result, success, verdict},
+    scenario::{checked_plan, conflict, delegation, partly, planner_result, records, success, verdict},
     scheduler::AttemptKey,
 };
 
@@ -40,6 +40,7 @@ impl World {
             Purpose::Revise { failing: Some(_), .. } if self.random.random() => {
                 verdict(&text, Verdict::Redirected(Redirect { instruction: Some(text.clone()), ..Redirect::default() }))
             }
+            Purpose::Work {} if assignment.by_input => self.by_input(assignment),
             Purpose::Work {} if may_delegate => delegation(3, self.random.random_range(0..2)),
             Purpose::Criticize { .. } if self.strikes(0.3) => verdict(&text, Verdict::Rejected {}),
             Purpose::Merge { .. } if self.strikes(0.5) => conflict(&text, "another answer"),
@@ -47,6 +48,23 @@ impl World {
             _ => success(&text),
         };
         (outcome, None)
+    }
+
+    /// Some inputs of a batch fail. Each other makes up to two records, some so large that their groups need a tree.
+    fn by_input(&mut self, assignment: &Assignment) -> Outcome {
+        let count = assignment.files.len();
+        let failed: Vec<usize> = (1..count).filter(|_| assignment.reduce.is_none() && self.strikes(0.3)).collect();
+        let mut made = vec![];
+        match &assignment.reduce {
+            Some(_) => made.push((None, 0)),
+            None => {
+                for index in (0..count).filter(|index| !failed.contains(index)) {
+                    made.extend((0..self.random.random_range(0..3)).map(|group| (Some(index as u32), group)));
+                }
+            }
+        }
+        let records = records(made, self.random.random_range(10..150_000)).filter(|_| assignment.records.is_some());
+        Outcome::Succeeded(AttemptResult { records, ..partly(failed) })
     }
 
     fn failed_join(&mut self, patches: &[AcceptedPatch]) -> Outcome {

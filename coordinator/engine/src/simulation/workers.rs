@@ -80,6 +80,7 @@ impl Worker {
             commands: true,
             capabilities: vec![],
             wire: muster_types::wire::VERSION,
+            format: muster_types::codec::FORMAT,
             trouble: None,
             set_aside: None,
         };

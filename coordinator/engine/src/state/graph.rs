@@ -15,7 +15,11 @@ use muster_types::{
     time::Millis,
 };
 
-use super::{Node, NodeFailure, NodeInput, NodeKind, ReadyQueue, Requirements, node::Tries, ready::ReadyQueues};
+use super::{
+    Node, NodeFailure, NodeInput, NodeKind, ReadyQueue, Requirements,
+    node::{Tally, Tries},
+    ready::ReadyQueues,
+};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Graph {
@@ -24,6 +28,10 @@ pub struct Graph {
     subtasks: Vec<NodeId>,
     counts: Counts,
     ready: ReadyQueues,
+    /// For each of the job's steps, how many of its subtasks have yet to end.
+    open_by_step: Vec<usize>,
+    /// The inputs of the subtasks that failed or were skipped. One that several of those share counts for each.
+    missing_inputs: usize,
 }
 
 impl Index<NodeId> for Graph {
@@ -67,6 +75,15 @@ impl Graph {
         self.counts
     }
 
+    pub fn open_in_step(&self, job_step: usize) -> usize {
+        self.open_by_step.get(job_step).copied().unwrap_or(0)
+    }
+
+    /// At least as many as lack a result, because a subtask failed or was skipped.
+    pub fn most_missing_inputs(&self) -> usize {
+        self.missing_inputs
+    }
+
     pub(super) fn ready(&self) -> impl Iterator<Item = (&Requirements, &ReadyQueue)> {
         self.ready.iter()
     }
@@ -88,14 +105,49 @@ impl Graph {
     /// Changes a node, and keeps the counts and the ready queues true to it.
     pub(super) fn update(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
         self.dequeue(id);
-        let node = &mut self.nodes[id.index()];
-        let before = node.status;
-        change(node);
-        if node.is_subtask() {
-            *self.counts.of(before) -= 1;
-            *self.counts.of(node.status) += 1;
-        }
+        self.count(id, -1);
+        change(&mut self.nodes[id.index()]);
+        self.count(id, 1);
         self.enqueue(id);
+    }
+
+    /// Adds a subtask to the counts, or takes it from them.
+    fn count(&mut self, id: NodeId, by: isize) {
+        let node = &self.nodes[id.index()];
+        if !node.is_subtask() {
+            return;
+        }
+        let add = |count: &mut usize, amount: isize| *count = count.wrapping_add_signed(amount);
+        let job_step = node.tally.job_step as usize;
+        self.open_by_step.resize(self.open_by_step.len().max(job_step + 1), 0);
+        add(&mut self.counts.total, by);
+        add(self.counts.of(node.status), by);
+        match node.status {
+            Status::Waiting | Status::Running => add(&mut self.open_by_step[job_step], by),
+            Status::Failed | Status::Skipped => add(&mut self.missing_inputs, by * node.tally.inputs as isize),
+            Status::Succeeded | Status::Cancelled => {}
+        }
+    }
+
+    /// Adds the plan's next subtask, which depends on none.
+    pub(super) fn add_subtask(&mut self, requirements: Requirements, height: u32, tally: Tally) -> NodeId {
+        let id = self.next_id();
+        let kind = NodeKind::Subtask(self.subtasks.len() as u32);
+        self.nodes.push(Node { height, tally, ..Node::new(kind, requirements, vec![]) });
+        self.subtasks.push(id);
+        self.count(id, 1);
+        self.enqueue(id);
+        id
+    }
+
+    /// Takes the plan's last subtask out of it.
+    pub(super) fn drop_last_subtask(&mut self, name: String) {
+        if let Some(id) = self.subtasks.pop() {
+            self.update(id, |node| {
+                node.kind = NodeKind::Dropped(name);
+                node.status = Status::Skipped;
+            });
+        }
     }
 
     pub(super) fn update_subtasks(&mut self, change: impl Fn(NodeId, &mut Node)) {
@@ -226,7 +278,9 @@ impl Graph {
             });
             self.wire_subtask(plan, position, earlier, sizing);
         }
-        self.counts = Counts { total: self.subtasks.len(), ..Counts::default() };
+        self.counts = Counts::default();
+        self.open_by_step.clear();
+        self.missing_inputs = 0;
         for &position in order.iter().rev() {
             self.weigh_subtask(plan, position, sizing);
         }
@@ -296,12 +350,13 @@ impl Graph {
         let id = self.subtasks[position];
         let height = self[id].height + (sizing.weight)(subtask);
         self.nodes[id.index()].height = height;
+        self.nodes[id.index()].tally.inputs = subtask.files.len() as u32;
         for &other in &subtask.depends_on {
             let dependency = &mut self.nodes[self.subtasks[other as usize].index()];
             dependency.dependents.push(id);
             dependency.height = dependency.height.max(height);
         }
-        *self.counts.of(self.nodes[id.index()].status) += 1;
+        self.count(id, 1);
         self.enqueue(id);
     }
 }

@@ -11,6 +11,7 @@ mod node;
 mod prefixes;
 mod queries;
 mod ready;
+mod records;
 mod sources;
 
 use std::{
@@ -38,14 +39,17 @@ pub use self::{
     node::{Feedback, Hold, Node, NodeFailure, NodeInput, NodeKind},
     queries::{ReviewEntry, TeamSeat},
     ready::{Rank, ReadyQueue, Requirements},
+    records::{RecordInfo, RecordQueue, StepRecords},
 };
 use self::{prefixes::PrefixGroups, sources::Sources};
-use crate::decision::{AttemptEnd, Pause, Start};
+use crate::decision::{AttemptEnd, Loaded, Pause, Start};
 
 #[derive(Debug, PartialEq)]
 pub struct RunState {
     id: RunId,
     start: Start,
+    /// The storage format that a worker must read, to do its work rightly.
+    worker_format: u32,
     phase: Phase,
     /// What holds some of its work back.
     waiting_reason: Option<String>,
@@ -64,6 +68,11 @@ pub struct RunState {
     levels: Levels,
     prefix_groups: PrefixGroups,
     graph: Graph,
+    /// In a job with `each` or `steps`: how many inputs its subtasks have between them.
+    input_count: usize,
+    records: StepRecords,
+    /// The subtasks that wait because their inputs repeat earlier ones.
+    held_repeats: Vec<NodeId>,
     rounds: Rounds,
     pilot: Pilot,
     supervisors: Vec<NodeId>,
@@ -169,6 +178,7 @@ impl RunState {
         let job = &start.spec.get().job;
         Self {
             id,
+            worker_format: worker_format(&start),
             phase: Phase::Running,
             waiting_reason: None,
             active_periods: vec![start.at],
@@ -181,6 +191,9 @@ impl RunState {
             levels: Levels::default(),
             prefix_groups: PrefixGroups::default(),
             graph: Graph::default(),
+            input_count: 0,
+            records: StepRecords::default(),
+            held_repeats: vec![],
             rounds: Rounds { left: job.replan_rounds, replanner: None, seen: 0 },
             pilot: Pilot::default(),
             supervisors: vec![],
@@ -203,6 +216,10 @@ impl RunState {
 
     pub fn start(&self) -> &Start {
         &self.start
+    }
+
+    pub fn worker_format(&self) -> u32 {
+        self.worker_format
     }
 
     pub fn generation(&self) -> Generation {
@@ -261,6 +278,18 @@ impl RunState {
         &self.graph
     }
 
+    pub fn input_count(&self) -> usize {
+        self.input_count
+    }
+
+    pub fn records(&self) -> &StepRecords {
+        &self.records
+    }
+
+    pub fn holds_repeats(&self) -> bool {
+        !self.held_repeats.is_empty()
+    }
+
     pub fn rounds(&self) -> Rounds {
         self.rounds
     }
@@ -312,4 +341,14 @@ impl Index<AttemptId> for RunState {
     fn index(&self, attempt: AttemptId) -> &Attempt {
         &self.attempts[attempt.index()]
     }
+}
+
+/// A worker of format 1 knows nothing of pages, documents, kept results or inputs that fail by themselves.
+fn worker_format(start: &Start) -> u32 {
+    let spec = start.spec.get();
+    let is_by_input = |plan: &Loaded<Plan>| {
+        !plan.get().job_steps.is_empty() || plan.get().subtasks.iter().any(|subtask| subtask.kept.is_some())
+    };
+    let has_documents = spec.files.iter().any(|file| file.conversion.is_some());
+    if !spec.pages.is_empty() || has_documents || start.prepared.as_ref().is_some_and(is_by_input) { 2 } else { 1 }
 }

@@ -70,6 +70,8 @@ pub struct Node {
     pub rework: Option<Box<Rework>>,
     pub waits_for_round: bool,
     pub waits_for_pilot: bool,
+    pub(super) waits_for_originals: bool,
+    pub(super) tally: Tally,
     /// The end of its backoff, or 0.
     pub not_before: Millis,
     pub(super) oversight: Option<Box<Oversight>>,
@@ -79,6 +81,14 @@ pub struct Node {
     pub(super) unmet_dependencies: usize,
     /// The weight of the heaviest chain that starts with it.
     pub(super) height: u32,
+}
+
+/// What a subtask counts toward.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Tally {
+    pub job_step: u32,
+    /// How many of the job's inputs would lack a result without it.
+    pub inputs: u32,
 }
 
 /// `wording::failure` gives the sentence for each.
@@ -195,6 +205,8 @@ impl Node {
             rework: None,
             waits_for_round: false,
             waits_for_pilot: false,
+            waits_for_originals: false,
+            tally: Tally::default(),
             not_before: 0,
             oversight: None,
             base_requirements: requirements,
@@ -307,7 +319,8 @@ impl Node {
 
     /// Its entry in the ready queues, if it waits for nothing but a slot or a backoff.
     pub(super) fn queue_entry(&self, node: NodeId) -> Option<QueueEntry> {
-        let is_held = self.is_blocked() || self.waits_for_round || self.waits_for_pilot || self.hold().is_some();
+        let waits_its_turn = self.waits_for_round || self.waits_for_pilot || self.waits_for_originals;
+        let is_held = self.is_blocked() || waits_its_turn || self.hold().is_some();
         (self.status == Status::Waiting && !is_held).then(|| QueueEntry {
             requirements: self.requirements(),
             node,

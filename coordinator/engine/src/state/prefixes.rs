@@ -1,6 +1,6 @@
 //! Which subtasks' prompts start alike, so that a provider can cache that part.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use muster_types::{
     plan::{Plan, Step},
@@ -12,6 +12,8 @@ use muster_types::{
 pub struct PrefixGroups {
     by_subtask: Vec<[u32; 3]>,
     sizes: Vec<u64>,
+    /// Those of the subtasks that were added after the plan was made, by their step.
+    added: BTreeMap<u32, [u32; 3]>,
 }
 
 impl PrefixGroups {
@@ -37,6 +39,19 @@ impl PrefixGroups {
             }));
         }
         groups
+    }
+
+    /// Groups the plan's next subtask with the others of its `step` that were added.
+    pub(super) fn add(&mut self, step: u32) {
+        let first = self.sizes.len() as u32;
+        let groups = *self.added.entry(step).or_insert([first, first + 1, first + 2]);
+        self.sizes.resize(self.sizes.len().max(groups[2] as usize + 1), 0);
+        groups.iter().for_each(|&group| self.sizes[group as usize] += 1);
+        self.by_subtask.push(groups);
+    }
+
+    pub(super) fn truncate(&mut self, subtasks: usize) {
+        self.by_subtask.truncate(subtasks);
     }
 
     /// The groups of the subtask at `position`, widest first.

@@ -1,6 +1,6 @@
 //! Questions about a run's state that more than one policy or report asks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_types::{
     agents::{AgentSpec, Strategy, Team},
@@ -12,6 +12,7 @@ use muster_types::{
     result::{AttemptResult, ReviewFlag},
     spec::LABEL_BYTES,
     status::{RunStatus, Status},
+    steps::JobStep,
 };
 
 use super::{Attempt, Hold, Node, NodeInput, NodeKind, Phase, ReadyQueue, Requirements, RunState};
@@ -109,6 +110,26 @@ impl RunState {
         positions.map(|position| self.graph.subtask_at(position as usize)).collect()
     }
 
+    /// The inputs that no model can read and no command was given, with the reason.
+    pub fn unreadable_inputs(&self) -> BTreeMap<u32, &str> {
+        let inputs = (0..).zip(&self.spec().files).filter(|(_, file)| file.input);
+        let mut unreadable: BTreeMap<u32, &str> =
+            inputs.filter_map(|(position, file)| Some((position, file.unreadable()?))).collect();
+        if !unreadable.is_empty() {
+            self.plan_subtasks().iter().flat_map(|subtask| &subtask.files).for_each(|file| {
+                unreadable.remove(file);
+            });
+        }
+        unreadable
+    }
+
+    /// The job's inputs that `nodes` work on.
+    pub fn inputs_of(&self, nodes: impl Iterator<Item = NodeId>) -> BTreeSet<u32> {
+        self.inputs_behind(
+            nodes.filter_map(|node| self.subtask(node)).flat_map(|subtask| subtask.files.iter().copied()),
+        )
+    }
+
     /// The one result that the merge made of the subtasks', if it makes one.
     pub fn answer(&self) -> Option<&AttemptResult> {
         let merge = &self[self.closing.merge?];
@@ -201,6 +222,17 @@ impl RunState {
 
     pub fn is_command(&self, node: NodeId) -> bool {
         self.step(node).is_some_and(|step| matches!(step.action, Action::Run(_)))
+    }
+
+    /// The job's step that `node` is a subtask of.
+    pub fn job_step(&self, node: NodeId) -> Option<&JobStep> {
+        self.plan()?.job_step(self.subtask(node)?)
+    }
+
+    /// What an earlier run gave for the subtask's inputs, unless its work has since been judged or shared out.
+    pub fn kept(&self, node: NodeId) -> Option<&Blob> {
+        let is_untouched = self[node].all_children().is_empty() && self[node].rework.is_none();
+        self.subtask(node)?.kept.as_deref().filter(|_| is_untouched)
     }
 
     pub fn is_required(&self, node: NodeId) -> bool {

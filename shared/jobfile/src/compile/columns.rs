@@ -1,12 +1,11 @@
 //! Matching the `{names}` in an instruction or a command to the columns of the rows.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_types::{
-    blob::Blob,
     fault::{Faults, nearest, suggest},
     plan::Action,
-    spec::{CompiledJob, RunSpec},
+    spec::CompiledJob,
     template,
     template::Row,
     text,
@@ -14,41 +13,42 @@ use muster_types::{
 
 use crate::script::Script;
 
-pub struct Columns<'a> {
-    spec: &'a RunSpec,
-    names: BTreeSet<String>,
+#[derive(Default)]
+pub struct Columns {
+    /// Each with the number, from 1, of the first row that lacks it.
+    names: BTreeMap<String, Option<usize>>,
+    rows: usize,
 }
 
-/// The same for names that differ only in case, or in what parts their words.
-pub fn fold(name: &str) -> String {
-    name.trim().to_lowercase().replace([' ', '-'], "_")
-}
-
-fn is_phrase(name: &str) -> bool {
-    name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || " _-".contains(c))
-}
-
-fn rows(spec: &RunSpec) -> impl Iterator<Item = (&String, Row)> {
-    spec.files.iter().filter_map(|file| match &file.content {
-        Blob::Inline(json) if file.row => Some((&file.name, template::row(json).ok()?)),
-        _ => None,
-    })
-}
-
-impl<'a> Columns<'a> {
-    pub fn of(spec: &'a RunSpec) -> Self {
-        Self { spec, names: rows(spec).flat_map(|(_, row)| row.into_keys()).collect() }
+impl Columns {
+    pub fn add(&mut self, row: &Row) {
+        self.rows += 1;
+        for column in row.keys().filter(|column| !self.names.contains_key(*column)).collect::<Vec<_>>() {
+            self.names.insert(column.clone(), (self.rows > 1).then_some(1));
+        }
+        if row.len() < self.names.len() {
+            for (_, lacking) in
+                self.names.iter_mut().filter(|(column, lacking)| lacking.is_none() && !row.contains_key(*column))
+            {
+                *lacking = Some(self.rows);
+            }
+        }
     }
 
-    fn known(&self) -> impl Iterator<Item = &str> {
-        self.names.iter().map(String::as_str)
+    /// The one column that `name` stands for.
+    pub fn find(&self, name: &str) -> Option<&str> {
+        template::find(name, self.names.keys())
+    }
+
+    pub fn known(&self) -> impl Iterator<Item = &str> {
+        self.names.keys().map(String::as_str)
     }
 
     /// Whether `{name}` is meant for a column. Braces mean much else in a command, and hold JSON or code in an instruction.
     fn is_meant(&self, name: &str, action: &Action) -> bool {
-        let Action::Run(command) = action else { return is_phrase(name) };
+        let Action::Run(command) = action else { return template::is_phrase(name) };
         let follows = |mark: char| command.contains(&format!("{mark}{{{name}}}"));
-        let is_word = name.len() > 1 && is_phrase(name) && !name.contains(' ') && name != "print";
+        let is_word = name.len() > 1 && template::is_phrase(name) && !name.contains(' ') && name != "print";
         let is_likely = nearest(name, self.known()).is_some() || is_word && !"%#@^".chars().any(follows);
         name != "files" && !follows('$') && is_likely
     }
@@ -56,13 +56,13 @@ impl<'a> Columns<'a> {
     /// `action` with each name spelt as its column is, where only one column fits it.
     pub fn spell(&self, action: Action) -> Action {
         let spelt = template::fill(action.text(), |name| {
-            let fitting: Vec<&str> = self.known().filter(|column| fold(column) == fold(name)).collect();
-            let [column] = fitting[..] else { return None };
+            let column = self.find(name)?;
             self.is_meant(name, &action).then(|| format!("{{{column}}}"))
         });
         match action {
             Action::Instruction(_) => Action::Instruction(spelt),
             Action::Run(_) => Action::Run(spelt),
+            Action::Jq(_) => action,
         }
     }
 
@@ -74,12 +74,15 @@ impl<'a> Columns<'a> {
     }
 
     /// Catches a `{column}` that some row lacks, before every row is paid for with the gap left in.
-    pub fn check(&self, key: &str, action: &Action) -> Result<(), Faults> {
+    pub fn check(&self, table: &str, key: &str, action: &Action) -> Result<(), Faults> {
         let mut faults = Faults::default();
         for name in template::names(action.text()).filter(|_| !self.names.is_empty()).collect::<BTreeSet<_>>() {
-            if self.names.contains(name) {
-                if let Some((row, _)) = rows(self.spec).find(|(_, row)| !row.contains_key(name)) {
-                    faults.add(key, format!("the row `{row}` has no `{name}`; add it there, or set it to null"));
+            if let Some(lacking) = self.names.get(name) {
+                if let Some(number) = lacking {
+                    faults.add(
+                        key,
+                        format!("the row `{table}#{number}` has no `{name}`; add it there, or set it to null"),
+                    );
                 }
             } else if self.is_meant(name, action) {
                 let escape = if matches!(action, Action::Run(_)) { "put spaces inside" } else { "double" };

@@ -1,220 +1,228 @@
-//! The plan of an `each` job: a subtask per input, per batch of inputs, or per part of a file too big for the model.
+//! The first subtasks of a job with `each` or `steps`: one for each input, for each batch of inputs, or for each part of a
+//! file that is too big for the model.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use bytes::Bytes;
 use muster_types::{
     blob::Blob,
+    codec,
     fault::Faults,
     limits,
-    model::{BYTES_PER_TOKEN, Model, Role},
-    pattern::normalise,
-    plan::{ANYWHERE, Action, LeftAlone, Origin, Part, Plan, Step, Subtask},
-    spec::{File, LABEL_BYTES, RunSpec},
-    template, text,
+    plan::{Action, LeftAlone, Part, Plan, Step, Subtask},
+    spec::{LABEL_BYTES, RunSpec},
+    steps::{JobStep, Kept},
+    text,
 };
+use serde_json::value::RawValue;
 
-use super::{Objects, columns::Columns};
-use crate::{
-    job::{Batch, Each},
-    plan::check::default_step,
-};
+use super::{Objects, inputs::Input, kept::EarlierResult};
 
-/// The positions of the plan's two steps.
-const SINGLE: u32 = 0;
-const BATCHED: u32 = 1;
-
-/// How much goes into one subtask.
-struct Capacity {
-    inputs: u64,
-    /// What a batch is filled to.
-    target: u64,
-    /// What one input may take before it must be split.
-    room: u64,
+/// Inputs of different lanes share no batch, and the lanes are planned in this order.
+#[derive(Clone, Copy, PartialEq)]
+enum Lane {
+    /// Labelled rows that were drawn for a pilot.
+    Sample,
+    New,
+    /// These cost nothing if their results still pass, and would leave the batches of the others half empty.
+    Kept,
+    Repeat,
 }
 
-pub fn plan(
-    each: &Each,
+struct Planner<'a> {
+    spec: &'a RunSpec,
+    objects: &'a mut Objects,
+    step: &'a JobStep,
+    single: &'a Step,
+    /// Where a fault in an input is reported.
+    key: &'a str,
+    subtasks: Vec<Subtask>,
+}
+
+/// Gives `plan` the subtasks of its first step.
+pub fn add_subtasks(
+    mut plan: Plan,
+    key: &str,
+    inputs: &[Input<'_>],
+    pilot: Option<u32>,
     spec: &RunSpec,
-    reads: Vec<u32>,
-    contents: &[Bytes],
     objects: &mut Objects,
 ) -> Result<Plan, Faults> {
-    let (key, action) = match (&each.run, &each.instruction) {
-        (Some(command), _) => ("each.run", Action::Run(command.clone())),
-        (None, Some(instruction)) => ("each.instruction", Action::Instruction(instruction.clone())),
-        (None, None) => ("task", Action::Instruction(spec.job.task.clone())),
+    let single = &plan.steps[0];
+    let step = &plan.job_steps[0];
+    let is_asked = matches!(single.action, Action::Instruction(_));
+    // An empty file in a repository can still be edited.
+    let skips_blanks = is_asked && (spec.repository.is_none() || !spec.pages.is_empty());
+    let (empty, inputs): (Vec<&Input<'_>>, Vec<&Input<'_>>) =
+        inputs.iter().partition(|input| skips_blanks && input.is_blank);
+    let sample = draw_sample(&inputs, spec, pilot.unwrap_or(0) as usize);
+    let lane_of = |input: &Input<'_>| match input {
+        _ if sample.contains(&input.position) => Lane::Sample,
+        Input { kept: Some(_), .. } => Lane::Kept,
+        Input { is_repeat: true, .. } if is_asked && spec.repository.is_none() => Lane::Repeat,
+        _ => Lane::New,
     };
-    let model = spec.models.get(&Role::Worker).filter(|_| each.run.is_none());
-    let columns = Columns::of(spec);
-    let action = columns.spell(action);
-    columns.check(key, &action)?;
-    let is_code = spec.repository.is_some();
-    // A row is no file, so its subtask has none to keep to.
-    let writes_anywhere = is_code && each.rows.is_some() && each.writes.is_empty();
-    let writes =
-        if writes_anywhere { vec![ANYWHERE.into()] } else { each.writes.iter().map(|it| normalise(it)).collect() };
-    let single = Step {
-        schema: each.schema.clone(),
-        check: each.check.as_deref().map(|check| columns.spell_in_check(check, &spec.job)),
-        combine: each.combine,
-        budget: each.budget,
-        writes,
-        samples: each.samples.filter(|samples| *samples > 1),
-        ..default_step(action, &spec.job)
-    };
-    let batched = Step { per_input: model.is_some() && !is_code, ..single.clone() };
-    let capacity = capacity(each.batch.unwrap_or(Batch::Of(1)), model, &single, spec, &reads)?;
-    let mut subtasks: Vec<Subtask> = vec![];
-    let mut used = u64::MAX;
-    let mut empty = vec![];
-    for (position, file) in spec.inputs() {
-        if model.is_some() && is_empty(file, contents.get(position as usize), &single.action, spec) {
-            empty.push(position);
-            continue;
-        }
-        let bytes = if model.is_some() || is_code { file.prompt_bytes() } else { file.content.size() };
-        let alone = Subtask { id: file.name.clone(), step: SINGLE, files: vec![position], ..Subtask::default() };
-        match subtasks.last_mut() {
-            _ if bytes > capacity.room && each.combine => {
-                subtasks.push(alone);
-                used = u64::MAX;
-            }
-            _ if bytes > capacity.room => {
-                let parts = split(file, contents.get(position as usize), spec, capacity.room, objects)?;
-                subtasks.extend(parts.into_iter().map(|part| Subtask {
-                    id: format!("{}#{}", file.name, part.number),
-                    part: Some(part),
-                    ..alone.clone()
-                }));
-                used = u64::MAX;
-            }
-            Some(batch)
-                if (batch.files.len() as u64) < capacity.inputs
-                    && used.saturating_add(bytes) <= capacity.target
-                    && used < u64::MAX =>
-            {
-                batch.files.push(position);
-                batch.step = BATCHED;
-                used += bytes;
-            }
-            _ => {
-                subtasks.push(alone);
-                used = bytes;
-            }
+
+    let mut planner = Planner { spec, objects, step, single, key, subtasks: vec![] };
+    let mut sampled = 0;
+    for lane in [Lane::Sample, Lane::New, Lane::Kept, Lane::Repeat] {
+        let own: Vec<&Input<'_>> = inputs.iter().copied().filter(|input| lane_of(input) == lane).collect();
+        planner.add_lane(&own, lane)?;
+        if lane == Lane::Sample {
+            sampled = planner.subtasks.len();
         }
     }
-    if subtasks.is_empty() {
-        return Err(Faults::one(
-            if each.rows.is_some() { "each.rows" } else { "files" },
+    let mut subtasks = planner.subtasks;
+    check_count(&subtasks, step, key, spec)?;
+    name(&mut subtasks, spec);
+
+    let empty: Vec<u32> = empty.iter().map(|input| input.position).collect();
+    plan.left_alone.extend((!empty.is_empty()).then(|| LeftAlone { files: empty, reason: "it is empty".into() }));
+    if spec.repository.is_some() {
+        plan.job_steps.clear();
+    }
+    Ok(Plan { subtasks, sampled, ..plan })
+}
+
+/// The positions of `size` labelled rows, at random. Any job on the same table draws the same, so that two can be compared.
+fn draw_sample(inputs: &[&Input<'_>], spec: &RunSpec, size: usize) -> BTreeSet<u32> {
+    let is_input = |position: &u32| inputs.binary_search_by_key(position, |input| input.position).is_ok();
+    let mut labelled: Vec<u32> = spec.gold.rows.iter().map(|(position, _)| *position).filter(is_input).collect();
+    let first_row = spec.table_rows().start;
+    labelled
+        .sort_by_cached_key(|position| BuildHasherDefault::<DefaultHasher>::default().hash_one(position - first_row));
+    labelled.into_iter().take(size).collect()
+}
+
+impl Planner<'_> {
+    fn add_lane(&mut self, inputs: &[&Input<'_>], lane: Lane) -> Result<(), Faults> {
+        let capacity = self.step.capacity;
+        let sized = inputs.iter().map(|input| (input.position, self.size(input.position)));
+        let mut rest = inputs;
+        for files in capacity.batches(sized) {
+            let own;
+            (own, rest) = rest.split_at(files.len());
+            let subtask = Subtask {
+                id: if let [only] = files[..] { self.spec.name(only) } else { String::new() },
+                step: if files.len() == 1 { JobStep::single(0) } else { JobStep::batched(0) },
+                reads: self.step.reads.iter().copied().filter(|file| !files.contains(file)).collect(),
+                is_repeat: lane == Lane::Repeat,
+                files,
+                ..Subtask::default()
+            };
+            match own {
+                [only] if self.is_too_big(only.position) => self.add_parts(subtask, only)?,
+                _ => {
+                    let kept = self.keep(own.iter().filter_map(|input| Some((input.position, input.kept?.clone()))));
+                    self.subtasks.push(Subtask { kept, ..subtask });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// An image or a scan has a subtask to itself.
+    fn size(&self, position: u32) -> u64 {
+        match self.spec.files.get(position as usize) {
+            Some(file) if matches!(self.single.action, Action::Run(_)) && self.spec.repository.is_none() => {
+                file.content.size()
+            }
+            Some(file) if file.attachment().is_some() => u64::MAX,
+            _ => self.spec.item_bytes(position),
+        }
+    }
+
+    fn is_too_big(&self, position: u32) -> bool {
+        let size = self.size(position);
+        size > self.step.capacity.room && size < u64::MAX && !self.single.combine
+    }
+
+    fn keep(&mut self, results: impl Iterator<Item = (u32, EarlierResult)>) -> Option<Box<Blob>> {
+        let describe = |(position, result): (u32, EarlierResult)| Kept {
+            input: self.spec.name(position),
+            output: result.output,
+            edit: result.edit.map(|edit| *edit),
+        };
+        let kept: Vec<Kept> = results.map(describe).collect();
+        (!kept.is_empty()).then(|| Box::new(self.objects.add(codec::encode(&kept).to_vec().into())))
+    }
+
+    fn add_parts(&mut self, whole: Subtask, input: &Input<'_>) -> Result<(), Faults> {
+        let Some(file) = self.spec.files.get(input.position as usize) else {
+            let why = format!("the row `{}` exceeds the model's context; shorten it, or use a larger model", whole.id);
+            return Err(Faults::one(self.key, why));
+        };
+        let unread =
+            |error: &dyn std::fmt::Display| Faults::one(self.key, format!("`{}` cannot be read: {error}", file.name));
+        let (source, is_as_saved) = file.text_source();
+        let bytes = self.objects.read(source).map_err(|error| unread(&error))?;
+        let encoding = if is_as_saved { self.spec.job.encoding() } else { encoding_rs::UTF_8 };
+        let text = text::decode(&bytes, encoding).map_err(|error| unread(&error))?;
+        let room = self.step.capacity.room.saturating_sub(file.name.len() as u64 + LABEL_BYTES).max(LABEL_BYTES);
+        let pieces = text::cut(&text, room as usize);
+
+        // The earlier run joined its answers for the parts: text with line ends, and anything else as an array.
+        let joined = input.kept.and_then(|kept| self.objects.read(&kept.output).ok()).unwrap_or_default();
+        let answers = serde_json::from_slice::<Vec<&RawValue>>(&joined).ok().filter(|all| all.len() == pieces.len());
+        if let Some(kept) = input.kept.filter(|_| answers.is_none()) {
+            let kept = self.keep([(input.position, kept.clone())].into_iter());
+            self.subtasks.push(Subtask { kept, ..whole });
+            return Ok(());
+        }
+        for (index, piece) in pieces.iter().enumerate() {
+            let answer = answers.as_ref().map(|answers| self.objects.add(answers[index].get().to_owned().into()));
+            let kept =
+                self.keep(answer.map(|output| (input.position, EarlierResult { output, edit: None })).into_iter());
+            let text = self.objects.add(Bytes::copy_from_slice(piece.as_bytes()));
+            let part = Part { number: index as u32 + 1, of: pieces.len() as u32, text };
+            self.subtasks.push(Subtask {
+                id: format!("{}#{}", file.name, part.number),
+                part: Some(part),
+                kept,
+                ..whole.clone()
+            });
+        }
+        Ok(())
+    }
+}
+
+fn check_count(subtasks: &[Subtask], step: &JobStep, key: &str, spec: &RunSpec) -> Result<(), Faults> {
+    let count = subtasks.len();
+    if let Some((name, reason)) = spec.unreadable_inputs().next().filter(|_| count == 0) {
+        Err(Faults::one(key, format!("no input can be read; for `{name}`, {reason}")))
+    } else if count == 0 {
+        Err(Faults::one(
+            key,
             "every input is empty, so there is nothing to ask about; check that these are the right ones",
-        ));
-    } else if subtasks.len() > limits::SUBTASKS || subtasks.len() * reads.len() > limits::LINKS {
-        return Err(Faults::one(
+        ))
+    } else if count > limits::SUBTASKS {
+        let why = format!(
+            "this makes {count} subtasks, and the limit is {}; use `batch`, or split the job",
+            limits::SUBTASKS
+        );
+        Err(Faults::one(key, why))
+    } else if count * step.reads.len() > limits::LINKS {
+        Err(Faults::one(
             "each",
             format!(
-                "this makes {} subtasks, which with their `reads` pass the limits; use `batch`, or split the job",
-                subtasks.len()
+                "this makes {count} subtasks, which with their `reads` pass the limits; use `batch`, or split the job"
             ),
-        ));
+        ))
+    } else {
+        Ok(())
     }
-    name(&mut subtasks, spec);
-    for subtask in &mut subtasks {
-        subtask.reads = reads.iter().copied().filter(|file| !subtask.files.contains(file)).collect();
-    }
-    let left_alone = (!empty.is_empty()).then(|| LeftAlone { files: empty, reason: "it is empty".into() });
-    Ok(Plan { left_alone: Vec::from_iter(left_alone), ..Plan::new(Origin::Each, vec![single, batched], subtasks) })
-}
-
-/// Whether a model would be shown nothing of it. An empty file in a repository can still be edited.
-fn is_empty(file: &File, bytes: Option<&Bytes>, action: &Action, spec: &RunSpec) -> bool {
-    match (&file.content, bytes) {
-        (Blob::Inline(json), _) if file.row => template::row(json).is_ok_and(|row| {
-            let named: Vec<&String> = template::names(action.text()).filter_map(|name| row.get(name)).collect();
-            let shown = if named.is_empty() { row.values().collect() } else { named };
-            shown.iter().all(|value| value.trim().is_empty())
-        }),
-        (_, Some(bytes)) if spec.repository.is_none() => {
-            text::decode(bytes, spec.job.encoding()).is_ok_and(|text| text.trim().is_empty())
-        }
-        _ => false,
-    }
-}
-
-fn capacity(
-    batch: Batch,
-    model: Option<&Model>,
-    step: &Step,
-    spec: &RunSpec,
-    reads: &[u32],
-) -> Result<Capacity, Faults> {
-    let Some(model) = model else {
-        let (inputs, target) = if let Batch::Of(inputs) = batch { (inputs, u64::MAX) } else { (50, 1 << 20) };
-        return Ok(Capacity { inputs, target, room: u64::MAX });
-    };
-    if spec.repository.is_some() || step.has_tool("read") {
-        // An agent reads a large file in pieces, so none is split.
-        let (inputs, target) =
-            if let Batch::Of(inputs) = batch { (inputs, u64::MAX) } else { (10, model.max_input_bytes() / 4) };
-        return Ok(Capacity { inputs, target, room: u64::MAX });
-    }
-    let mut faults = Faults::default();
-    for (key, position) in spec
-        .inputs()
-        .map(|(position, _)| ("files", position))
-        .chain(reads.iter().map(|&position| ("each.reads", position)))
-    {
-        if let Err(message) = spec.require_text(position) {
-            faults.add(key, message);
-        }
-    }
-    let shared = step.prompt_bytes() + reads.iter().map(|&file| spec.file(file).prompt_bytes()).sum::<u64>();
-    let room = model.max_input_bytes().saturating_sub(shared);
-    if room < 2 * LABEL_BYTES {
-        faults.add("each", format!("its instruction, schema and `reads` leave no room for an input in the context of {}; shorten them, or use a larger model", model.name));
-    }
-    faults.into_result()?;
-    Ok(match batch {
-        Batch::Of(inputs) => Capacity { inputs, target: room, room },
-        // The answers share one output cap, and an answer can be as long as its input.
-        Batch::Auto => Capacity {
-            // A model with a small context is a small one, and mixes up the rows of a long batch.
-            inputs: (model.max_output_tokens / 400).min(model.context.map_or(20, |it| it / 1600)).clamp(1, 20),
-            target: room.min(model.max_output_tokens * BYTES_PER_TOKEN / 2),
-            room,
-        },
-    })
-}
-
-fn split(
-    file: &File,
-    bytes: Option<&Bytes>,
-    spec: &RunSpec,
-    room: u64,
-    objects: &mut Objects,
-) -> Result<Vec<Part>, Faults> {
-    let Some(Ok(text)) = bytes.map(|bytes| text::decode(bytes, spec.job.encoding())) else {
-        return Err(Faults::one(
-            "each.rows",
-            format!("the row `{}` exceeds the model's context; shorten it, or use a larger model", file.name),
-        ));
-    };
-    let pieces = text::cut(&text, room.saturating_sub(file.name.len() as u64 + LABEL_BYTES).max(LABEL_BYTES) as usize);
-    let of = pieces.len() as u32;
-    Ok(pieces
-        .into_iter()
-        .zip(1..)
-        .map(|(piece, number)| Part { number, of, text: objects.add(Bytes::copy_from_slice(piece.as_bytes())) })
-        .collect())
 }
 
 /// Names the batches, and keeps made-up ids clear of any file's name.
 fn name(subtasks: &mut [Subtask], spec: &RunSpec) {
     let taken: BTreeSet<&str> = spec.inputs().map(|(_, file)| file.name.as_str()).collect();
-    for (batch, number) in subtasks.iter_mut().filter(|subtask| subtask.step == BATCHED).zip(1..) {
+    for (batch, number) in subtasks.iter_mut().filter(|subtask| subtask.files.len() > 1).zip(1..) {
         batch.id = format!("batch-{number}");
     }
-    for subtask in subtasks.iter_mut().filter(|subtask| subtask.step == BATCHED || subtask.part.is_some()) {
+    for subtask in subtasks.iter_mut().filter(|subtask| subtask.files.len() > 1 || subtask.part.is_some()) {
         while taken.contains(subtask.id.as_str()) {
             subtask.id.push('_');
         }

@@ -1,32 +1,33 @@
 //! Sorting the files that were sent into inputs, assets and references.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use bytes::Bytes;
+use encoding_rs::Encoding;
 use muster_types::{
-    blob::Blob,
+    blob::{Blob, Object},
     fault::{Faults, suggest},
+    ids::Writer,
     limits,
-    pattern::{FileIndex, is_inside, normalise},
-    spec::{File, NotText},
-    template, text,
+    pattern::{FileIndex, S3, is_inside, normalise},
+    spec::{Conversion, File},
+    text,
 };
 
-use super::{Objects, rows};
+use super::Objects;
 use crate::{
     job::{Against, Job},
-    submission::Upload,
+    submission::{Converted, Stored, Upload},
 };
 
 pub struct Material {
-    /// The repository's files and then those that were sent, each in name order, and then any rows.
+    /// The repository's files and then those that were sent, each in name order.
     pub files: Vec<File>,
-    /// The bytes of each file, by the same positions.
-    pub contents: Vec<Bytes>,
+    /// The positions of those that hold only white space.
+    pub blank: HashSet<u32>,
     pub assets: Vec<u32>,
-    /// What `each.reads` selects.
-    pub reads: Vec<u32>,
-    pub warnings: Vec<String>,
+    /// What the `reads` of the job's `each`, or of each of its steps, selects.
+    pub reads: Vec<Vec<u32>>,
+    pub table: Option<u32>,
 }
 
 /// `files` are the repository's, if the job has one. Its patterns then select among those, and not among the uploads.
@@ -38,16 +39,19 @@ pub fn sort(
 ) -> Result<Material, Faults> {
     uploads.sort_by(|a, b| a.name.cmp(&b.name));
     let first_sent = files.len();
-    let mut contents = vec![Bytes::new(); files.len()];
-    contents.extend(unpack(&mut uploads)?);
-    files.extend(uploads.into_iter().zip(&contents[first_sent..]).map(|(upload, bytes)| File {
-        name: upload.name,
-        content: objects.add(bytes.clone()),
-        text_bytes: text::decode(bytes, job.encoding()).ok().map(|text| text.len() as u64),
-        executable: upload.executable,
-        row: false,
-        input: false,
-    }));
+    check_uploads(&uploads)?;
+    let mut blank = HashSet::new();
+    let mut total = 0;
+    for upload in uploads {
+        let (file, is_blank) = receive(upload, job.encoding(), objects)?;
+        total += file.content.size();
+        let is_table = job.table().is_some_and(|table| normalise(table.name) == file.name);
+        if let Some(message) = limits::past_material(&file.name, file.content.size(), total, is_table) {
+            return Err(Faults::one("files", message));
+        }
+        blank.extend(is_blank.then_some(files.len() as u32));
+        files.push(file);
+    }
     let [tracked, sent] = [&files[..first_sent], &files[first_sent..]]
         .map(|files| FileIndex::new(files.iter().map(|file| file.name.as_str())));
     let select = |against: Against, patterns: &[String]| -> BTreeSet<u32> {
@@ -88,73 +92,78 @@ pub fn sort(
         return Err(Faults::one("exclude", "leaves none of `files`; narrow it"));
     }
     job.subtasks().for_each(|subtask| inputs.extend(select(own, &subtask.files)));
-    let each = job.each.as_ref();
-    let [assets, reads, tables] = [
-        (Against::Sent, &job.assets[..]),
-        (own, each.map_or(&[], |each| &each.reads)),
-        (Against::Sent, each.map_or(&[], |each| each.rows.as_slice())),
-    ]
-    .map(|(against, patterns)| Vec::from_iter(select(against, patterns)));
+    let assets = Vec::from_iter(select(Against::Sent, &job.assets));
+    let all_each = job.each.iter().map(Some).chain(job.steps.iter().map(|step| step.each.as_ref()));
+    let reads = all_each.map(|each| Vec::from_iter(select(own, each.map_or(&[], |each| &each.reads)))).collect();
+    let table = match job.table().map(|table| (Vec::from_iter(select(Against::Sent, &[table.name.into()])), table)) {
+        Some((found, table)) if found.len() > 1 => {
+            let why =
+                format!("`{}` matches {} files; name one table, or put their rows together", table.name, found.len());
+            return Err(Faults::one(table.key, why));
+        }
+        found => found.and_then(|(found, _)| found.first().copied()),
+    };
     inputs.into_iter().for_each(|position| files[position as usize].input = true);
-    let mut material = Material { files, contents, assets, reads, warnings: vec![] };
-    for table in tables {
-        material.add_rows(job, table as usize)?;
-    }
-    Ok(material)
+    Ok(Material { files, blank, assets, reads, table })
 }
 
-impl Material {
-    fn add_rows(&mut self, job: &Job, table: usize) -> Result<(), Faults> {
-        let name = self.files[table].name.clone();
-        let named = |error: rows::TableError| Faults::one("each.rows", format!("`{name}` {error}"));
-        let format = rows::Format::of(&name).map_err(named)?;
-        let text = text::decode(&self.contents[table], job.encoding())
-            .map_err(|_| Faults::one("each.rows", NotText { name: name.clone(), encoding: job.encoding().name() }))?;
-        let template =
-            job.each.as_ref().and_then(|each| each.run.as_ref().or(each.instruction.as_ref())).unwrap_or(&job.task);
-        let names: Vec<&str> = template::names(template).collect();
-        let rows::Table { rows, warnings } = format.read(&name, &text, &names).map_err(named)?;
-        self.warnings.extend(warnings);
-        self.files.extend(rows.into_iter().zip(1..).map(|(row, number)| File {
-            name: format!("{name}#{number}"),
-            text_bytes: Some(row.len() as u64),
-            content: Blob::Inline(row.into()),
-            executable: false,
-            row: true,
-            input: true,
-        }));
+/// Workers write files under these names, so each must be a plain relative path.
+fn check_uploads(uploads: &[Upload]) -> Result<(), Faults> {
+    let refuse = |message: String| Err(Faults::one("files", message));
+    let is_plain = |name: &str| {
+        name == normalise(name)
+            && !name.starts_with('/')
+            && !name.contains('\0')
+            && !name.starts_with(&format!("{S3}.."))
+            && !matches!(name.rsplit('/').next(), Some("." | ".."))
+    };
+    if uploads.len() > limits::SUBTASKS {
+        refuse(format!("there are {}, and the limit is {}; split the job", uploads.len(), limits::SUBTASKS))
+    } else if let Some(pair) = uploads.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        refuse(format!("`{}` was sent twice; send it once", pair[0].name))
+    } else if let Some(Upload { name, .. }) = uploads.iter().find(|upload| !is_plain(&upload.name)) {
+        refuse(format!("{name:?} is not a relative path in its shortest form; name it like src/main.py"))
+    } else {
         Ok(())
     }
 }
 
-/// Takes out each upload's bytes. Workers write files under these names, so each must be a plain relative path.
-fn unpack(uploads: &mut [Upload]) -> Result<Vec<Bytes>, Faults> {
-    let refuse = |message: String| Err(Faults::one("files", message));
-    if uploads.len() > limits::SUBTASKS {
-        return refuse(format!("there are {}, and the limit is {}; split the job", uploads.len(), limits::SUBTASKS));
-    } else if let Some(pair) = uploads.windows(2).find(|pair| pair[0].name == pair[1].name) {
-        return refuse(format!("`{}` was sent twice; send it once", pair[0].name));
-    }
-    let mut contents = vec![];
-    let mut total = 0;
-    for upload in uploads {
-        let bytes = upload.take_bytes();
-        let name = &upload.name;
-        if *name != normalise(name)
-            || name.starts_with('/')
-            || name.contains('\0')
-            || matches!(name.rsplit('/').next(), Some("." | ".."))
-        {
-            return refuse(format!("{name:?} is not a relative path in its shortest form; name it like src/main.py"));
+/// The file, and whether it holds only white space.
+pub fn receive(mut upload: Upload, encoding: &'static Encoding, objects: &mut Objects) -> Result<(File, bool), Faults> {
+    let (content, text_bytes, mut is_blank) = match (upload.take_bytes(), upload.stored.take()) {
+        (Some(bytes), None) => {
+            let text = text::decode(&bytes, encoding).ok();
+            let is_blank = text.as_ref().is_some_and(|text| text.trim().is_empty());
+            (objects.add(bytes.clone()), text.map(|text| text.len() as u64), is_blank)
         }
-        let Some(bytes) = bytes else {
-            return refuse(format!("`{name}` has no contents; give either `text` or valid `base64`"));
-        };
-        total += bytes.len() as u64;
-        if let Some(message) = limits::past_material(name, bytes.len() as u64, total) {
-            return refuse(message);
+        (None, Some(Stored { sha256, size, text_bytes, is_blank })) => {
+            (Blob::Object(Object { writer: Writer::coordinator(), sha256, size }), text_bytes, is_blank)
         }
-        contents.push(bytes);
-    }
-    Ok(contents)
+        _ => {
+            return Err(Faults::one(
+                "files",
+                format!("`{}` has no contents; give either `text` or valid `base64`", upload.name),
+            ));
+        }
+    };
+    let mut file = File { executable: upload.executable, ..File::new(upload.name, content, text_bytes) };
+    let Some(converted) = upload.converted else { return Ok((file, is_blank)) };
+    let conversion = match converted {
+        Converted::Text(text) => {
+            let (text, is_text_blank) = receive(*text, encoding_rs::UTF_8, objects)?;
+            file.text_bytes = text.text_bytes;
+            is_blank = is_text_blank;
+            Conversion::Text(text.content)
+        }
+        Converted::Attachment(attachment) => {
+            file.text_bytes = Some(attachment.usual_bytes());
+            Conversion::Attachment(attachment)
+        }
+        Converted::Unreadable(reason) => {
+            file.text_bytes = None;
+            Conversion::Unreadable(text::line(&reason, 600))
+        }
+    };
+    file.conversion = Some(Box::new(conversion));
+    Ok((file, is_blank))
 }

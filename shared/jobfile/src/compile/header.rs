@@ -1,17 +1,17 @@
 //! What people put in a table besides its data: lines above the header, a row of units, and a total.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use csv::StringRecord;
-use muster_types::text;
-
-use super::columns::fold;
+use muster_types::{template::fold, text};
 
 /// How far down a header is looked for.
 const MOST_LINES_ABOVE: usize = 30;
 /// The rows below a line that show whether it is the header.
 const SAMPLE_ROWS: usize = 20;
 
+/// Those at the end that may be a total or a note.
+const LAST_ROWS: usize = 3;
 const TOTALS: &str =
     "total totals subtotal sub_total grand_total sum summe gesamt gesamtsumme somme totale totaal suma";
 
@@ -133,30 +133,54 @@ fn are_notes(above: &[Candidate], header: &Candidate) -> bool {
     }
 }
 
-/// Warnings about the rows of `table` that are read as data, and look like none.
-pub fn suspect_rows(table: &str, header: &StringRecord, rows: &[StringRecord]) -> Vec<String> {
-    let warn = |position: usize, what: &str| {
-        let cells = text::line(&rows[position].iter().collect::<Vec<_>>().join(", "), 80);
-        format!(
-            "The row `{table}#{}` ({cells}) looks like {what}, and is taken as data. Delete it if it is none.",
-            position + 1
-        )
-    };
-    let mut warnings = vec![];
-    if rows.len() > 1 && is_units(&rows[0], &rows[1..rows.len().min(SAMPLE_ROWS)]) {
-        warnings.push(warn(0, "a row of units"));
-    }
-    let last_rows = rows.len().saturating_sub(3).max(1)..rows.len();
-    for position in last_rows {
-        if is_total(&rows[position]) {
-            warnings.push(warn(position, "a total"));
-        } else if extent(&rows[position]) == 1 && filled(&rows[0]) > 2 {
-            warnings.push(warn(position, "a note"));
+/// Finds the rows that are read as data, and look like none. Each is held with its number, from 1.
+#[derive(Default)]
+pub struct Suspects {
+    count: usize,
+    first: Vec<StringRecord>,
+    last: VecDeque<(usize, StringRecord)>,
+    repeated_header: Option<(usize, StringRecord)>,
+}
+
+impl Suspects {
+    pub fn look_at(&mut self, header: &StringRecord, rows: Vec<StringRecord>) {
+        for row in rows {
+            self.count += 1;
+            if self.first.len() < SAMPLE_ROWS {
+                self.first.push(row.clone());
+            }
+            if self.repeated_header.is_none() && row == *header && filled(&row) > 1 {
+                self.repeated_header = Some((self.count, row.clone()));
+            }
+            self.last.push_back((self.count, row));
+            if self.last.len() > LAST_ROWS {
+                self.last.pop_front();
+            }
         }
     }
-    warnings
-        .extend(rows.iter().position(|row| row == header && filled(row) > 1).map(|at| warn(at, "the header again")));
-    warnings
+
+    pub fn warnings(&self, table: &str) -> Vec<String> {
+        let warn = |number: usize, row: &StringRecord, what: &str| {
+            let cells = text::line(&row.iter().collect::<Vec<_>>().join(", "), 80);
+            format!(
+                "The row `{table}#{number}` ({cells}) looks like {what}, and is taken as data. Delete it if it is none."
+            )
+        };
+        let mut warnings = vec![];
+        let Some((first, below)) = self.first.split_first() else { return warnings };
+        if !below.is_empty() && is_units(first, below) {
+            warnings.push(warn(1, first, "a row of units"));
+        }
+        for (number, row) in self.last.iter().filter(|(number, _)| *number > 1) {
+            if is_total(row) {
+                warnings.push(warn(*number, row, "a total"));
+            } else if extent(row) == 1 && filled(first) > 2 {
+                warnings.push(warn(*number, row, "a note"));
+            }
+        }
+        warnings.extend(self.repeated_header.iter().map(|(number, row)| warn(*number, row, "the header again")));
+        warnings
+    }
 }
 
 fn is_total(row: &StringRecord) -> bool {

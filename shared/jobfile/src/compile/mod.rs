@@ -1,32 +1,40 @@
 //! Compiling a submission into the spec and plan that a run starts with, or into the faults that stop it.
 //! No model is called.
 
+mod blocks;
 mod columns;
 mod each;
 mod fallback;
 mod files;
 mod header;
+mod inputs;
+mod kept;
+mod objects;
+mod pitfalls;
 mod prices;
 mod repository;
 mod rows;
+mod steps;
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use muster_types::{
-    blob,
-    blob::Blob,
     codec,
     fault::Faults,
-    ids::{ModelName, Writer},
+    ids::ModelName,
     model::{BYTES_PER_TOKEN, Model, Role},
     money::Budget,
     plan::{Origin, Plan},
-    spec::RunSpec,
+    spec::{Gold, RunSpec},
+    text,
     wire::Submitted,
 };
 
-pub use self::prices::model as resolve_model;
+use self::kept::EarlierResults;
+pub use self::{
+    objects::{ObjectStore, Objects},
+    prices::model as resolve_model,
+};
 use crate::{
     job::Job,
     plan,
@@ -37,19 +45,9 @@ use crate::{
 /// For a job that names no model, under settings that name none.
 pub const DEFAULT_MODEL: &str = "anthropic/claude-sonnet-5-5";
 
-/// The values that must be stored before the submission is.
-#[derive(Default)]
-pub struct Objects(pub Vec<(Blob, Bytes)>);
+pub const KEEP_NEEDS_EACH: &str = "only a job with `each`, or whose first step is one, has a result for each input to keep; for another, use `cache: true`";
 
-impl Objects {
-    fn add(&mut self, bytes: Bytes) -> Blob {
-        let blob = Blob::of(&bytes, &Writer::coordinator(), blob::HELD);
-        if matches!(blob, Blob::Object(_)) {
-            self.0.push((blob.clone(), bytes));
-        }
-        blob
-    }
-}
+const NOTHING_KEPT: &str = "--keep keeps nothing, since no input is the same as one that has a result in that run. A row must have the same columns and values, and a file the same name and contents.";
 
 /// A job that is ready to start.
 pub struct Compiled {
@@ -58,22 +56,22 @@ pub struct Compiled {
     pub spec: RunSpec,
     /// The job's own plan, or the fallback for a planner that fails.
     pub plan: Option<Plan>,
-    pub objects: Objects,
 }
 
-/// The journal entry that starts a run, and what must be stored before it.
-pub fn prepare(submission: Submission, settings: &Settings) -> Result<(Submitted, Objects), Faults> {
+/// The journal entry that starts a run. `objects` must be finished before it is written.
+pub fn prepare(submission: Submission, settings: &Settings, objects: &mut Objects) -> Result<Submitted, Faults> {
     let pool = submission.pool.clone().or(submission.job.pool.clone()).unwrap_or_default();
     let plan_only = submission.plan_only;
     let pilot = submission.pilot.map(u32::from);
-    let Compiled { job, spec, plan, mut objects } = compile(submission, settings)?;
+    let Compiled { job, spec, plan } = compile(submission, settings, objects)?;
     let plan = plan.map(|plan| objects.add(codec::encode(&plan)));
     let spec = objects.add(spec.encode(&job));
-    Ok((Submitted { spec, plan, pool, plan_only, pilot }, objects))
+    Ok(Submitted { spec, plan, pool, plan_only, pilot })
 }
 
-pub fn compile(submission: Submission, settings: &Settings) -> Result<Compiled, Faults> {
-    let Submission { mut job, files, repository, models, breaker, job_file, .. } = submission;
+pub fn compile(submission: Submission, settings: &Settings, objects: &mut Objects) -> Result<Compiled, Faults> {
+    let Submission { mut job, files, repository, models, breaker, job_file, keep, pilot, warnings: noticed, .. } =
+        submission;
     job.validate()?;
     let mut faults = Faults::default();
     check_models(&mut faults, &models);
@@ -84,39 +82,65 @@ pub fn compile(submission: Submission, settings: &Settings) -> Result<Compiled, 
     for (index, subtask) in job.subtasks().enumerate().filter(|(_, subtask)| subtask.run.is_none()) {
         check_priced(&mut faults, &format!("plan.subtasks[{index}].budget"), &subtask.budget, working());
     }
-    if let Some(each) = job.each.as_ref().filter(|each| each.run.is_none()) {
-        check_priced(&mut faults, "each.budget", &each.budget, working());
+    if keep.is_some() && job.first_each().is_none() {
+        faults.add("keep", KEEP_NEEDS_EACH);
+    }
+    for (key, each) in job.all_each().filter(|(_, each)| each.run.is_none()) {
+        check_priced(&mut faults, &format!("{key}.budget"), &each.budget, working());
     }
     faults.into_result()?;
-    let mut objects = Objects::default();
-    let repository::Received { repository, tracked, warnings } = repository::receive(&job, repository, &mut objects)?;
-    let material = files::sort(&mut job, tracked, files, &mut objects)?;
-    let spec = RunSpec {
+
+    let repository::Received { repository, tracked, warnings } = repository::receive(&job, repository, objects)?;
+    let material = files::sort(&mut job, tracked, files, objects)?;
+    let mut spec = RunSpec {
         job: job.with_defaults(),
         files: material.files,
         assets: material.assets,
         models,
         breaker: breaker.unwrap_or(settings.breaker),
         repository,
-        warnings: warnings.into_iter().chain(material.warnings.into_iter().take(20)).collect(),
+        warnings: warnings.into_iter().chain(noticed.iter().take(20).map(|warning| text::line(warning, 600))).collect(),
         job_file,
+        pages: vec![],
+        gold: Gold::default(),
     };
-    let plan = match (&job.each, &job.plan) {
-        (Some(each), _) => Some(each::plan(each, &spec, material.reads, &material.contents, &mut objects)?),
-        (_, Some(draft)) => {
+    let plan = match &job.plan {
+        _ if spec.job.split.is_by_input() => {
+            let earlier = match keep.zip(job.first_each()) {
+                Some((keep, each)) => EarlierResults::read(
+                    &files::receive(keep, encoding_rs::UTF_8, objects)?.0.content,
+                    &each.gold,
+                    objects,
+                )?,
+                None => EarlierResults::default(),
+            };
+            let table = job.table();
+            let inputs = match table.as_ref().zip(material.table) {
+                Some((table, position)) => inputs::of_table(&job, table, position, &mut spec, &earlier, objects)?,
+                None => inputs::of_files(&spec, &material.blank, &earlier),
+            };
+            spec.warnings.extend(pitfalls::check(&job, &inputs.columns)?);
+            if !earlier.is_empty() && inputs.all.iter().all(|input| input.kept.is_none()) {
+                spec.warnings.push(NOTHING_KEPT.into());
+            }
+            let plan = steps::empty_plan(&job, &spec, material.reads, &inputs.columns)?;
+            let key = table.map_or("files", |table| table.key);
+            Some(each::add_subtasks(plan, key, &inputs.all, pilot.map(u32::from), &spec, objects)?)
+        }
+        Some(draft) => {
             Some(plan::check::resolve(draft, &spec, Origin::Job, None).map_err(|faults| faults.under("plan"))?)
         }
-        (None, None) if job.is_whole() => {
+        None if job.is_whole() => {
             let mut plan = plan::check::resolve(&job.whole_plan(), &spec, Origin::Job, None)?;
             plan.steps[0].check = job.check.clone();
             Some(plan)
         }
-        (None, None) => {
+        None => {
             check_plannable(&spec)?;
             job.plan_fallback.and_then(|_| fallback::plan(&spec))
         }
     };
-    Ok(Compiled { job, spec, plan, objects })
+    Ok(Compiled { job, spec, plan })
 }
 
 fn resolve_models(job: &Job, settings: &Settings, sent: &BTreeMap<ModelName, ModelSettings>) -> BTreeMap<Role, Model> {

@@ -37,14 +37,7 @@ pub fn receive(job: &Job, snapshot: Option<Snapshot>, objects: &mut Objects) -> 
         return refuse(&message);
     }
     files.sort();
-    let file = |(name, size): (String, u64)| File {
-        name,
-        content: Blob::Inline(Default::default()),
-        text_bytes: Some(size.min(limits::MATERIAL_BYTES)),
-        executable: false,
-        row: false,
-        input: false,
-    };
+    let file = |(name, size): (String, u64)| File::new(name, Blob::Inline(Default::default()), Some(size));
     Ok(Received {
         repository: Some(Repository { base, bundle: objects.add(bundle), tracked: files.len() as u32 }),
         tracked: files.into_iter().map(file).collect(),

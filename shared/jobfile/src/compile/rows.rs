@@ -1,21 +1,40 @@
 //! Reading a table as rows. Each comes out as a JSON object, the same however a spreadsheet saved it.
 
+use std::io;
+
 use csv::StringRecord;
 use muster_types::{limits, template};
+use serde_json::value::RawValue;
 
-use super::header;
+use super::{
+    blocks::{BlockError, Blocks},
+    header,
+};
 
 /// Marks the end of a table. A quote left open swallows it, which the parser itself would let pass.
 const END: &str = "\0";
+const LONGEST_RECORD: usize = 64 << 20;
 
 /// Why a table cannot be read. The text goes after the file's name.
 #[derive(Debug, thiserror::Error)]
 pub enum TableError {
-    #[error("is not a kind of table that muster reads; save it as .csv, .tsv or .jsonl")]
+    #[error("is not a kind of table that muster reads; save it as .csv, .tsv, .xlsx, .parquet, .jsonl or .json")]
     UnknownFormat,
+    #[error("was sent as it is, and only the `muster` command converts such a table; send it as .csv or .jsonl")]
+    NotConverted,
+    #[error("is not {0} text; name its encoding with the job key `encoding` (such as `encoding: windows-1252`)")]
+    WrongEncoding(&'static str),
+    #[error("cannot be read: {0}")]
+    Io(#[from] io::Error),
+    #[error("is not a JSON array ({0}); if it has an object on each line, name it .jsonl")]
+    NotAnArray(serde_json::Error),
+    #[error("has something other than an object as item {0}; make each item an object")]
+    ItemNotAnObject(usize),
+    #[error("is a JSON array of more than {}; save it as .jsonl", limits::size(limits::VALUE_BYTES))]
+    ArrayTooLarge,
     #[error("has no rows; add some")]
     Empty,
-    #[error("has more than the limit of {} rows; split it", limits::SUBTASKS)]
+    #[error("has more than the limit of {} rows; split it", limits::ROWS)]
     TooManyRows,
     #[error("has no JSON object on line {line} (column {column}); write one whole object per line")]
     NotAnObject { line: u64, column: usize },
@@ -49,55 +68,134 @@ pub enum TableError {
 
 type Rows = Result<Vec<String>, TableError>;
 
-pub struct Table {
-    /// Each is a JSON object.
-    pub rows: Vec<String>,
-    pub warnings: Vec<String>,
-}
-
 #[derive(Clone, Copy)]
 pub enum Format {
     JsonLines,
     /// With one of these separators.
     Separated(&'static [u8]),
+    JsonArray,
 }
 
 impl Format {
-    pub fn of(name: &str) -> Result<Self, TableError> {
+    /// With `is_converted`, that of the text which the client made of the file.
+    pub fn of(name: &str, is_converted: bool) -> Result<Self, TableError> {
         match name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase().as_str() {
-            "jsonl" | "ndjson" => Ok(Self::JsonLines),
+            "xlsx" | "xlsm" | "parquet" if !is_converted => Err(TableError::NotConverted),
+            "xlsx" | "xlsm" => Ok(Self::Separated(b",")),
+            "jsonl" | "ndjson" | "parquet" => Ok(Self::JsonLines),
+            "json" => Ok(Self::JsonArray),
             "csv" => Ok(Self::Separated(b",;\t")),
             "tsv" | "tab" | "txt" => Ok(Self::Separated(b"\t")),
             _ => Err(TableError::UnknownFormat),
         }
     }
 
-    /// `named` are the names in the job's braces, which help to find the header.
-    pub fn read(self, name: &str, text: &str, named: &[&str]) -> Result<Table, TableError> {
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let table = match self {
-            Self::JsonLines => Table { rows: json_lines(&text)?, warnings: vec![] },
-            Self::Separated(separators) => table(name, &text, separators, named)?,
+    /// Gives each row to `take` as a JSON object on one line, and returns any warnings. `named` are the names in the job's
+    /// braces, which help to find the header.
+    pub fn read(
+        self,
+        name: &str,
+        text: &mut Blocks,
+        named: &[&str],
+        mut take: impl FnMut(&str),
+    ) -> Result<Vec<String>, TableError> {
+        let mut count = 0;
+        let counted = |row: &str| {
+            count += 1;
+            if count > limits::ROWS {
+                return Err(TableError::TooManyRows);
+            }
+            take(row);
+            Ok(())
         };
-        match table.rows.len() {
-            0 => Err(TableError::Empty),
-            count if count > limits::SUBTASKS => Err(TableError::TooManyRows),
-            _ => Ok(table),
+        let warnings = match self {
+            Self::JsonLines => json_lines(text, counted).map(|()| vec![]),
+            Self::JsonArray => json_array(text, counted).map(|()| vec![]),
+            Self::Separated(separators) => table(name, text, separators, named, counted),
+        }?;
+        if count == 0 { Err(TableError::Empty) } else { Ok(warnings) }
+    }
+}
+
+type Taken = Result<(), TableError>;
+
+impl From<BlockError> for TableError {
+    fn from(error: BlockError) -> Self {
+        match error {
+            BlockError::Io(error) => Self::Io(error),
+            BlockError::WrongEncoding(name) => Self::WrongEncoding(name),
         }
     }
 }
 
-fn json_lines(text: &str) -> Rows {
-    let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty()).take(limits::SUBTASKS + 1);
-    let rows = lines.map(|(line, number): (&str, u64)| match template::row(line.as_bytes()) {
-        Ok(_) => Ok(line.to_owned()),
-        Err(error) => Err(TableError::NotAnObject { line: number, column: error.column() }),
-    });
-    rows.collect()
+fn json_lines(text: &mut Blocks, mut take: impl FnMut(&str) -> Taken) -> Taken {
+    while text.fill()? {
+        let block = text.take_up_to(|held| held.rfind('\n').map_or(0, |at| at + 1));
+        for (line, number) in block.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty()) {
+            template::row(line.as_bytes())
+                .map_err(|error| TableError::NotAnObject { line: number, column: error.column() })?;
+            take(line)?;
+        }
+    }
+    Ok(())
 }
 
-fn table(name: &str, text: &str, separators: &[u8], named: &[&str]) -> Result<Table, TableError> {
-    // A line that is no part of the table stays as a blank one, so that line numbers hold.
+fn json_array(text: &mut Blocks, mut take: impl FnMut(&str) -> Taken) -> Taken {
+    while text.fill()? && !text.has_ended() {
+        if text.held().len() as u64 > limits::VALUE_BYTES {
+            return Err(TableError::ArrayTooLarge);
+        }
+    }
+    let items: Vec<&RawValue> = serde_json::from_str(text.held()).map_err(TableError::NotAnArray)?;
+    for (item, number) in items.into_iter().zip(1..) {
+        template::row(item.get().as_bytes()).map_err(|_| TableError::ItemNotAnObject(number))?;
+        take(&template::one_line(item.get()))?;
+    }
+    Ok(())
+}
+
+fn table(
+    name: &str,
+    text: &mut Blocks,
+    separators: &[u8],
+    named: &[&str],
+    mut take: impl FnMut(&str) -> Taken,
+) -> Result<Vec<String>, TableError> {
+    text.fill()?;
+    let (separator, header_line) = skip_to_header(text, separators, named)?;
+    let mut header = None;
+    let mut suspects = header::Suspects::default();
+    loop {
+        let block = text.take_up_to(|held| start_of_last_record(held, separator));
+        let mut records = records(&block, separator)?;
+        if header.is_none() && !records.is_empty() {
+            header = Some(records.remove(0));
+        }
+        if let Some(header) = &header {
+            rows(header, &records)?.iter().try_for_each(|row| take(row))?;
+            suspects.look_at(header, records);
+        }
+        if !text.fill()? {
+            break;
+        }
+    }
+    let mut warnings = suspects.warnings(name);
+    if let Some(header) = header.filter(|_| header_line > 0) {
+        let columns = muster_types::text::some_of(header.iter().map(str::trim).filter(|it| !it.is_empty()), 5);
+        let line = header_line + 1;
+        warnings.insert(
+            0,
+            format!(
+                "The header of `{name}` is taken to be line {line} ({columns}), and the lines above it are skipped."
+            ),
+        );
+    }
+    Ok(warnings)
+}
+
+/// Blanks what is above the header, so that line numbers hold. Returns the separator, and the header's line from 0.
+fn skip_to_header(blocks: &mut Blocks, separators: &[u8], named: &[&str]) -> Result<(u8, usize), TableError> {
+    let text = blocks.held();
     let (separators, text) = match text.strip_prefix("sep=").and_then(|rest| rest.split_once('\n')) {
         Some((hint, _)) if hint.len() == 1 => (hint.as_bytes(), &text["sep=,".len()..]),
         _ => (separators, text),
@@ -106,20 +204,24 @@ fn table(name: &str, text: &str, separators: &[u8], named: &[&str]) -> Result<Ta
     let text = text.trim_end().strip_suffix("\n```").filter(|_| text.starts_with("```")).unwrap_or(text);
     let (line, offset) = header::find_below_notes(text, separators, named).unwrap_or_default();
     let text = "\n".repeat(line) + &text[offset..];
-    let records = records(&text, separator(&text, separators)?)?;
-    let Some((header, body)) = records.split_first() else { return Ok(Table { rows: vec![], warnings: vec![] }) };
-    let mut warnings = header::suspect_rows(name, header, body);
-    if line > 0 {
-        let columns = muster_types::text::some_of(header.iter().map(str::trim).filter(|it| !it.is_empty()), 5);
-        warnings.insert(
-            0,
-            format!(
-                "The header of `{name}` is taken to be line {} ({columns}), and the lines above it are skipped.",
-                line + 1
-            ),
-        );
+    let whole_lines = if blocks.has_ended() { text.len() } else { text.rfind('\n').unwrap_or(0) };
+    let separator = separator(&text[..whole_lines], separators)?;
+    blocks.replace_held(text);
+    Ok((separator, line))
+}
+
+/// The last record of a block may go on in the next.
+fn start_of_last_record(text: &str, separator: u8) -> usize {
+    let mut builder = csv::ReaderBuilder::new();
+    let mut reader = builder.has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes());
+    let mut record = csv::ByteRecord::new();
+    let mut start = 0;
+    while matches!(reader.read_byte_record(&mut record), Ok(true)) {
+        start = record.position().map_or(0, csv::Position::byte) as usize;
     }
-    Ok(Table { rows: rows(header, body)?, warnings })
+    // A quote that stays open this long is a fault or, between tabs, only text. Either shows when the block is parsed.
+    let is_runaway = text.len() - start > LONGEST_RECORD;
+    if is_runaway { text.rfind('\n').map_or(0, |at| at + 1) } else { start }
 }
 
 /// Spreadsheets separate "CSV" by commas, semicolons or tabs, by locale. The header shows which.
@@ -164,7 +266,7 @@ fn parse(text: &str, separator: u8, quoting: bool) -> Result<Vec<StringRecord>, 
         builder.has_headers(false).flexible(true).quoting(quoting).delimiter(separator).from_reader(ended.as_bytes());
     let filled =
         reader.records().filter(|record| !record.as_ref().is_ok_and(|record| record.as_slice().trim().is_empty()));
-    let mut records: Vec<StringRecord> = filled.take(limits::SUBTASKS + 3).collect::<Result<_, _>>()?;
+    let mut records: Vec<StringRecord> = filled.collect::<Result<_, _>>()?;
     if let Some(last) = records.pop().filter(|last| last.as_slice() != END && last.as_slice().ends_with(END)) {
         return Err(TableError::OpenQuote { line: line(&last) });
     }
@@ -225,8 +327,35 @@ fn rows(header: &StringRecord, body: &[StringRecord]) -> Rows {
 
 #[cfg(test)]
 mod tests {
-    fn read(name: &str, text: &str) -> super::Rows {
-        super::Format::of(name)?.read(name, text, &[]).map(|table| table.rows)
+    use super::*;
+
+    fn read_in_blocks(name: &str, text: &str, block_bytes: u64) -> Rows {
+        let mut blocks =
+            Blocks::new(Box::new(io::Cursor::new(text.to_owned())), encoding_rs::UTF_8).in_blocks_of(block_bytes);
+        let mut rows = vec![];
+        Format::of(name, false)?.read(name, &mut blocks, &[], |row| rows.push(row.to_owned()))?;
+        Ok(rows)
+    }
+
+    fn read(name: &str, text: &str) -> Rows {
+        read_in_blocks(name, text, 1 << 20)
+    }
+
+    #[test]
+    fn a_table_reads_the_same_wherever_its_blocks_end() {
+        let csv = "name,note\r\n".to_owned() + &"Zoë,\"a, \"\"b\"\"\r\nc\"\r\n007,\r\n".repeat(20);
+        let lines = "{\"name\": \"Zoë\"}\r\n".repeat(40);
+        for (name, text) in [("t.csv", csv), ("t.jsonl", lines)] {
+            let whole = read(name, &text).unwrap();
+            assert_eq!(whole.len(), 40);
+            for block_bytes in 16..80 {
+                assert_eq!(
+                    read_in_blocks(name, &text, block_bytes).unwrap(),
+                    whole,
+                    "{name} in blocks of {block_bytes}"
+                );
+            }
+        }
     }
 
     #[test]
@@ -271,7 +400,8 @@ mod tests {
             ("t.csv", "a,b;c\n1,2;3\n", "ambiguous"),
             ("t.csv", "a,b\n", "no rows"),
             ("t.jsonl", "{\"a\":1}\n[1]\n", "line 2"),
-            ("t.xlsx", "PK", "save it as .csv"),
+            ("t.xls", "PK", "save it as .csv"),
+            ("t.json", "[{\"a\": 1}, 2]", "as item 2"),
         ] {
             let message = read(name, text).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");

@@ -18,7 +18,7 @@ impl Job {
             plan_limits: self.plan_limits(),
             code: self.code(),
             tools: self.tools.clone(),
-            cites: self.citations.unwrap_or(self.repo.is_none() && !all_tools.is_empty()),
+            cites: self.citations.unwrap_or(self.repo.is_none() && self.steps.is_empty() && !all_tools.is_empty()),
             all_tools,
             subagents: self.subagents,
             needs_approval: self.approve,
@@ -49,6 +49,7 @@ impl Job {
 
     fn split(&self) -> Split {
         match (&self.each, &self.plan) {
+            _ if !self.steps.is_empty() => Split::Steps,
             (Some(each), _) if each.rows.is_some() => Split::EachRow,
             (Some(_), _) => Split::EachFile,
             (None, Some(_)) => Split::OwnPlan,
@@ -82,7 +83,7 @@ impl Job {
     pub fn merge(&self) -> Merge {
         let names_no_model = self.model.is_none() && self.models == Roles::default();
         let is_codemod = self.repo.is_some() && self.plan.is_some() && names_no_model && !self.uses_worker_model();
-        self.merge.unwrap_or(if self.each.is_some() || is_codemod || self.is_whole() {
+        self.merge.unwrap_or(if self.each.is_some() || !self.steps.is_empty() || is_codemod || self.is_whole() {
             Merge::Collect
         } else {
             Merge::Synthesize

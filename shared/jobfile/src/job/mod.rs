@@ -5,6 +5,7 @@ mod lenient;
 mod research;
 mod roles;
 mod split;
+mod steps;
 mod team;
 
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub use self::{
     research::{Replan, Tools},
     roles::Roles,
     split::{Each, LeftAloneDraft, PlanDraft, SubtaskDraft},
+    steps::{Reduce, StepDraft, TableChoice},
     team::{editors, unmetered},
 };
 
@@ -37,7 +39,7 @@ pub use self::{
 pub struct Job {
     /// What to do, in your own words.
     pub task: String,
-    /// The material: file names, folders or globs.
+    /// The material: file names, folders or globs, on this machine or under `s3://`.
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
     pub files: Vec<String>,
@@ -58,6 +60,9 @@ pub struct Job {
     /// How to read files that have no byte-order mark, such as windows-1252. Default: utf-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encoding: Option<String>,
+    /// What a model is shown of an HTML file: its `source`, or its `text` with headings and tables. Default: `source`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub html: Option<Html>,
     /// The model, as provider/name, for every role that `models` does not name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<ModelName>,
@@ -149,7 +154,8 @@ pub struct Job {
     /// How results are merged. Default: `synthesize`, or `collect` with `each` and for a code job of commands alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merge: Option<Merge>,
-    /// The share of subtasks, from 0 to 1, that may fail or be skipped. Default: 0.1.
+    /// The share, from 0 to 1, that may fail or be skipped: of the inputs with `each` or `steps`, and otherwise of the
+    /// subtasks. Default: 0.1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tolerate: Option<f64>,
     /// Tries per subtask. Default: 3.
@@ -189,6 +195,9 @@ pub struct Job {
     /// A plan of your own, in place of the planner.
     #[serde(default, deserialize_with = "lenient::present", skip_serializing_if = "Option::is_none")]
     pub plan: Option<PlanDraft>,
+    /// Several stages in one run, each of which reads the records of the one before.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepDraft>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -213,6 +222,13 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Html {
+    Source,
+    Text,
+}
+
 impl Job {
     pub fn encoding(&self) -> &'static encoding_rs::Encoding {
         encoding(self.encoding.as_deref())
@@ -224,7 +240,7 @@ impl Job {
     }
 
     pub fn needs_planner(&self) -> bool {
-        self.each.is_none() && self.plan.is_none() && !self.is_whole()
+        self.each.is_none() && self.plan.is_none() && self.steps.is_empty() && !self.is_whole()
     }
 
     /// The subtasks of the job's own plan.
@@ -249,6 +265,13 @@ impl Job {
             lists.push(("each.reads".into(), known, &mut each.reads));
             lists.push(("each.writes".into(), open, &mut each.writes));
             patterns.extend(each.rows.as_mut().map(|rows| ("each.rows".to_owned(), Against::Sent, rows)));
+        }
+        for (at, step) in self.steps.iter_mut().enumerate() {
+            patterns.extend(step.rows.as_mut().map(|rows| (format!("steps[{at}].rows"), Against::Sent, rows)));
+            if let Some(each) = &mut step.each {
+                lists.push((format!("steps[{at}].each.reads"), known, &mut each.reads));
+                patterns.extend(each.rows.as_mut().map(|rows| (format!("steps[{at}].each.rows"), Against::Sent, rows)));
+            }
         }
         if let Some(plan) = &mut self.plan {
             for (index, subtask) in plan.subtasks.iter_mut().enumerate() {

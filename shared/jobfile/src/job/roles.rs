@@ -37,7 +37,11 @@ pub struct Roles {
 
 impl Job {
     pub(super) fn uses_worker_model(&self) -> bool {
-        self.all_editors().contains(&AgentSpec::default())
+        if self.steps.is_empty() {
+            self.all_editors().contains(&AgentSpec::default())
+        } else {
+            self.steps_use_a_model()
+        }
     }
 
     /// The roles that this job calls a model for.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use muster_types::{
     agents::{AgentSpec, Strategy},
     ids::{ModelName, Pool},
@@ -14,7 +15,7 @@ use serde_json::Value;
 
 use super::{
     Batch, Tools, is_default,
-    lenient::{List, list},
+    lenient::{List, list, optional_text},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,9 +27,16 @@ pub struct Each {
     /// A shell command to run in place of a model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
-    /// A .csv, .tsv or .jsonl file whose rows are the inputs, in place of `files`. Each fills in `{column}`.
+    /// A table whose rows are the inputs, in place of `files`: .csv, .tsv, .xlsx, .parquet, .jsonl, or a .json array.
+    /// Each row fills in `{column}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rows: Option<String>,
+    /// The sheet of an .xlsx table, by name. Default: the first.
+    #[serde(default, deserialize_with = "optional_text", skip_serializing_if = "Option::is_none")]
+    pub sheet: Option<String>,
+    /// For a field of the output, the column with its right answer. No model sees it, and the report gives the accuracy.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub gold: IndexMap<String, String>,
     /// Inputs per subtask. `auto` groups small ones by size: up to 20, and 5 for an 8K context. Default: 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<Batch>,

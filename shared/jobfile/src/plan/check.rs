@@ -173,8 +173,7 @@ pub(super) fn unchecked_plan(
             depends_on,
             files: files.into_iter().collect(),
             reads,
-            part: None,
-            rule: None,
+            ..Subtask::default()
         });
     }
     Ok(plan)

@@ -49,8 +49,8 @@ pub(super) fn expand(mut plan: Plan, spec: &RunSpec) -> Result<Plan, Faults> {
                     depends_on,
                     files: vec![file],
                     reads: entry.reads.iter().copied().filter(|other| *other != file).collect(),
-                    part: None,
                     rule: Some(entry.id.clone()),
+                    ..Subtask::default()
                 },
                 None => Subtask { depends_on, ..entry.clone() },
             };

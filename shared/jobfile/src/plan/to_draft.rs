@@ -71,7 +71,7 @@ fn subtask_draft(plan: &Plan, subtask: &Subtask, spec: &RunSpec) -> SubtaskDraft
     let unmatched = names(spec, &subtask.files).into_iter().filter(|name| !patterns.iter().any(|it| it.matches(name)));
     let writes_anywhere = step.writes_anywhere() && subtask.files.is_empty();
     let (instruction, run) = match step.action {
-        Action::Instruction(text) => (Some(text), None),
+        Action::Instruction(text) | Action::Jq(text) => (Some(text), None),
         Action::Run(command) => (None, Some(command)),
     };
     let alone = AgentSpec { agent: step.agent, model: step.model };

@@ -72,11 +72,18 @@ pub enum Split {
     Whole,
     EachFile,
     EachRow,
+    /// The job's `steps`.
+    Steps,
 }
 
 impl Split {
     pub fn is_each(self) -> bool {
         matches!(self, Self::EachFile | Self::EachRow)
+    }
+
+    /// Whether its subtasks are made from its inputs, with no plan that anyone wrote.
+    pub fn is_by_input(self) -> bool {
+        self.is_each() || self == Self::Steps
     }
 }
 

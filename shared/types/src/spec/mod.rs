@@ -1,29 +1,30 @@
 //! What a run is given when it starts: its compiled job, its files, and the models that it resolved.
 
+mod file;
 mod format_1;
 mod job;
+mod rows;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::format_1::JobFileKeys;
-pub use self::job::*;
+pub use self::{file::*, job::*, rows::*};
 use crate::{
-    blob::Blob,
     breaker::BreakerSettings,
     code::Repository,
     codec,
+    codec::is_default,
     ids::ModelName,
     model::{Model, Role},
+    page::Page,
     pattern::FileIndex,
     plan::{Action, Plan, Step, Subtask},
+    text,
 };
-
-/// The tags around one file or result in a prompt.
-pub const LABEL_BYTES: u64 = 64;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Stored<JobFileKeys>")]
@@ -38,6 +39,9 @@ pub struct RunSpec {
     /// What was known at the start that a reader of the report should know.
     pub warnings: Vec<String>,
     pub job_file: Option<JobFile>,
+    /// The table's, and then those that the run's steps have made so far.
+    pub pages: Vec<RowPage>,
+    pub gold: Gold,
 }
 
 /// The stored form of a spec.
@@ -58,6 +62,10 @@ struct Stored<J> {
     warnings: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     job_file: Option<JobFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pages: Vec<RowPage>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    gold: Gold,
 }
 
 /// Reads only the job, as it was written, from an encoded spec.
@@ -68,9 +76,10 @@ pub struct WrittenJob {
 
 impl From<Stored<JobFileKeys>> for RunSpec {
     fn from(stored: Stored<JobFileKeys>) -> Self {
-        let Stored { job, compiled, files, assets, models, breaker, repository, warnings, job_file } = stored;
+        let Stored { job, compiled, files, assets, models, breaker, repository, warnings, job_file, pages, gold } =
+            stored;
         let job = compiled.unwrap_or_else(|| job.compile(models.contains_key(&Role::Synthesizer)));
-        Self { job, files, assets, models, breaker, repository, warnings, job_file }
+        Self { job, files, assets, models, breaker, repository, warnings, job_file, pages, gold }
     }
 }
 
@@ -82,46 +91,97 @@ pub struct JobFile {
     pub sha256: String,
 }
 
-/// A file or a row.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct File {
-    pub name: String,
-    /// A file's bytes as they were on disk; a row as a JSON object.
-    pub content: Blob,
-    /// Its size as UTF-8, if it is text.
-    pub text_bytes: Option<u64>,
-    pub executable: bool,
-    pub row: bool,
-    /// Whether the report accounts for it. Assets and files that are only consulted are not inputs.
-    pub input: bool,
-}
-
-impl File {
-    pub fn prompt_bytes(&self) -> u64 {
-        self.text_bytes.unwrap_or(0) + self.name.len() as u64 + LABEL_BYTES
-    }
-}
-
 impl RunSpec {
     /// Its stored form, which also holds the job as it was `written`.
     pub fn encode(self, written: &impl Serialize) -> Bytes {
-        let Self { job, files, assets, models, breaker, repository, warnings, job_file } = self;
+        let format = if self.needs_format_2() { 2 } else { 1 };
+        let Self { job, files, assets, models, breaker, repository, warnings, job_file, pages, gold } = self;
         let compiled = Some(job);
-        codec::encode(&Stored {
-            job: written,
-            compiled,
-            files,
-            assets,
-            models,
-            breaker,
-            repository,
-            warnings,
-            job_file,
-        })
+        codec::encode_as(
+            format,
+            &Stored {
+                job: written,
+                compiled,
+                files,
+                assets,
+                models,
+                breaker,
+                repository,
+                warnings,
+                job_file,
+                pages,
+                gold,
+            },
+        )
     }
 
-    pub fn file(&self, index: u32) -> &File {
-        &self.files[index as usize]
+    /// A coordinator that cannot read a run's spec leaves the whole run to one that can.
+    fn needs_format_2(&self) -> bool {
+        self.job.split.is_by_input() || self.files.iter().any(|file| file.conversion.is_some())
+    }
+
+    /// For a position that is no row's.
+    pub fn file(&self, position: u32) -> &File {
+        &self.files[position as usize]
+    }
+
+    /// The file, the row or the record at `position`.
+    pub fn item(&self, position: u32) -> File {
+        self.page_with(position).map_or_else(|| self.file(position).clone(), |page| page.row(position))
+    }
+
+    pub fn name(&self, position: u32) -> String {
+        self.page_with(position).map_or_else(|| self.file(position).name.clone(), |page| page.name(position))
+    }
+
+    /// The first few names of `positions`, and how many more there are.
+    pub fn some_names(&self, positions: &[u32], most: usize) -> String {
+        let names: Vec<String> = positions.iter().take(most).map(|&position| self.name(position)).collect();
+        let unnamed = std::iter::repeat_n("", positions.len() - names.len());
+        text::some_of(names.iter().map(String::as_str).chain(unnamed), most)
+    }
+
+    fn page_with(&self, position: u32) -> Option<&RowPage> {
+        let after = self.pages.partition_point(|page| page.first_position <= position);
+        self.pages[..after].last()
+    }
+
+    /// The first position that is not in use.
+    pub fn end_position(&self) -> u32 {
+        self.pages.last().map_or(self.files.len() as u32, RowPage::end_position)
+    }
+
+    /// Adds the rows or records of `source`, which has `earlier` already.
+    pub fn add_pages(&mut self, source: &str, earlier: u32, is_input: bool, pages: Vec<Page>) {
+        let start = self.end_position();
+        for page in pages {
+            let first_position = self.end_position();
+            let first_number = earlier + 1 + first_position - start;
+            self.pages.push(RowPage { source: source.into(), first_number, first_position, is_input, page });
+        }
+    }
+
+    /// Forgets the records from `position` on.
+    pub fn truncate_pages(&mut self, position: u32) {
+        self.pages.retain(|page| page.first_position < position);
+    }
+
+    /// The positions of the table's rows.
+    pub fn table_rows(&self) -> Range<u32> {
+        let start = self.files.len() as u32;
+        let table = &self.pages[..self.pages.partition_point(|page| page.is_input)];
+        start..table.last().map_or(start, RowPage::end_position)
+    }
+
+    /// All that the report accounts for.
+    pub fn input_positions(&self) -> impl Iterator<Item = u32> {
+        let files = (0..).zip(&self.files).filter(|(_, file)| file.input);
+        files.map(|(position, _)| position).chain(self.table_rows())
+    }
+
+    /// The inputs that no model can read, with the reason.
+    pub fn unreadable_inputs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.files.iter().filter(|file| file.input).filter_map(|file| Some((file.name.as_str(), file.unreadable()?)))
     }
 
     /// The role of the model that does `step`. A command or a team has none, and nor has a model that the run did not resolve.
@@ -148,9 +208,9 @@ impl RunSpec {
         FileIndex::new(self.files[..count].iter().map(|file| file.name.as_str()))
     }
 
-    /// The inputs, with their positions.
+    /// The input files that can be read, with their positions.
     pub fn inputs(&self) -> impl Iterator<Item = (u32, &File)> {
-        (0..).zip(&self.files).filter(|(_, file)| file.input)
+        (0..).zip(&self.files).filter(|(_, file)| file.input && file.unreadable().is_none())
     }
 
     /// About how many bytes a subtask's prompt holds before its dependencies' results.
@@ -167,24 +227,34 @@ impl RunSpec {
     }
 
     pub fn bytes_of(&self, files: &[u32]) -> u64 {
-        files.iter().map(|&file| self.file(file).prompt_bytes()).sum()
+        files.iter().map(|&position| self.item_bytes(position)).sum()
+    }
+
+    /// About how many bytes of a prompt the file, the row or the record takes.
+    pub fn item_bytes(&self, position: u32) -> u64 {
+        let Some(page) = self.page_with(position) else { return self.file(position).prompt_bytes() };
+        let (start, end) = page.range(position);
+        u64::from(end - start) + page.source.len() as u64 + LABEL_BYTES
     }
 
     /// Fails if a model cannot read this file.
     pub fn require_text(&self, index: u32) -> Result<(), NotText> {
         let file = self.file(index);
-        file.text_bytes
-            .map(drop)
-            .ok_or_else(|| NotText { name: file.name.clone(), encoding: self.job.encoding().name() })
+        let name = file.name.clone();
+        match (file.unreadable(), file.text_bytes) {
+            (Some(reason), _) => Err(NotText::Unreadable { name, reason: reason.into() }),
+            (None, None) => Err(NotText::Encoding { name, encoding: self.job.encoding().name() }),
+            (None, Some(_)) => Ok(()),
+        }
     }
 }
 
-/// A file that the job's encoding does not read.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "`{name}` is not {encoding} text; if it is text, name its encoding with the job key `encoding` (such as `encoding: windows-1252`), and if not, leave it out"
-)]
-pub struct NotText {
-    pub name: String,
-    pub encoding: &'static str,
+pub enum NotText {
+    #[error(
+        "`{name}` is not {encoding} text; if it is text, name its encoding with the job key `encoding` (such as `encoding: windows-1252`), and if not, leave it out"
+    )]
+    Encoding { name: String, encoding: &'static str },
+    #[error("`{name}` cannot be read: {reason}")]
+    Unreadable { name: String, reason: String },
 }

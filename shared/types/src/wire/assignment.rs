@@ -15,6 +15,7 @@ use crate::{
     plan::{Part, Plan, PlanScope, Step},
     spec::{File, Merge},
     status::Status,
+    steps::{RecordOptions, ReduceContext},
 };
 
 /// An entry of the work queue.
@@ -86,6 +87,20 @@ pub struct Assignment {
     /// Whether inputs that are too much for the model may be answered in parts.
     #[serde(default)]
     pub may_split: bool,
+    /// Whether each input of a batch may succeed or fail by itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_input: bool,
+    /// Columns of its rows that hold the right answers. The worker drops them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hidden_columns: Vec<String>,
+    /// An encoded `Vec<Kept>`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Blob>,
+    /// Set if its result is to become records.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<RecordOptions>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reduce: Option<ReduceContext>,
 }
 
 /// When an attempt gives up.

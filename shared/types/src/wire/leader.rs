@@ -149,6 +149,9 @@ pub struct WorkerInfo {
     #[serde(rename = "powers")]
     pub capabilities: Vec<String>,
     pub wire: u32,
+    /// The latest storage format that it reads. The first release announces none.
+    #[serde(default)]
+    pub format: u32,
     /// Why it cannot store the results that it holds.
     pub trouble: Option<String>,
     /// The fault that it alone of its pool has met, for which the coordinator gives it no work. It does not announce this.

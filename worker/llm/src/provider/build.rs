@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Prompt, Provider, Request,
+    attachment::attach,
     dialect::Dialect,
     protocol::{chat, messages, responses},
     request::Form,
@@ -20,12 +21,19 @@ impl Provider {
         let format = prompt.schema.as_ref().map_or(StructuredOutput::None, |schema| dialect.format_for(schema));
         let format = format.min(self.structured_output);
         let mut form = Form { model, prompt, format, dialect: &dialect, optional: vec![] };
-        let body = match api {
+        let mut body = match api {
             Api::Messages => messages::body(&mut form),
             Api::Responses => responses::body(&mut form),
             Api::Chat => chat::body(&mut form),
         };
-        Request { format: form.format, optional: form.optional, ..self.finish(model, api, body, cap) }
+        attach(api, &mut body, &prompt.attachments);
+        let mut request =
+            Request { format: form.format, optional: form.optional, ..self.finish(model, api, body, cap) };
+        for attached in &prompt.attachments {
+            request.most_input_tokens =
+                request.most_input_tokens - attached.encoded_bytes() + attached.most_tokens(model);
+        }
+        request
     }
 
     /// Adds what every request to `model` has: its name, the output cap, and the user's parameters.
@@ -38,9 +46,12 @@ impl Provider {
         }
         merge(&mut body, model.extra_body.clone().into());
         merge(&mut body, parameters(model, api));
+        let body = serde_json::to_vec(&body).expect("a value is JSON");
         Request {
             api,
-            body: serde_json::to_vec(&body).expect("a value is JSON").into(),
+            // No tokenizer makes more tokens than bytes.
+            most_input_tokens: body.len() as u64,
+            body: body.into(),
             headers: HeaderMap::new(),
             cap,
             format: StructuredOutput::None,

@@ -1,4 +1,4 @@
-//! Catching a chat server that cuts a long prompt short without a word, as Ollama does.
+//! Catching a chat server that cuts a long prompt short without a word, as Ollama does, or drops its attachments.
 //!
 //! The only sign is its count of the prompt's tokens, and no estimate of that is sure. So a count that looks wrong is
 //! tested: the prompt goes again with more words at its start. A server that reads it whole counts more.
@@ -9,7 +9,7 @@ use muster_types::{
     model::Model,
 };
 
-use crate::{Exchange, Prompt, Provider, Request};
+use crate::{Exchange, Prompt, Provider, Request, attachment::Attached};
 
 /// No context is smaller, so a lower count is not that of a full one.
 const LEAST_CONTEXT: u64 = 1020;
@@ -18,6 +18,8 @@ const MOST_BYTES_PER_TOKEN: u64 = 6;
 const PADDING: &str = "The material and the instruction follow after this line.\n\n";
 /// The test needs only the count, and some servers refuse a smaller cap.
 const TEST_CAP: u64 = 16;
+/// A server may leave a few tokens where a part was, and spends more on the smallest image that it reads.
+const LEAST_ATTACHMENT_TOKENS: u64 = 6;
 
 /// An answer whose prompt may not have been read whole.
 pub struct Suspicion {
@@ -47,6 +49,38 @@ impl Provider {
             let padded = Prompt { user: format!("{PADDING}{}", prompt.user), shared: None, ..prompt.clone() };
             Suspicion { tokens, bytes, test: Some(self.request(model, &padded, TEST_CAP)) }
         })
+    }
+
+    /// The same prompt without one kind of its attachments, unless the server is known to read them. It must count less.
+    pub fn attachment_test(&self, model: &Model, prompt: &Prompt, request: &Request) -> Option<(Attached, Request)> {
+        let reach = self.dialect(model).reach;
+        let is_known = |attached: &&Attached| if attached.is_pdf() { reach.reads_pdfs } else { reach.reads_images };
+        let tested =
+            prompt.attachments.iter().find(|attached| !is_known(attached)).filter(|_| request.api == Api::Chat)?;
+        let mut without = prompt.clone();
+        without.attachments.retain(|attached| attached.is_pdf() != tested.is_pdf());
+        Some((tested.clone(), self.request(model, &without, TEST_CAP)))
+    }
+
+    /// Passes if the server counted the prompt as longer with `tested` than without it.
+    pub fn settle_attachment_test(
+        &self,
+        model: &Model,
+        tested: &Attached,
+        with: u64,
+        without: u64,
+    ) -> Result<(), Failure> {
+        if with < without + LEAST_ATTACHMENT_TOKENS {
+            let reason = format!(
+                "{}: the server dropped `{}` without reading it; use a model that takes images and PDFs",
+                self.name, tested.name
+            );
+            return Err(Failure::new(Cause::BadRequest, reason));
+        }
+        self.learn(model, |dialect| {
+            *if tested.is_pdf() { &mut dialect.reach.reads_pdfs } else { &mut dialect.reach.reads_images } = true
+        });
+        Ok(())
     }
 
     /// Passes if the prompt was read whole. `recount` is the test's count of its input.

@@ -33,6 +33,7 @@ impl ModelGateway<'_> {
             let (exchange, result) = self.send(&request, Some(prompt)).await?;
             let failure = match result {
                 Ok(()) => {
+                    self.confirm_attachments_read(prompt, &request, &exchange).await?;
                     self.confirm_read_whole(prompt, &request, &exchange).await?;
                     return Ok(exchange.into_turn(request.api, &prompt.tools));
                 }
@@ -68,6 +69,27 @@ impl ModelGateway<'_> {
             Ok(answer) => Ok((answer, reply)),
             Err(why) => Err(bad_output(&reply, why)),
         }
+    }
+
+    async fn confirm_attachments_read(
+        &mut self,
+        prompt: &Prompt,
+        request: &Request,
+        exchange: &Exchange,
+    ) -> Result<(), Halt> {
+        let model = self.model()?;
+        let provider = self.provider()?;
+        let Some(with) = exchange.tokens else { return Ok(()) };
+        while let Some((tested, test)) = provider.attachment_test(model, prompt, request) {
+            self.log.add(
+                "sent again",
+                "Some servers drop what they cannot read, so a prompt without the file tests this one.",
+            );
+            let (recounted, result) = self.send(&test, Some(prompt)).await?;
+            let Some(without) = recounted.tokens.filter(|tokens| tokens.input > 0) else { return result };
+            provider.settle_attachment_test(model, &tested, with.input, without.input)?;
+        }
+        Ok(())
     }
 
     async fn confirm_read_whole(

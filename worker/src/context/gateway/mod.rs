@@ -61,8 +61,7 @@ impl<'a> ModelGateway<'a> {
         let model = self.model()?;
         let provider = self.provider()?;
         let unseen = Prompt::default();
-        // No tokenizer makes more tokens than bytes.
-        let input = request.body.len() as u64 + PROVIDER_TOKENS;
+        let input = request.most_input_tokens + PROVIDER_TOKENS;
         let bounds = Tokens { input, output: provider.most_output(model, request), ..Tokens::default() };
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
         let mut throttled = Duration::ZERO;

@@ -2,23 +2,27 @@
 
 mod parts;
 
+use bytes::Bytes;
 use muster_llm::Prompt;
 use muster_types::{
     failure::{Cause, Failure},
+    output::Form,
     result::ReviewFlag,
     text,
     wire::{Assignment, Purpose},
 };
 
-use self::parts::{Answered, Parts, Share};
+use self::parts::{Answered, Parts, Share, joined};
 use crate::{
-    checks::{check_output, scratch_folder},
+    checks::{check_output, folder_for_check},
     context::AttemptContext,
     material::{build_material_with, load_inputs},
-    outcome::{Halt, WorkResult},
+    outcome::{Halt, InputAnswer, WorkResult, batch_result, input_answer},
+    process::Folder,
     prompt::{
         CITE, MATERIAL, PromptBuilder, bad_output, feedback, form,
         form::{Answer, Input},
+        one_line,
     },
 };
 
@@ -31,15 +35,76 @@ const SUMMARY_BYTES: usize = 200;
 
 pub async fn execute(cx: &mut AttemptContext<'_>, instruction: &str) -> Result<WorkResult, Halt> {
     let assignment = cx.assignment;
+    if assignment.step.per_input {
+        let all = Vec::from_iter(0..assignment.files.len());
+        let (answers, remarks) = answer_each(cx, instruction, &all).await?;
+        return batch_result(assignment, answers, remarks);
+    }
     // All that is needed from NATS is fetched first, so that no outage can waste an answer.
-    let folder = if assignment.step.check.is_some() { Some(Box::pin(scratch_folder(cx)).await?) } else { None };
+    let folder = Box::pin(folder_for_check(cx)).await?;
     let inputs = load_inputs(cx).await?;
-    let mut parts = Parts::resume(cx, &inputs).await?;
+    let parts = answer_in_parts(cx, instruction, &inputs, None).await?;
+    let pieces = parts.results(1, false).concat();
+    for piece in &pieces {
+        Box::pin(check_output(cx, folder.as_ref(), None, &form::as_text(piece))).await?;
+    }
+    let mut made = parts.with_remarks(form::stored(assignment, &joined(&pieces)));
+    made.in_parts = pieces.len() > 1;
+    if made.summary.is_empty() && assignment.purpose == (Purpose::Work {}) {
+        made.summary = text::line(&form::as_text(pieces[0]), SUMMARY_BYTES);
+    }
+    made.review_flag =
+        made.conflicts.first().and_then(|first| ReviewFlag::low_confidence(&format!("its results disagree: {first}")));
+    Ok(made)
+}
+
+/// Asks about the inputs of a batch at `wanted`, and checks each answer. The result holds only the model's remarks.
+pub async fn answer_each(
+    cx: &mut AttemptContext<'_>,
+    instruction: &str,
+    wanted: &[usize],
+) -> Result<(Vec<InputAnswer>, WorkResult), Halt> {
+    let folder = Box::pin(folder_for_check(cx)).await?;
+    let all = load_inputs(cx).await?;
+    let only = (wanted.len() < all.len()).then(|| wanted.to_vec());
+    let inputs: Vec<Input> = wanted.iter().map(|&index| all[index].clone()).collect();
+    let parts = answer_in_parts(cx, instruction, &inputs, only).await?;
+    let results = parts.results(inputs.len(), true);
+    let mut answers = vec![];
+    for (&index, pieces) in wanted.iter().zip(&results) {
+        let checked = Box::pin(check_pieces(cx, folder.as_ref(), index, pieces)).await;
+        answers.push(input_answer(index, checked.map(|()| one_line(&joined(pieces))))?);
+    }
+    let in_parts = results.iter().any(|pieces| pieces.len() > 1);
+    Ok((answers, parts.with_remarks(WorkResult { in_parts, ..WorkResult::plain(Bytes::new(), Form::PerInput) })))
+}
+
+async fn check_pieces(
+    cx: &mut AttemptContext<'_>,
+    folder: Option<&Folder>,
+    index: usize,
+    pieces: &[&str],
+) -> Result<(), Halt> {
+    for json in pieces {
+        form::check_one(cx.assignment, json).map_err(|why| bad_output(json, why))?;
+        check_output(cx, folder, Some(index), &form::as_text(json)).await?;
+    }
+    Ok(())
+}
+
+async fn answer_in_parts(
+    cx: &mut AttemptContext<'_>,
+    instruction: &str,
+    inputs: &[Input],
+    only: Option<Vec<usize>>,
+) -> Result<Parts, Halt> {
+    let assignment = cx.assignment;
+    let mut parts = Parts::resume(cx, inputs, only).await?;
     while let Some(share) = parts.next() {
-        match ask_about(cx, instruction, &share.of(&inputs), share).await {
+        match ask_about(cx, instruction, &share.of(inputs), share).await {
             Ok(answered) => parts.accept(answered),
             Err(Halt::Failed { failure, .. })
-                if failure.cause == Cause::ContextOverflow && parts.divide(assignment, &inputs) =>
+                if failure.cause == Cause::ContextOverflow && parts.divide(assignment, inputs) =>
             {
                 cx.log.add("divided", &failure.reason)
             }
@@ -47,23 +112,11 @@ pub async fn execute(cx: &mut AttemptContext<'_>, instruction: &str) -> Result<W
         }
         Box::pin(parts.save(cx)).await;
     }
-    while let Some((positions, share, answers)) = parts.next_to_combine(assignment, &inputs) {
+    while let Some((positions, share, answers)) = parts.next_to_combine(assignment, inputs) {
         parts.replace(positions, Box::pin(ask_about(cx, instruction, &[answers], share)).await?);
         Box::pin(parts.save(cx)).await;
     }
-    let (made, pieces) = parts.join(assignment);
-    if let Some(folder) = &folder {
-        Box::pin(check_output(cx, folder, &pieces)).await?;
-    }
-    let has_no_summary = made.summary.is_empty() && assignment.purpose == Purpose::Work {};
-    let summary = match &pieces[..] {
-        [only] if has_no_summary => text::line(&only.text, SUMMARY_BYTES),
-        _ if has_no_summary => format!("Answered for {}.", text::count(pieces.len(), "input")),
-        _ => made.summary,
-    };
-    let review_flag =
-        made.conflicts.first().and_then(|first| ReviewFlag::low_confidence(&format!("its results disagree: {first}")));
-    Ok(WorkResult { summary, review_flag, ..made })
+    Ok(parts)
 }
 
 async fn ask_about(
@@ -79,8 +132,14 @@ async fn ask_about(
     }
     let draft = build_material_with(cx, instruction, &assignment.reads, given).await?;
     let shared = assignment.shared_prefix.map(|_| draft.shared);
+    let own = assignment
+        .files
+        .iter()
+        .filter(|file| file.attachment().is_some() && given.iter().any(|input| input.name == file.name));
+    let attachments = cx.store.attachments(&Vec::from_iter(assignment.reads.iter().chain(own))).await?;
     let prompt = Prompt {
         system: system(assignment, draft.has_material),
+        attachments,
         shared,
         user: draft.finish(cx.store.feedback().await?, cx.gateway.model()?),
         schema: Some(form::schema(assignment, given.len())),

@@ -8,7 +8,6 @@ use anyhow::Result;
 use muster_types::{
     codec,
     model::Model,
-    output::Form,
     spec::{File, LABEL_BYTES},
     text,
     wire::{Assignment, Checkpoint, Purpose},
@@ -17,13 +16,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    checks::Piece,
     context::AttemptContext,
     outcome::WorkResult,
     prompt::{
         form,
         form::{Input, Kind},
-        one_line,
     },
 };
 
@@ -54,6 +51,9 @@ pub struct Parts {
     answered: Vec<Answered>,
     /// The next is the last.
     waiting: Vec<Share>,
+    /// Where only some of a batch's inputs are asked about: their places among its files.
+    #[serde(default)]
+    only: Option<Vec<usize>>,
 }
 
 impl Share {
@@ -112,12 +112,14 @@ fn first_shares(assignment: &Assignment, inputs: &[Input]) -> Vec<Share> {
 }
 
 impl Parts {
-    pub async fn resume(cx: &AttemptContext<'_>, inputs: &[Input]) -> Result<Self> {
-        let Assignment { checkpoint, .. } = cx.assignment;
-        match checkpoint.as_ref().and_then(|checkpoint| checkpoint.conversation.as_ref()) {
-            Some(stored) => cx.store.get_record(stored).await,
-            None => Ok(Self { answered: vec![], waiting: first_shares(cx.assignment, inputs) }),
-        }
+    pub async fn resume(cx: &AttemptContext<'_>, inputs: &[Input], only: Option<Vec<usize>>) -> Result<Self> {
+        let earlier: Option<Self> =
+            match cx.assignment.checkpoint.as_ref().and_then(|checkpoint| checkpoint.conversation.as_ref()) {
+                Some(stored) => Some(cx.store.get_record(stored).await?),
+                None => None,
+            };
+        let earlier = earlier.filter(|earlier| earlier.only == only);
+        Ok(earlier.unwrap_or_else(|| Self { answered: vec![], waiting: first_shares(cx.assignment, inputs), only }))
     }
 
     pub fn next(&self) -> Option<Share> {
@@ -180,41 +182,33 @@ impl Parts {
         }
     }
 
-    /// The result, and the pieces of it that a check sees.
-    pub fn join(self, assignment: &Assignment) -> (WorkResult, Vec<Piece>) {
-        let per_input = assignment.step.per_input;
-        let mut results = vec![vec![]; if per_input { assignment.files.len() } else { 1 }];
-        let mut pieces = vec![];
+    /// For each of `count` results, the JSON of each of its parts.
+    pub fn results(&self, count: usize, per_input: bool) -> Vec<Vec<&str>> {
+        let mut results = vec![vec![]; count];
         for Answered { share, outputs, .. } in &self.answered {
             for (json, position) in outputs.iter().zip(if per_input { share.first } else { 0 }..) {
                 results[position].push(json.as_str());
-                pieces.push(Piece { input: per_input.then_some(position), text: form::as_text(json) });
             }
         }
-        let made = if per_input {
-            let named = assignment.files.iter().zip(&results);
-            let named =
-                named.map(|(file, parts)| format!("{}:{}", Value::from(file.name.as_str()), one_line(&joined(parts))));
-            WorkResult::plain(format!("{{{}}}", named.collect::<Vec<_>>().join(",")).into(), Form::PerInput)
-        } else {
-            form::stored(assignment, &joined(&results[0]))
-        };
+        results
+    }
+
+    /// `made`, with all that the answers said beside their outputs.
+    pub fn with_remarks(&self, made: WorkResult) -> WorkResult {
         let all = |field: fn(&Answered) -> &str| {
             self.answered.iter().map(field).collect::<Vec<_>>().join(" ").trim().to_owned()
         };
-        let made = WorkResult {
+        WorkResult {
             summary: all(|answered| &answered.summary),
             notes: all(|answered| &answered.notes),
             conflicts: self.answered.iter().flat_map(|answered| answered.conflicts.clone()).collect(),
-            in_parts: results.iter().any(|parts| parts.len() > 1),
             ..made
-        };
-        (made, pieces)
+        }
     }
 }
 
 /// As JSON. Parts are joined as exports join them: text with line ends, and anything else as an array.
-fn joined(parts: &[&str]) -> String {
+pub fn joined(parts: &[&str]) -> String {
     if let [whole] = parts {
         return (*whole).to_owned();
     }

@@ -37,6 +37,7 @@ pub async fn execute<'a>(cx: &mut AttemptContext<'a>, code: &'a CodeContext) -> 
     match (&cx.assignment.purpose, &cx.assignment.step.action) {
         (Purpose::Plan { spec, scope }, _) => plan::execute(cx, cache, code, spec, scope.as_ref()).await,
         (Purpose::Join { bisect }, _) => join::execute(cx, cache, code, &composition, *bisect).await,
+        (_, Action::Jq(_)) => Err(anyhow::anyhow!("a job with `repo` has no `steps`").into()),
         (_, Action::Run(command)) => codemod::execute(cx, cache, code, &composition, command).await,
         (_, Action::Instruction(instruction)) => edit::execute(cx, cache, code, &composition, instruction).await,
     }

@@ -30,6 +30,8 @@ pub enum SourceError {
     NoFile,
     #[error("it {0}")]
     NotText(WrongEncoding),
+    #[error("{0}")]
+    Unreadable(String),
 }
 
 #[derive(Default)]
@@ -74,8 +76,12 @@ impl Library {
     }
 
     async fn text(&self, cx: &AttemptContext<'_>, file: &File) -> anyhow::Result<Result<String, SourceError>> {
-        let bytes = cx.store.get(&file.content).await?;
-        Ok(text::decode(&bytes, muster_types::spec::encoding(self.encoding.as_deref()))
+        if let Some(reason) = file.unreadable().or(file.attachment().map(|_| "it is an image or a scan")) {
+            return Ok(Err(SourceError::Unreadable(reason.into())));
+        }
+        let (source, is_as_saved) = file.text_source();
+        let bytes = cx.store.get(source).await?;
+        Ok(text::decode(&bytes, muster_types::spec::encoding(self.encoding.as_deref().filter(|_| is_as_saved)))
             .map(Into::into)
             .map_err(SourceError::NotText))
     }

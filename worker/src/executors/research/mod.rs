@@ -15,7 +15,7 @@ pub use self::toolbox::Toolbox;
 use crate::{
     agent,
     agent::{AgentTask, Completion, Conversation, Memory, ToolOutcome, give_up_tool, given_up, read_completion},
-    checks::{Piece, check_output, scratch_folder},
+    checks::{check_output, folder_for_check},
     context::AttemptContext,
     material::build_material,
     outcome::{Halt, WorkResult},
@@ -31,6 +31,15 @@ struct ResearchTask<'a> {
 }
 
 pub async fn execute(cx: &mut AttemptContext<'_>, instruction: &str) -> Result<WorkResult, Halt> {
+    let Assignment { step, files, reads, .. } = cx.assignment;
+    // An agent that reads its own files is told of each that it cannot, and may do without it.
+    let needs_all = !step.has_tool("read") || files.iter().all(|file| file.attachment().is_some());
+    let mut needed = files.iter().chain(reads.iter().filter(|_| !step.has_tool("read"))).filter(|_| needs_all);
+    if let Some(file) = needed.find(|file| file.attachment().is_some()) {
+        let reason =
+            format!("`{}` is an image or a scan, and an agent with `tools` reads only text; remove `tools`", file.name);
+        return Err(Failure::new(Cause::Unreadable, reason).permanent().into());
+    }
     let toolbox = Toolbox::open(cx).await?;
     let failure = cx.store.feedback().await?;
     agent::run(cx, &mut ResearchTask { toolbox, instruction }, failure).await
@@ -100,11 +109,9 @@ impl AgentTask for ResearchTask<'_> {
                 Failure::new(Cause::BadOutput, "the answer is empty"),
                 "The answer is empty.".into(),
             )));
-        } else if cx.assignment.step.check.is_some() {
-            let folder = scratch_folder(cx).await?;
-            let text = String::from_utf8_lossy(&made.output).into_owned();
-            check_output(cx, &folder, &[Piece { input: None, text }]).await?;
         }
+        let folder = folder_for_check(cx).await?;
+        check_output(cx, folder.as_ref(), None, &String::from_utf8_lossy(&made.output)).await?;
         Ok(made)
     }
 }

@@ -4,6 +4,7 @@
 mod attempts;
 mod children;
 mod closing;
+mod inputs;
 mod phases;
 mod plans;
 mod results;
@@ -77,6 +78,7 @@ impl RunState {
             Decision::HeldForRound { node } => self.graph.update(*node, |node| node.waits_for_round = true),
             Decision::RoundStarted { is_last } => self.start_round(*is_last),
             Decision::Approved {} => self.is_approved = true,
+            Decision::RepeatsReleased {} => self.release_repeats(),
             Decision::PilotStarted { nodes } => self.start_pilot(nodes),
             Decision::PilotSlotsSeen { slots } => self.pilot.slots = *slots,
 
@@ -108,6 +110,10 @@ impl RunState {
             GraphChange::Planned { plan } | GraphChange::Revised { plan } => self.adopt_plan(plan.get().clone()),
             GraphChange::Outlined { node, plan } => self.add_level(*node, plan.get()),
             GraphChange::Assembled {} => self.adopt_plan(Arc::new(self.levels.assemble(None))),
+            GraphChange::Split { node, stays, parts, is_answered } => {
+                self.split_batch(*node, stays, parts, *is_answered)
+            }
+            GraphChange::PassedOn { subtasks } => self.pass_on(subtasks),
             GraphChange::Replanning {} => self.add_replanner(),
             GraphChange::Children { node, roles } => self.add_children(*node, roles),
             GraphChange::Condensing { node, shares } => self.add_condensers(*node, shares),

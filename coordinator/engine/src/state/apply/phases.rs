@@ -1,6 +1,6 @@
 //! The run pauses, resumes and ends.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use muster_types::{
     failure::{Cause, Failure},
@@ -29,9 +29,7 @@ impl RunState {
     }
 
     pub(super) fn cap_output(&mut self, cap: u64) {
-        if let Some(spec) = &mut self.start.spec.value {
-            Arc::make_mut(spec).models.values_mut().for_each(|model| model.cap_output(cap));
-        }
+        self.spec_mut().models.values_mut().for_each(|model| model.cap_output(cap));
     }
 
     pub(super) fn resume(&mut self, retries_failures: bool, forgives_faults: bool, at: Millis) {
@@ -43,8 +41,10 @@ impl RunState {
 
         let goes_again = |node: &Node| node.status == Status::Cancelled || retries_failures && node.lacks_result();
         // A merge that lacked a subtask's result is out of date once that subtask goes again.
-        if self.graph.subtasks().any(|node| goes_again(&self[node])) {
+        let reopened: Vec<NodeId> = self.graph.subtasks().filter(|&node| goes_again(&self[node])).collect();
+        if !reopened.is_empty() {
             self.drop_closing_nodes();
+            self.rewind_steps(&reopened);
         }
         for node in self.graph.all() {
             if goes_again(&self[node]) && self.is_wanted(node) {

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use muster_types::{
     ids::NodeId,
     model::Role,
-    plan::{Action, Plan, Step},
+    plan::{Action, BYTES_PER_WEIGHT, Plan, Step},
     spec::RunSpec,
     tools::{agent_capability, tool_capabilities},
 };
 
 use crate::state::{NodeKind, Requirements, Rounds, RunState, graph::Sizing, prefixes::PrefixGroups};
 
-/// The input that is taken to last as long as a call's fixed part.
-const BYTES_PER_WEIGHT: u64 = 4 << 10;
 /// Keeps the longest possible chain within its type.
-const MOST_WEIGHT: u64 = 10_000;
+pub(super) const MOST_WEIGHT: u64 = 10_000;
 
 impl RunState {
     pub(super) fn add_planner(&mut self, above: Option<(NodeId, usize)>) {
@@ -49,7 +47,8 @@ impl RunState {
         if self.is_code() {
             self.join_ranks = join_ranks(&plan);
         }
-        self.plan = Some(plan);
+        self.plan = Some(plan.clone());
+        self.note_inputs(&plan);
         if self.rounds.left > 0 {
             for node in self.graph.since(first_new) {
                 self.graph.update(node, |node| node.waits_for_round = node.is_blocked());
@@ -69,7 +68,7 @@ impl RunState {
     }
 }
 
-fn requirements(spec: &RunSpec, step: &Step) -> Requirements {
+pub(super) fn requirements(spec: &RunSpec, step: &Step) -> Requirements {
     let job = &spec.job;
     let agents_run_commands =
         job.code_has(|code| code.setup.is_some() || job.check.is_some() || !job.checks.is_empty());

@@ -13,7 +13,12 @@ use crate::state::{Feedback, Hold, Node, NodeFailure, NodeInput, NodeKind, RunSt
 
 impl RunState {
     pub(super) fn succeed(&mut self, node: NodeId, result: &AttemptResult) {
-        self.graph.succeed(node, result.clone());
+        let mut result = result.clone();
+        if let Some(records) = result.records.take() {
+            result.records = self.follows_a_reduce(node).then(|| records.clone());
+            self.add_records(node, *records);
+        }
+        self.graph.succeed(node, result);
         if self[node].is_subtask() {
             self.result_bytes += self.labelled_input_bytes(&NodeInput::whole(node));
         }

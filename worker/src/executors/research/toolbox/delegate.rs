@@ -264,7 +264,7 @@ impl Request {
         let mut source = |Unit { name, text }: &Unit| {
             let text_bytes = text.as_ref().map(|text| text.len() as u64);
             let content = cx.store.keep(text.clone()?.into(), 0);
-            Some(File { name: name.clone(), content, text_bytes, executable: false, row: false, input: false })
+            Some(File::new(name.clone(), content, text_bytes))
         };
         let sources: Vec<File> = units.iter().filter_map(&mut source).collect();
         let step = Step {

@@ -1,5 +1,6 @@
 //! What can be checked of a job without its files or a model.
 
+mod steps;
 use std::collections::BTreeSet;
 
 use muster_types::{
@@ -11,11 +12,10 @@ use muster_types::{
     spec::{CompiledJob, Merge, Subagents},
 };
 
-use super::schema::check_schema;
 use crate::{
-    job::{Batch, Each, Job, editors, unmetered},
+    job::{Job, editors, unmetered},
     plan,
-    plan::subtask::{AgentKeys, check_agents, check_check, check_samples, check_tools},
+    plan::subtask::{AgentKeys, check_agents, check_tools},
     values::{check_bounds, check_budget, check_params, check_timeout, check_tolerate},
 };
 
@@ -75,8 +75,12 @@ impl Job {
             faults.add("source", "is longer than 2000 bytes; shorten it");
         }
         match (&self.each, &self.plan) {
+            _ if !self.steps.is_empty() => self.check_steps(&mut faults, &job),
             (Some(_), Some(_)) => faults.add("each", "`each` and `plan` both split the job; keep one"),
-            (Some(each), None) => self.check_each(&mut faults, &job, each),
+            (Some(each), None) => {
+                self.check_inputs(&mut faults);
+                self.check_each(&mut faults, &job, "each", each)
+            }
             (None, Some(draft)) => {
                 if let Err(found) = plan::check::structure(draft, &job, Origin::Job) {
                     faults.0.extend(found.under("plan").0);
@@ -105,8 +109,8 @@ impl Job {
     pub fn keyed_checks(&self) -> impl Iterator<Item = (String, &str)> {
         let named = self.checks.iter().map(|(name, command)| (format!("checks.{name}"), Some(command)));
         let own = self.subtasks().enumerate().map(|(at, it)| (format!("plan.subtasks[{at}].check"), it.check.as_ref()));
-        let each = self.each.as_ref().and_then(|each| each.check.as_ref());
-        let all = named.chain([("check".into(), self.check.as_ref()), ("each.check".into(), each)]).chain(own);
+        let each = self.all_each().map(|(key, each)| (format!("{key}.check"), each.check.as_ref()));
+        let all = named.chain([("check".into(), self.check.as_ref())]).chain(each).chain(own);
         let all = all.chain([("setup".into(), self.setup.as_ref())]);
         let commands = all.filter_map(|(key, check)| Some((key, check?.as_str())));
         commands.filter(|(_, check)| !self.checks.contains_key(*check))
@@ -132,22 +136,8 @@ impl Job {
         if self.debate.is_some() && self.merge() != Merge::Judge {
             faults.add("debate", "is held before a judge; set `merge: judge`, or remove this key");
         }
-        if let Some(each) = &self.each {
-            if self.replan.is_some() {
-                faults.add("replan", "`each` has no plan to revise; remove one of the two");
-            }
-            check_samples(faults, job, "each.samples", each.samples, each.run.is_some());
-            let is_batched = each.batch.is_some_and(|batch| batch != Batch::Of(1));
-            if is_batched
-                && each.run.is_none()
-                && self.repo.is_none()
-                && (!self.tools.is_empty() || each.samples.is_some())
-            {
-                faults.add(
-                    "each.batch",
-                    "an agent with `tools`, or one of `samples`, takes one input at a time; remove `batch`",
-                );
-            }
+        if self.each.is_some() && self.replan.is_some() {
+            faults.add("replan", "`each` has no plan to revise; remove one of the two");
         }
         if self.repo.is_some() && !matches!(self.merge(), Merge::Synthesize | Merge::Collect) {
             faults.add(
@@ -184,33 +174,5 @@ impl Job {
         if let Some(agent) = direct.filter(|_| self.must_meter()) {
             faults.add("budget", unmetered(&agent, "has no model from the job"));
         }
-    }
-
-    fn check_each(&self, faults: &mut Faults, job: &CompiledJob, each: &Each) {
-        if each.instruction.is_some() && each.run.is_some() {
-            faults.add("each.run", "`instruction` and `run` are alternatives; keep one");
-        }
-        match (&each.rows, self.files.is_empty()) {
-            (None, true) => {
-                faults.add("each", "there is nothing to go through; add `files` to the job, or `rows` here")
-            }
-            (Some(_), false) => faults.add(
-                "files",
-                "with `each.rows`, the rows are the inputs; list files that every row should see under `each.reads`",
-            ),
-            _ => {}
-        }
-        if each.rows.is_some() && each.run.is_some() && each.batch.is_some_and(|batch| batch != Batch::Of(1)) {
-            faults.add("each.batch", "a command takes one row at a time; remove `batch`");
-        }
-        if each.combine && (each.run.is_some() || each.rows.is_some() || self.repo.is_some()) {
-            faults.add("each.combine", "applies only where a model answers for files, with no `repo`; remove this key");
-        }
-
-        filled(faults, "each.instruction", each.instruction.as_ref());
-        filled(faults, "each.run", each.run.as_ref());
-        check_budget(faults, "each.budget", &each.budget);
-        check_schema(faults, "each.schema", each.schema.as_ref());
-        check_check(faults, job, "each.check", each.check.as_deref(), true);
     }
 }
