@@ -136,6 +136,7 @@ pub async fn with_files(mut job: Job, base: &Path) -> Result<Loaded, Faults> {
         pilot: None,
         models,
         breaker: None,
+        deliveries: Default::default(),
         job_file: None,
         keep: None,
         warnings,

@@ -38,6 +38,10 @@ pub async fn offer(client: &Client, run: &RunId, Loaded { submission, outbox, ..
         ));
     } else if head.findings.base.is_some() != submission.repository.is_some() {
         return refuse(format!("of the run {run} and this job, only one edits a repository"));
+    } else if let Some(waiting) = &head.progress.waiting_batches {
+        return refuse(format!(
+            "the run {run} has {waiting}, which would be paid for again; resume or cancel it first"
+        ));
     }
     let edits = match &submission.repository {
         Some(snapshot) => Some(Edits::open(client, run, &snapshot.base).await?),

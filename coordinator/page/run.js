@@ -87,6 +87,32 @@ const stepTable = (steps) =>
     Tokens: (it) => number(it.tokens),
   }, steps)];
 
+const saving = (usd) => usd != null && usd !== 0 && ` It ${usd > 0 ? "saved" : "cost an extra"} ${dollars(Math.abs(usd))}.`;
+
+const cascadeParts = (cascade) =>
+  cascade && [
+    h("h2", {}, "Cascade"),
+    h(
+      "p",
+      {},
+      `${cascade.model} answered for ${number(cascade.cheap)}; ${number(cascade.escalated)} escalated, ${number(cascade.sampled)} sampled.`,
+      cascade.agreement != null && !cascade.stopped && ` Agreement on the sample: ${percent(cascade.agreement)}.`,
+      saving(cascade.saved_usd),
+    ),
+  ];
+
+const deliveryParts = (delivery) =>
+  delivery && [
+    h("h2", {}, `Delivery by ${delivery.mode}`),
+    h("p", {}, `Calls at half price: ${number(delivery.discounted_calls)}. Live: ${number(delivery.live_calls)}.`, saving(delivery.saved_usd)),
+    delivery.batches.length > 0 && table({
+      Batch: (it) => it.id ?? it.name,
+      Requests: (it) => number(it.requests),
+      Answered: (it) => (it.answered == null ? "waiting" : number(it.answered)),
+      Since: (it) => moment(it.since),
+    }, delivery.batches),
+  ];
+
 function resultParts({ result, omitted_bytes: omitted, run }) {
   const tooLarge = omitted && h("p", {}, `The results take ${number(omitted / 2 ** 20)} MiB. Save them with `, h("code", {}, `muster result ${run} --out FOLDER`), ".");
   return (result != null || omitted) && [h("h2", {}, "Result"), tooLarge || pre(output(result))];
@@ -106,6 +132,8 @@ export function runView(run) {
   const failures = live(h("section", { "aria-label": "Failures" }), (groups) => failureTable(run, groups));
   const accuracy = live(h("section", { "aria-label": "Accuracy" }), (fields) => Object.entries(fields).map(accuracyParts));
   const steps = live(h("section", { "aria-label": "Steps" }), stepTable);
+  const cascade = live(h("section", { "aria-label": "Cascade" }), cascadeParts);
+  const delivery = live(h("section", { "aria-label": "Delivery" }), deliveryParts);
   const result = live(h("section", { "aria-label": "Result" }), resultParts);
   const changes = live(h("section", { "aria-label": "Changes" }), (text) => text && [h("h2", {}, "Changes"), diff(text)]);
   const graph = graphSection(run);
@@ -148,6 +176,8 @@ export function runView(run) {
     review.update(queue);
     accuracy.update(report.accuracy ?? {});
     steps.update(report.steps ?? []);
+    cascade.update(report.cascade ?? null);
+    delivery.update(report.delivery ?? null);
     failures.update(report.failures);
     graph.update(drawn);
     timeline.update(drawn);
@@ -158,6 +188,6 @@ export function runView(run) {
     shown = { progress: JSON.stringify(progress), queue: JSON.stringify(queue) };
   }
 
-  const element = [head, steering, figures, approval, review, accuracy, steps, failures, graph, timeline, result, changes, inputs, subtasks];
+  const element = [head, steering, figures, approval, review, delivery, cascade, accuracy, steps, failures, graph, timeline, result, changes, inputs, subtasks];
   return { element, refresh: () => refresh(false) };
 }

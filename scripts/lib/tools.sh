@@ -59,6 +59,12 @@ mcp_server() {
   downloading "$tools/mcp/bin/python" -m pip -q --disable-pip-version-check install mcp-server-time >&2
 }
 
+# Installs OpenAI's and Anthropic's Python SDKs, with their Python in .tools/sdks/bin.
+vendor_sdks() {
+  python3 -m venv "$tools/sdks" 2>/dev/null || conda_install sdks python pip
+  downloading "$tools/sdks/bin/python" -m pip -q --disable-pip-version-check install anthropic openai >&2
+}
+
 # Installs Claude Code, Codex, OpenCode and Aider from their makers' packages, with their programs in .tools/agents/bin.
 coding_agents() {
   local prefix=$tools/agents

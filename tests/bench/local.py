@@ -68,6 +68,40 @@ def rows(args: argparse.Namespace, folder: Path) -> None:
         show(f"batch {batch}", right, len(table), tokens(report), began)
 
 
+def cascade(args: argparse.Namespace, folder: Path) -> None:
+    """The job's model labels every row first, so that the true agreement is known. The cache spares a repeat."""
+    with args.path.open(newline="", encoding="utf-8") as file:
+        table = list(csv.DictReader(file))
+    labels = sorted({row["label"] for row in table})
+    cheap = f'  cheap: {{api: chat, base_url: "{args.cheap_url}/v1"}}\n'
+    # The cache knows a model by its name.
+    name = "cheap/" + Path(json.load(urllib.request.urlopen(f"{args.cheap_url}/v1/models"))["data"][0]["id"]).stem
+    settings = Path(args.config).read_text().replace("providers:\n", f"providers:\n{cheap}")
+    args.config = str(folder / "settings.yaml")
+    Path(args.config).write_text(settings + f"  {name}: {{context: 8192, concurrency: 1}}\n")
+    (folder / "rows.jsonl").write_text("".join(json.dumps({"text": row["text"]}) + "\n" for row in table))
+    each = {
+        "rows": "rows.jsonl",
+        "instruction": f"Classify this bank customer's message as one of: {', '.join(labels)}. Message: {{text}}",
+        "schema": {"type": "object", "properties": {"label": {"enum": labels}}, "required": ["label"]},
+    }
+
+    def label(side: str, keys: Json) -> tuple[Json, list[str]]:
+        began = time.monotonic()
+        job = {"task": "Label the messages", "each": each, "tolerate": 1, "cache": True, "max_output_tokens": 200}
+        report = run(args, folder, job | keys)
+        given = [report["result"].get(item["name"], {}).get("label") for item in report["inputs"]]
+        right = sum(row["label"] == label for row, label in zip(table, given, strict=True))
+        show(side, right, len(table), tokens(report), began)
+        return report, given
+
+    _, alone = label("alone", {})
+    for agreement in args.agreement:
+        report, given = label(f"cascade {agreement}", {"cascade": {"model": name, "agreement": agreement}})
+        agreed = sum(one == other for one, other in zip(alone, given, strict=True))
+        print(f"agreed on {agreed}; {json.dumps(report['cascade'])}", flush=True)
+
+
 def passes(project: Path, name: str) -> bool:
     return subprocess.run(TEST.format(name=name), shell=True, cwd=project, capture_output=True).returncode == 0
 
@@ -145,6 +179,10 @@ def main() -> None:
         part.add_argument("--count", type=int, help="how many, from the first; default: 100 rows, or 20 programs")
         part.add_argument("--sides", nargs="+", choices=sides, default=sides)
     parts.choices["repairs"].add_argument("--iterations", type=int, default=2)
+    part = parts.add_parser("cascade")
+    part.add_argument("path", type=Path, help="a CSV with the columns text and label")
+    part.add_argument("--cheap-url", required=True, help="a second server, with a smaller model")
+    part.add_argument("--agreement", type=float, nargs="+", default=[0.95, 0.9])
     part = parts.add_parser("migrations")
     part.add_argument("cases", type=Path, nargs="+")
     part.add_argument("--out", default="eval-results")
@@ -155,7 +193,8 @@ def main() -> None:
     if rest:
         parser.error(f"unknown arguments: {' '.join(rest)}")
     with tempfile.TemporaryDirectory() as folder:
-        {"rows": rows, "repairs": repairs, "migrations": migrations}[args.part](args, Path(folder))
+        measures = {"rows": rows, "cascade": cascade, "repairs": repairs, "migrations": migrations}
+        measures[args.part](args, Path(folder))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ use muster_tests::{Call, Fleet, Model, Nats, Process, Reply, Sandbox, wait_until
 use muster_types::money::Tokens;
 use serde_json::{Value, json};
 
-use crate::{asks, asks_with, code_job, column, document, job, many};
+use crate::{asks, asks_with, code_job, column, document, job, many, table_of};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
 const LOCAL: &str = "../home/.muster/local";
@@ -45,6 +45,8 @@ fn carry_on(call: &Call) -> Reply {
             .using(Tokens { input: 1500, ..Tokens::default() }),
         "critic" => Reply::text(json!({"reasons": ["Too short"], "passes": call.earlier > 0})),
         "tied" => Reply::output(format!("answer {}", call.earlier)),
+        "Count <value>1</value>" if call.is_batched && call.earlier == 0 => Reply::expired(),
+        subject if subject.starts_with("Count") => Reply::output(1),
         "Shout {text}" => {
             call.for_each_row(|text| if text == "odd" { Value::Null } else { text.to_uppercase().into() })
         }
@@ -137,6 +139,7 @@ fn store_a_run_of_each_kind() -> Sandbox {
     user.run("task: Rows\neach: {rows: rows.csv, run: 'echo {name}', check: grep .}\ncheck: grep Bo", 0);
 
     store_runs_by_input(&user);
+    store_runs_that_save(&user);
 
     let limited = |tokens: u64| json!({"budget": {"tokens": tokens}, "max_output_tokens": 400});
     user.commit(&[("README", "")]);
@@ -173,4 +176,15 @@ fn store_runs_by_input(user: &Sandbox) {
     let steps = json!([{"name": "shout", "each": each}, {"name": "pick", "jq": "{output}"}, {"name": "sum", "reduce": {"instruction": "Sum"}}]);
     user.write("job.yaml", json!({"task": "t", "model": "openai/worker", "steps": steps}).to_string());
     user.muster(&["run", "job.yaml", "--pilot", "2", "--keep", earlier["run"].as_str().unwrap()]).exits(4);
+}
+
+/// A provider's batch that left a call to go live, and a cascade that a pilot has left within its sample.
+fn store_runs_that_save(user: &Sandbox) {
+    user.write("numbers.csv", table_of(0..12));
+    let each = json!({"rows": "numbers.csv", "instruction": "Count {text}", "schema": {"type": "integer"}});
+    let mut job = json!({"task": "t", "model": "openai/worker", "delivery": "batch", "each": each});
+    user.run(&job, 0);
+    job["cascade"] = json!({"model": "openai/small", "agreement": 0.6});
+    user.run(&job, 0);
+    user.muster(&["run", "job.yaml", "--pilot", "2"]).exits(4);
 }

@@ -127,3 +127,25 @@ fn a_run_shows_its_accuracy_and_its_steps() {
         &["route\t2", "first\t1"],
     );
 }
+
+#[test]
+fn a_run_shows_its_waiting_batch_and_then_what_that_and_its_cascade_saved() {
+    let model = Model::new(|call| Reply::output(if call.model == "small" { "bad" } else { "good" }));
+    model.batches.hold(true);
+    let user = Sandbox::with(&model);
+    let each = json!({"rows": "t.csv", "check": "grep -q good"});
+    let job = json!({"task": "Route", "model": "openai/m", "delivery": "batch", "cascade": {"model": "openai/small"}, "each": each});
+    let mut running = user
+        .write("t.csv", "text\none\ntwo\n")
+        .write("job.yaml", job.to_string())
+        .start("muster", &["run", "job.yaml"]);
+    let run = running.said("Run ");
+
+    let (_ui, page, browser) = ui(&user);
+    browser.go(&format!("{page}#/runs/{}", run.trim()));
+
+    browser.shows(&["waiting for a batch of 2 requests at the provider, since", "batch_1"]);
+    model.batches.hold(false);
+    browser.shows(&["Calls at half price: 2. Live: 2.", "openai/small answered for 0; 2 escalated"]);
+    running.finish().exits(0);
+}

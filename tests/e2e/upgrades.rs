@@ -58,13 +58,14 @@ fn upgrade(order: [Replace; 4]) {
     fleet.add_worker(&model, &worker);
     let user = fleet.user();
     user.commit(&[("README", "")]);
-    let submit_with_old_cli = |job: serde_json::Value| {
+    let submit_with_old_cli = |server: &str, job: serde_json::Value| {
         user.write("job.yaml", job.to_string());
-        let submitted = Process::start(user.command(old.join("muster")).args(["submit", "job.yaml"])).finish();
+        let submitted =
+            Process::start(user.command(old.join("muster")).args(["submit", "job.yaml", "--server", server])).finish();
         submitted.exits(0).stdout.trim().to_owned()
     };
-    let code = submit_with_old_cli(code_job(json!([asks("edits", &[])]), json!({})));
-    let batch = submit_with_old_cli(job(many(SUBTASKS), json!({"budget": {"tokens": 10_000_000}})));
+    let code = submit_with_old_cli(&fleet.url, code_job(json!([asks("edits", &[])]), json!({})));
+    let batch = submit_with_old_cli(&fleet.url, job(many(SUBTASKS), json!({"budget": {"tokens": 10_000_000}})));
     wait_until("both runs to be under way", || model.calls_about("edits").len() > 2 && model.count() > 8);
 
     fleet.release = None;
@@ -83,7 +84,7 @@ fn upgrade(order: [Replace; 4]) {
             }
         }
         // What one release's coordinator takes in, the other's may have to run.
-        late.push(fleet.user().submit(job(json!([asks(&format!("late{step}"), &[])]), json!({}))));
+        late.push(submit_with_old_cli(&fleet.url, job(json!([asks(&format!("late{step}"), &[])]), json!({}))));
         // Its rows are in a page, which only the new workers can read.
         if fleet.url != first_url {
             let user = fleet.user();

@@ -26,7 +26,7 @@ pub use self::{
     fleet::Fleet,
     github::GitHub,
     link::Link,
-    model::{Api, Call, End, Model, Reply, serve},
+    model::{Api, Batches, Call, End, Model, Reply, serve},
     nats::{Nats, free_port},
     process::{Process, Ran, binary, installed, is_alive, nats_server, ops_tool, project},
     s3::S3,

@@ -17,6 +17,7 @@
 mod agent;
 mod backend;
 mod cache;
+mod cascade;
 mod checks;
 mod context;
 mod executors;

@@ -5,12 +5,14 @@ use muster_bus::Outage;
 use muster_git::Unusable;
 use muster_types::{
     blob::Blob,
+    cascade::CascadeResult,
     failure::{Cause, Failure},
+    money::Tokens,
     output::Form,
     result::{CacheOutcome, ReviewFlag, Verdict},
     steps::Records,
     text,
-    wire::{Assignment, Delegation, PatchRejection},
+    wire::{Assignment, BatchNews, Delegation, PatchRejection},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -27,6 +29,14 @@ pub enum Halt {
     Blamed(Vec<PatchRejection>),
     /// It goes on once subagents have done these.
     Delegated(Vec<Delegation>),
+    /// It goes on once a provider's batch has answered this request.
+    Deferred {
+        request: Bytes,
+        bounds: Tokens,
+        asked: Vec<usize>,
+    },
+    /// It has been to the provider about a batch.
+    Batch(Box<BatchNews>),
 }
 
 impl From<Failure> for Halt {
@@ -60,6 +70,9 @@ pub struct WorkResult {
     pub verdict: Option<Box<Verdict>>,
     #[serde(default)]
     pub in_parts: bool,
+    /// How sure a cascade's cheap model is of each input's answer, from 0 to 1.
+    #[serde(default)]
+    pub confidences: Vec<f64>,
     /// The rest are of one run, so the cache leaves them out.
     #[serde(skip)]
     pub diff: Option<Box<Blob>>,
@@ -72,6 +85,8 @@ pub struct WorkResult {
     pub failed_inputs: Vec<FailedInput>,
     #[serde(skip)]
     pub records: Option<Box<Records>>,
+    #[serde(skip)]
+    pub cascade: Option<Box<CascadeResult>>,
 }
 
 impl WorkResult {
@@ -91,6 +106,8 @@ impl WorkResult {
             kept: 0,
             failed_inputs: vec![],
             records: None,
+            confidences: vec![],
+            cascade: None,
         }
     }
 }

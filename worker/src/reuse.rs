@@ -60,22 +60,30 @@ async fn answer_batch(cx: &mut AttemptContext<'_>, cache: &ResultCache) -> Resul
         Some(caching) => Some(InputCache::open(cx, cache, caching).await?),
         None => None,
     };
+    let mut confidences = vec![0.0; answers.len()];
     if let Some(cached) = &mut cached {
-        cached.fill(&mut answers).await?;
+        let paid_for = assignment.batch_answer.as_ref().map_or(&[][..], |answer| &answer.call.asked);
+        cached.fill(&mut answers, &mut confidences, paid_for).await?;
     }
 
     let wanted: Vec<usize> = (0..answers.len()).filter(|&index| answers[index].is_none()).collect();
     let (new, mut remarks) = match wanted.is_empty() {
         true => (vec![], WorkResult::plain(Bytes::new(), Form::PerInput)),
-        false => ask::answer_each(cx, assignment.step.action.text(), &wanted).await?,
+        false => match ask::answer_each(cx, assignment.step.action.text(), &wanted).await {
+            Err(Halt::Deferred { request, bounds, .. }) if cached.is_some() => {
+                return Err(Halt::Deferred { request, bounds, asked: wanted });
+            }
+            answered => answered?,
+        },
     };
+    wanted.iter().zip(&remarks.confidences).for_each(|(index, confidence)| confidences[*index] = *confidence);
     if let Some(cached) = cached {
         let paid_for: Vec<(usize, &str)> =
             wanted.iter().zip(&new).filter_map(|(index, answer)| Some((*index, answer.as_deref().ok()?))).collect();
-        remarks.cached = cached.close(cx, &paid_for).await?;
+        remarks.cached = cached.close(cx, &paid_for, &confidences).await?;
     }
     wanted.into_iter().zip(new).for_each(|(index, answer)| answers[index] = Some(answer));
-    batch_result(assignment, answers.into_iter().flatten().collect(), WorkResult { kept, ..remarks })
+    batch_result(assignment, answers.into_iter().flatten().collect(), WorkResult { kept, confidences, ..remarks })
 }
 
 /// For each of the assignment's files.

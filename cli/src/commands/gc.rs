@@ -32,7 +32,17 @@ pub async fn gc(link: &mut Link, GcArgs { runs, older_than, cache, dry_run, json
 }
 
 pub async fn discard(link: &mut Link, run: &RunId) -> Result<Exit> {
-    link.client().await?.delete(&format!("runs/{run}")).await?;
+    let client = link.client().await?;
+    let has_batches = client.progress(run).await.is_ok_and(|progress| progress.waiting_batches.is_some());
+    let delivery =
+        if has_batches { client.brief_head(run).await.ok().and_then(|report| report.findings.delivery) } else { None };
+    client.delete(&format!("runs/{run}")).await?;
+    for batch in delivery.into_iter().flat_map(|delivery| delivery.batches).filter(|batch| batch.answered.is_none()) {
+        let name = batch.id.unwrap_or(format!("of {}, if it was made,", batch.since));
+        output::note(&format!(
+            "Warning: the batch {name} is left at the provider, which charges for it unless you cancel it there."
+        ));
+    }
     output::note(&format!("Stopped and deleted the run {run}."));
     Ok(Exit::Succeeded)
 }

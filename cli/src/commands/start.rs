@@ -28,6 +28,9 @@ use crate::{
     spec,
 };
 
+/// For the worker that checks what a cancelled batch had finished.
+const CANCEL_SLOTS: u16 = 8;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Again {
     Resume { finish: bool },
@@ -110,7 +113,20 @@ pub async fn watch(link: &mut Link, shown: &Shown) -> Result<Exit> {
 }
 
 pub async fn cancel(link: &mut Link, run: &RunId) -> Result<Exit> {
-    let progress = link.client().await?.post(&format!("runs/{run}/cancel"), &()).await?;
+    let mut progress: Progress = link.client().await?.post(&format!("runs/{run}/cancel"), &()).await?;
+    // It takes a worker to cancel and collect the batches that the run has at a provider.
+    if progress.ended_at.is_none() {
+        let mut going = match link.is_local() && progress.status == RunStatus::Paused {
+            true => restart(link, run, Restart::default(), CANCEL_SLOTS, Again::Resume { finish: false }).await?,
+            false => Going::watching(link, run).await?,
+        };
+        let exit;
+        (progress, exit) = going.follow().await?;
+        if progress.ended_at.is_none() {
+            output::note(&summary::ending(&progress));
+            return Ok(exit);
+        }
+    }
     output::note(&summary::ending(&progress));
     Ok(Exit::Succeeded)
 }

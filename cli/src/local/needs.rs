@@ -32,6 +32,7 @@ pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result
     let job = &mut submission.job;
     let providers = Providers::new(settings);
     submission.models = settings.models.clone();
+    submission.deliveries = settings.deliveries();
     submission.breaker = Some(settings.breaker);
     let known = providers.describe().map(|(name, _)| name.to_string()).collect::<BTreeSet<String>>();
     for model in settings.models.keys().filter(|model| !known.contains(model.provider())) {

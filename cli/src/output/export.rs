@@ -28,6 +28,7 @@ pub struct Table {
     fields: Option<IndexMap<String, ColumnType>>,
     output: ColumnType,
     has_lineage: bool,
+    has_models: bool,
     any_degraded: bool,
     any_doubted: bool,
 }
@@ -51,6 +52,7 @@ impl Table {
             fields: Some(IndexMap::new()),
             output: ColumnType::Empty,
             has_lineage: false,
+            has_models: false,
             any_degraded: false,
             any_doubted: false,
         })
@@ -64,6 +66,7 @@ impl Table {
         }
         self.output = record.output.iter().fold(self.output, |kind, output| kind.with(output));
         self.has_lineage |= record.inputs.is_some();
+        self.has_models |= record.model.is_some();
         self.any_degraded |= record.degraded;
         self.any_doubted |= record.low_confidence;
         Ok(self.records.write_all(json_line(record)?.as_bytes())?)
@@ -83,6 +86,7 @@ impl Table {
             None => columns.push(column("output", self.output)),
         }
         columns.extend(["cause", "reason"].map(|name| column(name, ColumnType::Text)));
+        columns.extend(self.has_models.then(|| column("model", ColumnType::Text)));
         let marks =
             self.any_degraded.then_some("degraded").into_iter().chain(self.any_doubted.then_some("low_confidence"));
         columns.extend(marks.map(|name| column(name, ColumnType::Boolean)));
@@ -121,6 +125,7 @@ impl Table {
             None => cells.push(record.output),
         }
         cells.extend([cell(record.cause), cell(&record.reason)]);
+        cells.extend(self.has_models.then(|| cell(&record.model)));
         cells.extend(self.any_degraded.then(|| cell(record.degraded)));
         cells.extend(self.any_doubted.then(|| cell(record.low_confidence)));
         Ok(cells)

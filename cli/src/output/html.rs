@@ -9,7 +9,7 @@ use muster_types::{
 };
 use serde_json::value::RawValue;
 
-use super::{as_text, summary};
+use super::{as_text, savings, summary};
 
 /// A longer output is folded away.
 const SHORT_OUTPUT: usize = 400;
@@ -77,6 +77,7 @@ pub fn report(report: &Report, records: &[Record], diff: Option<&str>) -> String
             @if let Some(it) = findings.forecast { (tile("Forecast", summary::cost(it.tokens, it.usd))) }
             @if let Some(branch) = branch { (tile("Branch", branch.clone())) }
         }
+        @for line in savings::lines(findings) { p { (line) } }
         @for (field, accuracy) in findings.accuracy.iter().flatten() { (accuracy_section(field, accuracy)) }
         @if !findings.steps.is_empty() {
             (section("Steps", table(&["Step", "Records", "Failed", "Tokens"], findings.steps.iter().map(step))))

@@ -7,6 +7,7 @@ pub mod pilot;
 pub mod planned;
 pub mod progress;
 pub mod receipt;
+mod savings;
 pub mod streamed;
 pub mod summary;
 pub mod target;

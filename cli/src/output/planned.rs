@@ -28,6 +28,7 @@ pub fn job_file(Planned { job, estimate }: &Planned) -> Result<String> {
     }
     lines.extend(assumptions.iter().map(|assumption| format!("  {assumption}")));
     lines.extend(warnings.iter().map(|warning| format!("Warning: {warning}")));
+    lines.extend(estimate.advice.clone());
     if !job.files.is_empty() || job.table().is_some() {
         lines.push("Paths are relative to the job, so save this in the same folder.".into());
     }

@@ -88,13 +88,14 @@ impl Display {
         }];
         parts.extend((progress.usage.calls > 0).then(|| summary::spend(&progress.usage)));
         parts.extend(self.time_left(progress).map(|left| format!("about {} left", summary::time(left))));
-        parts.extend(progress.reason.as_ref().map(|reason| text::line(reason, 300)));
+        parts.extend(progress.reason.as_ref().map(|reason| text::line(reason, 500)));
         parts.join(" · ")
     }
 
     /// At the pace seen so far.
     fn time_left(&mut self, progress: &Progress) -> Option<Duration> {
-        let finished = Some(progress.counts.finished()).filter(|_| progress.stage == Stage::Working)?;
+        let finished = Some(progress.counts.finished())
+            .filter(|_| progress.stage == Stage::Working && progress.waiting_batches.is_none())?;
         let (since, before) = *self.since.get_or_insert((Instant::now(), finished));
         let done = Some(finished.checked_sub(before)?).filter(|done| *done > 0)?;
         Some(

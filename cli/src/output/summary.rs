@@ -18,6 +18,8 @@ use muster_types::{
 };
 use serde_json::value::RawValue;
 
+use super::savings;
+
 /// The subtasks that `status` lists. `--json` has them all.
 pub const MOST_LISTED: usize = 50;
 /// For each cause of failure.
@@ -85,7 +87,9 @@ pub fn conclusion(report: &Report) -> String {
         + &accuracy(findings)
         + &kept(findings)
         + &money_saved(report)
+        + &savings::lines(findings).iter().map(|line| format!("{line}\n")).collect::<String>()
         + &forecast(report)
+        + &findings.advice.iter().map(|advice| format!("{advice}\n")).collect::<String>()
         + &ending_after(
             progress,
             Some(findings),
@@ -162,7 +166,12 @@ fn forecast(report: &Report) -> String {
     match report.findings.forecast {
         Some(it) => {
             let unless = if report.findings.cache.is_some() { ", if the cache has none of the rest" } else { "" };
-            format!("Forecast for the whole run: about {}, {}{unless}.\n", cost(it.tokens, it.usd), seconds(it.seconds))
+            let wait = if report.findings.delivery.is_some() { " besides the wait at the provider" } else { "" };
+            format!(
+                "Forecast for the whole run: about {}, {}{wait}{unless}.\n",
+                cost(it.tokens, it.usd),
+                seconds(it.seconds)
+            )
         }
         None if report.progress.cause == Some(Cause::Piloted) => {
             "There is no forecast, since no subtask like the rest has a result.\n".into()
@@ -190,6 +199,15 @@ fn ending_after(progress: &Progress, findings: Option<&Findings>, took: Option<D
     parts.extend(took.map(time));
     let mut lines = vec![format!("Run {run} {}: {}", progress.status, parts.join(" · "))];
     lines.extend(progress.reason.as_ref().map(|reason| format!("Reason: {reason}")));
+    let uncollected = progress.waiting_batches.as_ref().filter(|_| progress.status != RunStatus::Running);
+    lines.extend(uncollected.filter(|_| progress.cause != Some(Cause::BatchUnknown)).map(|waiting| {
+        match waiting.cancelling {
+            true => format!(
+                "It is to end, and still has {waiting}. `muster cancel {run}` tries again to cancel and collect that."
+            ),
+            false => format!("It has {waiting}, which a resume collects."),
+        }
+    }));
     lines.extend(match (progress.status, progress.cause) {
         (RunStatus::Running, _) => Some(format!("Follow it with: muster watch {run}")),
         (RunStatus::Paused, Some(Cause::CostCeiling)) => {

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use muster_types::{
     blob::Blob,
+    cascade::{Calibration, Fingerprint},
     failure::{Cause, Failure},
     ids::{AttemptId, Generation, NodeId, Pool},
     money::{Amount, Budget, BudgetUnit, Tokens, Usd},
@@ -14,7 +15,7 @@ use muster_types::{
     spec::RunSpec,
     status::RunStatus,
     time::Millis,
-    wire::{Checkpoint, Delegation, SelfReportedUsage},
+    wire::{Checkpoint, DeferredCall, Delegation, SelfReportedUsage},
 };
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +68,8 @@ pub enum Decision {
         self_reported: Option<SelfReportedUsage>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         request: Option<u64>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_discounted: bool,
     },
     /// The attempt's patch is kept. If the attempt is its subtask's `current` one, the next goes on from here.
     Saved {
@@ -200,6 +203,44 @@ pub enum Decision {
     SkippedUnstarted {
         failure: Failure,
     },
+    /// What one of a cascade's models has answered for these inputs of the sample, by position.
+    Sampled {
+        is_cheap: bool,
+        answers: Vec<(u32, Fingerprint)>,
+    },
+    /// The subtasks that waited for the sample go, on the cheap model if that has a threshold.
+    Calibrated(Calibration),
+    /// The job's model takes the subtask from the cheap one, with all its attempts.
+    Escalated {
+        node: NodeId,
+    },
+    /// The subtask that gathers escalated inputs goes with those that it has.
+    GatheredReleased {},
+    /// The subtask of this attempt, which has just closed, waits for a provider's batch to answer `call`.
+    Deferred {
+        attempt: AttemptId,
+        call: DeferredCall,
+    },
+    /// These wait for no batch, now or later.
+    SentLive {
+        nodes: Vec<NodeId>,
+    },
+    /// The provider's name for the batch of `node`.
+    BatchMade {
+        node: NodeId,
+        id: String,
+    },
+    /// Each subtask of the batch goes again, with its response if it has one. All that is left to `node` is to delete it.
+    BatchCollected {
+        node: NodeId,
+        responses: Vec<Option<Blob>>,
+        verdict: BatchVerdict,
+    },
+    /// The run ends like this once its batches are cancelled and collected. Only that work goes on.
+    WindingDown {
+        ending: Ending,
+        resumes: bool,
+    },
     /// Live attempts are cancelled, and what had not started never will.
     Ended {
         status: RunStatus,
@@ -219,6 +260,25 @@ impl Charge {
     pub fn amount(&self) -> Amount {
         Amount { tokens: self.tokens.total(), usd: self.usd }
     }
+}
+
+/// What the provider made of a batch as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BatchVerdict {
+    Taken,
+    Refused,
+    /// From now on the run has one batch at a time, of at most `most_requests`.
+    TooLarge {
+        most_requests: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub status: RunStatus,
+    pub failure: Option<Failure>,
+    pub at: Millis,
 }
 
 /// Why a run waits. That may be no fault, as when its plan is ready for approval.
@@ -319,6 +379,15 @@ pub enum GraphChange {
     /// These take the next of the records that wait for their step.
     PassedOn {
         subtasks: Vec<Subtask>,
+    },
+    /// These hold escalated inputs. The first replaces the subtask that was gathering them, and the last gathers from now on.
+    Gathered {
+        subtasks: Vec<Subtask>,
+    },
+    /// A node that sends the deferred calls of `members` as one batch.
+    Batch {
+        members: Vec<NodeId>,
+        at: Millis,
     },
     Replanning {},
     /// This plan takes the place of the run's. A subtask keeps its node if it keeps its id.
@@ -435,6 +504,11 @@ impl ChildRole {
 }
 
 impl Decision {
+    /// Closes an attempt whose node goes again from `retry_at`, just as it was.
+    pub fn closed(attempt: AttemptId, ending: AttemptEnd, at: Millis, retry_at: Millis) -> Self {
+        Self::Closed { attempt, ending, feedback: None, at, retry_at, next: NextAttempt::Retry }
+    }
+
     /// The plan that it refers to, which must be loaded before it is applied.
     pub fn plan_mut(&mut self) -> Option<&mut Loaded<Plan>> {
         match self {

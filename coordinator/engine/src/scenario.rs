@@ -7,6 +7,7 @@ use bytes::Bytes;
 use muster_jobfile::{compile, plan::check, settings::Settings};
 use muster_types::{
     blob::{Blob, Object},
+    cascade::{CascadeResult, CascadeTask, Fingerprint},
     code::Patch,
     codec,
     failure::{Cause, Failure},
@@ -96,8 +97,9 @@ pub fn start_with_rows(keys: Value, rows: usize) -> Start {
     let job = merged(merged(json!({"task": "t", "model": "local/m"}), merge), keys);
     let model = json!({"context": 100_000, "usd_per_million": {"input": 1, "output": 1}});
     let base = json!({"commit": "0".repeat(40), "author": "a"});
+    let cheap = json!({"context": 100_000, "usd_per_million": {"input": 0.1, "output": 0.1}});
     let repository = job.get("repo").map(|_| json!({"base": base, "bundle": {"name": "b", "text": ""}, "files": []}));
-    let submission = json!({"job": job, "files": files, "repository": repository, "models": {"local/m": model, "local/spare": model}});
+    let submission = json!({"deliveries": {"local": ["batch"]}, "job": job, "files": files, "repository": repository, "models": {"local/m": model, "local/spare": model, "local/cheap": cheap}});
     let compiled = compile::compile(
         serde_json::from_value(submission).unwrap(),
         &Settings::default(),
@@ -128,6 +130,14 @@ pub fn partly(failed: impl IntoIterator<Item = usize>) -> AttemptResult {
     let failure =
         |index| InputFailure { index, failure: Failure::new(Cause::CheckFailed, "it failed"), feedback: None };
     AttemptResult { failed_inputs: failed.into_iter().map(failure).collect(), ..AttemptResult::new(output("answers")) }
+}
+
+/// What a worker makes of these answers in a cascade.
+pub fn cascade_outcome(assignment: &Assignment, answers: Vec<Fingerprint>) -> Outcome {
+    let is_escalated = |index: &usize| matches!(assignment.cascade, Some(CascadeTask::Try { threshold }) if answers[*index].score <= threshold);
+    let escalated = (0..answers.len()).filter(is_escalated).collect();
+    let cascade = Some(Box::new(CascadeResult { answers: answers.into_iter().map(Some).collect(), escalated }));
+    Outcome::Succeeded(AttemptResult { cascade, ..AttemptResult::new(output("answers")) })
 }
 
 /// Records of `bytes` each, by the place of the input that each is from and by its group. Only their facts are real.
@@ -183,9 +193,10 @@ pub fn checkpoint_with_patch(commit: &str) -> Box<Checkpoint> {
 }
 
 /// The report of an attempt that made one call of 10 tokens.
-fn report_of(attempt: AttemptId, outcome: Outcome) -> AttemptReport {
+pub fn report_of(attempt: AttemptId, outcome: Outcome) -> AttemptReport {
     let tokens = Tokens { input: 10, ..Tokens::default() };
-    let calls = vec![Settlement { call: 0, tokens, metered: true, self_reported: None, request: None }];
+    let calls =
+        vec![Settlement { call: 0, tokens, metered: true, self_reported: None, request: None, is_discounted: false }];
     AttemptReport { generation: Generation::UNKNOWN, attempt, outcome, calls, transcript: None, checkpoint: None }
 }
 

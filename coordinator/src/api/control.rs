@@ -35,7 +35,9 @@ use crate::{gc, replay};
 const PROMPTLY: Duration = Duration::from_secs(5);
 pub async fn submit(State(api): Shared, body: Body<Submission>) -> Result<Created<Progress>, ApiError> {
     let submission = tokio::task::spawn_blocking(|| body.parse()).await.context("reading the job failed")??;
-    if (!submission.models.is_empty() || submission.breaker.is_some()) && !api.options.local {
+    let has_settings =
+        !submission.models.is_empty() || !submission.deliveries.is_empty() || submission.breaker.is_some();
+    if has_settings && !api.options.local {
         let why = "prices, limits and breakers belong to the fleet's operator; put them in the coordinator's settings";
         return Err(Faults::one("models", why).into());
     }

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use muster_bus::Bus;
 use muster_engine::{
     decision::AttemptEnd,
-    forecast::{forecast, shortfall_warning},
+    forecast::{advice_after_pilot, forecast, shortfall_warning},
     report,
     state::RunState,
 };
@@ -169,6 +169,9 @@ async fn find(bus: &Bus, run: &RunState, detail: &Detail, outputs: &mut Outputs)
         kept: report::kept(run),
         accuracy,
         steps: report::steps(run),
+        cascade: report::cascade(run),
+        delivery: report::delivery(run),
+        advice: forecast.map(|forecast| advice_after_pilot(run, &forecast)).unwrap_or_default(),
     }))
 }
 

@@ -168,6 +168,7 @@ fn fate_of(run: &RunState, fates: &Fates<'_>, subject: Subject) -> InputReport {
         cause: run[node].cause(),
         reason: wording::reason(run, node),
         degraded: run[node].is_degraded(),
+        model: None,
         row: None,
     }
 }
@@ -244,7 +245,7 @@ impl<'a> PageReader<'a> {
 
     fn record(&mut self, index: usize, subject: Subject, fate: InputReport) -> Result<Record> {
         let run = self.run;
-        let InputReport { name, status, subtask, cause, reason, degraded, .. } = fate;
+        let InputReport { name, status, subtask, cause, reason, degraded, model, .. } = fate;
         let row = row_json(&self.items[index])?;
         let inputs: Option<Vec<String>> = match subject {
             Subject::Made(position) | Subject::Shortfall(position) => {
@@ -265,6 +266,7 @@ impl<'a> PageReader<'a> {
             output,
             cause,
             reason,
+            model,
             degraded,
             low_confidence,
             converted: self.items[index].conversion.is_some(),

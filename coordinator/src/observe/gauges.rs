@@ -10,6 +10,7 @@ use muster_service::register;
 use muster_types::{
     failure::Cause,
     ids::Pool,
+    report::WaitingBatches,
     wire::{Demand, Held},
 };
 use prometheus::{
@@ -25,6 +26,7 @@ pub struct GaugeValues {
     pub paused: BTreeMap<Cause, usize>,
     pub longest_idle: Duration,
     pub other_wire: usize,
+    pub waiting_batches: Vec<WaitingBatches>,
 }
 
 #[derive(Clone, Default)]
@@ -94,6 +96,14 @@ impl GaugeValues {
         let idle = "The longest that any running run has gone without an attempt succeeding or failing.";
         gauge("muster_run_idle_seconds", idle, &[])(&[], self.longest_idle.as_secs() as usize);
         gauge("muster_workers_incompatible", "Workers of another wire version.", &[])(&[], self.other_wire);
+        let batches = || self.waiting_batches.iter();
+        let help = "Batches at a provider that running and paused runs have yet to collect.";
+        gauge("muster_batches_waiting", help, &[])(&[], batches().map(|waiting| waiting.batches).sum());
+        let help = "The requests in those batches.";
+        gauge("muster_batch_requests_waiting", help, &[])(&[], batches().map(|waiting| waiting.requests).sum());
+        let ages = batches().filter_map(|waiting| humantime::parse_rfc3339(&waiting.since).ok()?.elapsed().ok());
+        let help = "How long the oldest of those batches has waited.";
+        gauge("muster_batch_wait_seconds", help, &[])(&[], ages.max().unwrap_or_default().as_secs() as usize);
         registry.gather()
     }
 }

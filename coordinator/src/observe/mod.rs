@@ -20,7 +20,7 @@ use muster_service::traces;
 use muster_types::{
     failure::Cause,
     ids::{Pool, RunId},
-    report::Progress,
+    report::{Progress, WaitingBatches},
     status::RunStatus,
     time,
     wire::{Demand, VERSION},
@@ -35,6 +35,7 @@ pub struct Observer {
     /// Each running run, and when it last started or had an attempt succeed or fail.
     running: HashMap<RunId, Instant>,
     paused: HashMap<RunId, Cause>,
+    waiting_batches: HashMap<RunId, WaitingBatches>,
 }
 
 impl Drop for Observer {
@@ -45,10 +46,10 @@ impl Drop for Observer {
 
 impl Observer {
     pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { metrics, running: HashMap::new(), paused: HashMap::new() }
+        Self { metrics, running: HashMap::new(), paused: HashMap::new(), waiting_batches: HashMap::new() }
     }
 
-    pub fn note(&mut self, Progress { run, status, cause, .. }: &Progress) {
+    pub fn note(&mut self, Progress { run, status, cause, ended_at, waiting_batches, .. }: &Progress) {
         if *status == RunStatus::Running {
             self.paused.remove(run);
             self.running.entry(run.clone()).or_insert_with(Instant::now);
@@ -56,11 +57,20 @@ impl Observer {
             self.forget(run);
             self.paused.extend(cause.filter(|_| *status == RunStatus::Paused).map(|cause| (run.clone(), cause)));
         }
+        match waiting_batches.clone().filter(|_| ended_at.is_none()) {
+            Some(waiting) => {
+                // A run that looks in on its batch is not stuck.
+                self.running.entry(run.clone()).and_modify(|since| *since = Instant::now());
+                self.waiting_batches.insert(run.clone(), waiting)
+            }
+            None => self.waiting_batches.remove(run),
+        };
     }
 
     pub fn forget(&mut self, run: &RunId) {
         self.running.remove(run);
         self.paused.remove(run);
+        self.waiting_batches.remove(run);
     }
 
     pub fn recorded(&mut self, run: &RunState, record: &Record, completed: &Completed) {
@@ -106,6 +116,7 @@ impl Observer {
             pools,
             breakers: scheduler.breakers().map(|(pool, model, open)| (pool.clone(), model.clone(), open)).collect(),
             running: self.running.len(),
+            waiting_batches: self.waiting_batches.values().cloned().collect(),
             paused,
             longest_idle: self.running.values().min().map(Instant::elapsed).unwrap_or_default(),
             other_wire: scheduler.fleet.workers().iter().filter(|worker| worker.wire != VERSION).count(),

@@ -9,6 +9,7 @@ use muster_types::{
     breaker::BreakerSettings,
     code::Base,
     ids::{ModelName, Pool, RunId},
+    model::Delivery,
     spec::{Attachment, JobFile},
     strict,
 };
@@ -42,6 +43,9 @@ pub struct Submission {
     /// The `models` settings of a local run. A fleet refuses them: there, they are the operator's.
     #[serde(default)]
     pub models: BTreeMap<ModelName, ModelSettings>,
+    /// The `delivery` of each provider that has one in the settings of a local run.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub deliveries: BTreeMap<String, Vec<Delivery>>,
     /// The `breaker` settings of a local run.
     #[serde(default, deserialize_with = "strict::optional_keys")]
     pub breaker: Option<BreakerSettings>,

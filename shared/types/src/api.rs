@@ -61,6 +61,9 @@ pub struct Estimate {
     pub seconds: [f64; 2],
     /// What the figures rest on.
     pub assumptions: Vec<String>,
+    /// Keys that would save real money.
+    #[serde(default)]
+    pub advice: Vec<String>,
     pub warnings: Vec<String>,
 }
 

@@ -80,6 +80,8 @@ pub enum Cause {
     JqFailed,
     /// A step's instruction names a field that the record lacks.
     MissingField,
+    /// A worker was cut off as it made a provider's batch, and the provider does not say whether that exists.
+    BatchUnknown,
 }
 
 impl Cause {

@@ -6,6 +6,7 @@ pub mod agents;
 pub mod api;
 pub mod blob;
 pub mod breaker;
+pub mod cascade;
 pub mod code;
 pub mod codec;
 pub mod failure;

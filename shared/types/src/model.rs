@@ -4,7 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{code::DIFF_BYTES, ids::ModelName, money::Price};
+use crate::{
+    code::DIFF_BYTES,
+    codec::is_default,
+    ids::ModelName,
+    money::{Price, Tokens, Usd},
+};
 
 /// Each is sent only if it is set, since many models refuse some of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,6 +67,8 @@ pub enum Role {
     Fallback,
     Judge,
     Subagent,
+    /// The one that a cascade tries first.
+    Cheap,
     /// One of the job's `named_models`, by its position there.
     Named(u16),
 }
@@ -69,6 +76,25 @@ pub enum Role {
 impl std::fmt::Display for Role {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         if let Self::Named(_) = self { Self::Worker.serialize(f) } else { self.serialize(f) }
+    }
+}
+
+/// How calls reach a provider.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Delivery {
+    /// At once, at the full price.
+    #[default]
+    Live,
+    /// On OpenAI's flex tier: at half price, and more slowly.
+    Flex,
+    /// Through the provider's batch API: at half price, within a day.
+    Batch,
+}
+
+impl std::fmt::Display for Delivery {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -102,9 +128,24 @@ pub struct Model {
     /// Whether nobody chose `max_output_tokens`, so that a worker may raise it for a model that thinks at length.
     #[serde(default)]
     pub has_default_cap: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub delivery: Delivery,
+    /// Whether its provider has one, used or not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_batch_api: bool,
 }
 
 impl Model {
+    /// The cost of one call by its own `delivery`.
+    pub fn usual_usd(&self, tokens: &Tokens) -> Option<Usd> {
+        self.usd(tokens, self.delivery != Delivery::Live)
+    }
+
+    /// The cost of one call, if the price is known.
+    pub fn usd(&self, tokens: &Tokens, is_discounted: bool) -> Option<Usd> {
+        self.price.as_ref().map(|price| price.usd(tokens).discounted_if(is_discounted))
+    }
+
     pub fn cap_output(&mut self, most: u64) {
         self.max_output_tokens = self.context.map_or(most, |context| most.min(context / 2));
         self.has_default_cap = false;

@@ -35,6 +35,11 @@ impl Usd {
         self.0 as f64 / UNITS_PER_DOLLAR
     }
 
+    /// Providers charge half for a batch, and on a flex tier.
+    pub fn discounted_if(self, is_discounted: bool) -> Self {
+        if is_discounted { self / 2 } else { self }
+    }
+
     /// How many times `cost` fits in this, unless `cost` is nothing.
     pub fn times_covering(self, cost: Self) -> Option<usize> {
         self.0.max(0).checked_div(cost.0).map(|times| usize::try_from(times).unwrap_or(usize::MAX))

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::{
     agents::{AgentSpec, Team},
     blob::Blob,
+    cascade::{CascadePart, CascadePlan},
     codec::is_default,
     ids::{ModelName, Pool},
     money::Budget,
@@ -42,6 +43,8 @@ pub struct Plan {
     /// How many of the first subtasks hold the labelled rows that were drawn for a pilot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sampled: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cascade: Option<CascadePlan>,
 }
 
 /// Inputs that no subtask is given.
@@ -213,6 +216,9 @@ pub struct Subtask {
     /// In a `reduce`, the value that its records share.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
+    /// Set if the cheap model is to try it first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cascade: Option<CascadePart>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -236,6 +242,7 @@ impl Plan {
             mendings: vec![],
             job_steps: vec![],
             sampled: 0,
+            cascade: None,
         }
     }
 

@@ -9,6 +9,7 @@ use crate::{
     agents::{AgentSpec, Strategy},
     failure::Cause,
     ids::{ModelName, RunId},
+    model::Delivery,
     money::{Budget, BudgetUnit, Usd},
     plan::Origin,
     spec::JobFile,
@@ -79,6 +80,9 @@ pub struct Progress {
     /// The merge, check or join that failed the run, by its name for `muster logs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_stage: Option<String>,
+    /// The batches that a provider has, or is about to be sent, and that have yet to be collected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_batches: Option<WaitingBatches>,
 }
 
 /// The whole report. Lists that were not asked for are left out.
@@ -139,6 +143,14 @@ pub struct Findings {
     pub accuracy: Option<IndexMap<String, Accuracy>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<StepReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cascade: Option<CascadeReport>,
+    /// Of a job whose `delivery` is `batch` or `flex`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<DeliveryReport>,
+    /// With a `forecast`: keys that would save real money on the rest of the job.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<String>,
 }
 
 /// What splitting the job has cost, in tokens and in time.
@@ -258,6 +270,9 @@ pub struct InputReport {
     pub reason: Option<String>,
     /// Whether the fallback model gave any of its output.
     pub degraded: bool,
+    /// In a job with `cascade`: the model that gave the output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelName>,
     /// A row's own values.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub row: Option<Box<RawValue>>,
@@ -275,6 +290,9 @@ pub struct SubtaskReport {
     pub per_input: bool,
     /// Whether the fallback model gave the output.
     pub degraded: bool,
+    /// In a job with `cascade`: the model that gave the output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelName>,
     pub summary: Option<String>,
     pub notes: Option<String>,
     /// In a code job: the agent whose work it is.
@@ -386,6 +404,9 @@ pub struct Record {
     pub output: Option<Box<RawValue>>,
     pub cause: Option<Cause>,
     pub reason: Option<String>,
+    /// In a job with `cascade`: the model that gave the output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelName>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub degraded: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -396,4 +417,68 @@ pub struct Record {
     /// That of an input file, if it was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WaitingBatches {
+    pub batches: usize,
+    pub requests: usize,
+    /// When the oldest was put together.
+    pub since: String,
+    /// Whether the run ends once they are cancelled and collected.
+    pub cancelling: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DeliveryReport {
+    pub mode: Delivery,
+    /// The calls that were charged at half price.
+    pub discounted_calls: u64,
+    /// All others.
+    pub live_calls: u64,
+    /// `None` when a price is unknown.
+    pub saved_usd: Option<Usd>,
+    pub batches: Vec<BatchReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct BatchReport {
+    /// Its name for `muster logs`.
+    pub name: String,
+    /// The provider's name for it, once that is known.
+    pub id: Option<String>,
+    pub requests: usize,
+    /// `None` until it is collected.
+    pub answered: Option<usize>,
+    pub since: String,
+}
+
+/// The counts are of inputs that have a result.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CascadeReport {
+    /// The cheap one.
+    pub model: ModelName,
+    /// Those whose output is the cheap model's.
+    pub cheap: usize,
+    /// Those outside the sample whose output is the job's model's.
+    pub escalated: usize,
+    /// Those that both models were asked, to set the threshold. Their output is the job's model's.
+    pub sampled: usize,
+    /// The confidence above which the cheap model's answer is kept.
+    pub threshold: Option<f64>,
+    /// The share of the sample whose output would have been the job's model's answer, at that threshold.
+    pub agreement: Option<f64>,
+    /// The share of the sample on which the cheap model agreed, however sure it was.
+    pub cheap_agreement: Option<f64>,
+    /// Whether the sample showed the cheap model not to be worth its cost.
+    pub stopped: bool,
+    /// What the job's model would have charged for `cheap`, less all that the cheap model cost. It can be below zero.
+    pub saved_usd: Option<Usd>,
+}
+
+impl std::fmt::Display for WaitingBatches {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let batches = if self.batches == 1 { "a batch".into() } else { format!("{} batches", self.batches) };
+        write!(f, "{batches} of {} at the provider, since {}", crate::text::count(self.requests, "request"), self.since)
+    }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     blob::Blob,
+    cascade::CascadeResult,
     codec::is_default,
     ids::{ModelName, Pool},
     money::Amount,
@@ -50,6 +51,9 @@ pub struct AttemptResult {
     /// In a job with `steps`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub records: Option<Box<Records>>,
+    /// The leader acts on this, and records none here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cascade: Option<Box<CascadeResult>>,
 }
 
 impl AttemptResult {
@@ -75,6 +79,7 @@ impl AttemptResult {
             kept: 0,
             failed_inputs: vec![],
             records: None,
+            cascade: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A scripted model that speaks Anthropic Messages, OpenAI Responses and Chat Completions.
 
+mod batches;
 mod history;
 mod request;
 mod stream;
@@ -20,6 +21,7 @@ use bytes::Bytes;
 use muster_types::money::Tokens;
 use serde_json::{Value, json};
 
+pub use self::batches::Batches;
 use crate::{Latch, RUNTIME};
 
 /// What a provider bills for an image or a page, however small its file.
@@ -55,6 +57,8 @@ pub struct Call {
     pub bytes: usize,
     /// How many calls before this one had the same `subject`.
     pub earlier: usize,
+    /// Whether it came in a provider's batch.
+    pub is_batched: bool,
 }
 
 impl Call {
@@ -203,6 +207,20 @@ impl Reply {
         Self::Http { status, headers: vec![], body: json!({"error": {"type": code, "message": message}}).to_string() }
     }
 
+    /// For a request in a batch, which the provider never gets to.
+    pub fn expired() -> Self {
+        Self::error(
+            batches::EXPIRED,
+            "batch_expired",
+            "This request could not be executed before the completion window expired.",
+        )
+    }
+
+    /// For a request in a batch, whose results have no line for it.
+    pub fn missing() -> Self {
+        Self::error(batches::MISSING, "", "")
+    }
+
     pub fn throttled(retry_after: &'static str) -> Self {
         Self::Http { status: 429, headers: vec![("retry-after", retry_after)], body: "{}".into() }
     }
@@ -225,6 +243,7 @@ impl Reply {
 
 pub struct Model {
     pub url: String,
+    pub batches: Batches,
     seen: Arc<Mutex<Seen>>,
 }
 
@@ -262,22 +281,26 @@ impl Model {
         let seen = Arc::new(Mutex::new(Seen::default()));
         let script = Arc::new(script);
         let shared = seen.clone();
-        let answer = move |uri: Uri, headers: HeaderMap, body: Bytes| async move {
-            let respond = move || match read(uri.path(), &headers, &serde_json::from_slice(&body).unwrap()) {
-                Err(why) => response(Reply::error(400, "invalid_request_error", &why), None, &shared),
-                Ok(mut call) => {
-                    let mut seen = shared.lock().unwrap();
-                    let count = seen.by_subject.entry(call.subject().into()).or_default();
-                    call.earlier = *count;
-                    *count += 1;
-                    seen.calls.push(call.clone());
-                    drop(seen);
-                    response(script(&call), Some(&call), &shared)
-                }
+        let ask: Arc<Ask> = Arc::new(move |path, headers, body, is_batched| {
+            let mut call = match read(path, headers, body) {
+                Ok(call) => Call { is_batched, ..call },
+                Err(why) => return Reply::error(400, "invalid_request_error", &why).answer(None, &shared),
             };
+            let mut seen = shared.lock().unwrap();
+            let count = seen.by_subject.entry(call.subject().into()).or_default();
+            call.earlier = *count;
+            *count += 1;
+            seen.calls.push(call.clone());
+            drop(seen);
+            script(&call).answer(Some(&call), &shared)
+        });
+        let batches = Batches::new(ask.clone());
+        let router = batches.routes();
+        let answer = move |uri: Uri, headers: HeaderMap, body: Bytes| async move {
+            let respond = move || ask(uri.path(), &headers, &serde_json::from_slice(&body).unwrap(), false).response();
             tokio::task::spawn_blocking(respond).await.unwrap()
         };
-        Self { url: serve(Router::new().route("/{*path}", post(answer))), seen }
+        Self { url: serve(router.route("/{*path}", post(answer))), batches, seen }
     }
 
     pub fn echoing() -> Self {
@@ -320,32 +343,57 @@ impl Model {
     }
 }
 
-fn response(reply: Reply, call: Option<&Call>, seen: &Mutex<Seen>) -> Response<Body> {
-    match reply {
-        Reply::Http { status, headers, body } => headers
-            .into_iter()
-            .fold(Response::builder().status(status), |response, (name, value)| response.header(name, value))
-            .body(body.into())
-            .unwrap(),
-        Reply::Stream { text, output, tools, end, tokens } => {
-            let call = call.unwrap();
-            let fields = call.schema["properties"].as_object().filter(|fields| fields.contains_key("output"));
-            let text = output.zip(fields).map_or(text, |(output, fields)| {
-                let whole = json!({"ok": true, "output": output, "summary": "Done.", "notes": "", "conflicts": []});
-                fields.keys().map(|field| (field, whole[field].clone())).collect::<Value>().to_string()
-            });
-            let tokens = tokens.unwrap_or(Tokens {
-                input: call.prompt().len() as u64 / 4 + call.attached.len() as u64 * ATTACHMENT_TOKENS,
-                output: (text.len() + tools.iter().map(|(_, arguments)| arguments.len()).sum::<usize>()) as u64 / 4,
-                ..Tokens::default()
-            });
-            let mut seen = seen.lock().unwrap();
-            seen.answered += 1;
-            seen.metered += tokens.total();
-            Response::builder()
-                .header("content-type", "text/event-stream")
-                .body(stream::body(call.api, &text, &tools, end, tokens))
-                .unwrap()
+/// Answers one request, by its path, its headers, its body and whether it is in a batch.
+type Ask = dyn Fn(&str, &HeaderMap, &Value, bool) -> Answer + Send + Sync;
+
+/// A reply that has been metered.
+enum Answer {
+    Model(stream::Said),
+    Http { status: u16, headers: Vec<(&'static str, &'static str)>, body: String },
+}
+
+impl Reply {
+    fn answer(self, call: Option<&Call>, seen: &Mutex<Seen>) -> Answer {
+        let (text, output, tools, end, tokens) = match self {
+            Self::Http { status, headers, body } => return Answer::Http { status, headers, body },
+            Self::Stream { text, output, tools, end, tokens } => (text, output, tools, end, tokens),
+        };
+        let call = call.unwrap();
+        let fields = call.schema["properties"].as_object().filter(|fields| fields.contains_key("output"));
+        let text = output.zip(fields).map_or(text, |(output, fields)| {
+            let whole = json!({"ok": true, "output": output, "summary": "Done.", "notes": "", "conflicts": []});
+            fields.keys().map(|field| (field, whole[field].clone())).collect::<Value>().to_string()
+        });
+        let tokens = tokens.unwrap_or(Tokens {
+            input: call.prompt().len() as u64 / 4 + call.attached.len() as u64 * ATTACHMENT_TOKENS,
+            output: (text.len() + tools.iter().map(|(_, arguments)| arguments.len()).sum::<usize>()) as u64 / 4,
+            ..Tokens::default()
+        });
+        let mut seen = seen.lock().unwrap();
+        seen.answered += 1;
+        seen.metered += tokens.total();
+        Answer::Model(stream::Said {
+            api: call.api,
+            text,
+            tools,
+            end,
+            tokens,
+            is_flex: call.body["service_tier"] == "flex",
+        })
+    }
+}
+
+impl Answer {
+    fn response(self) -> Response<Body> {
+        match self {
+            Self::Http { status, headers, body } => headers
+                .into_iter()
+                .fold(Response::builder().status(status), |response, (name, value)| response.header(name, value))
+                .body(body.into())
+                .unwrap(),
+            Self::Model(said) => {
+                Response::builder().header("content-type", "text/event-stream").body(stream::body(&said)).unwrap()
+            }
         }
     }
 }

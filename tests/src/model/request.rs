@@ -105,6 +105,7 @@ pub fn read(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, Strin
         body: Arc::new(body.clone()),
         headers: headers.clone(),
         earlier: 0,
+        is_batched: false,
     })
 }
 
@@ -169,6 +170,7 @@ pub fn read_any(path: &str, headers: &HeaderMap, body: &Value) -> Result<Call, S
         body: Arc::new(body.clone()),
         headers: headers.clone(),
         earlier: 0,
+        is_batched: false,
     })
 }
 

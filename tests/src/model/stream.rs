@@ -9,12 +9,51 @@ use serde_json::{Value, json};
 
 use super::{Api, End, history::SEAL};
 
-pub fn body(api: Api, text: &str, tools: &Tools, end: End, tokens: Tokens) -> Body {
-    let (mut events, last) = match api {
+pub struct Said {
+    pub api: Api,
+    pub text: String,
+    pub tools: Vec<(String, String)>,
+    pub end: End,
+    pub tokens: Tokens,
+    pub is_flex: bool,
+}
+
+/// The answer with no stream, as a batch's results have it.
+pub fn whole(&Said { api, ref text, end, tokens, .. }: &Said) -> Value {
+    match api {
+        Api::Messages => json!({
+        "id": call_id(), "type": "message", "role": "assistant", "model": "m",
+        "content": [{"type": "text", "text": text}],
+        "stop_reason": if end == End::CutOff { "max_tokens" } else { "end_turn" },
+        "usage": {"input_tokens": tokens.input, "output_tokens": tokens.output},
+        }),
+        Api::Responses => {
+            let mut response = responses(halves(text), &[], end, tokens).1[0]["response"].take();
+            response["status"] = if end == End::CutOff { "incomplete" } else { "completed" }.into();
+            response
+        }
+        Api::Chat => {
+            let message = json!({"role": "assistant", "content": text});
+            let reason = if end == End::CutOff { "length" } else { "stop" };
+            json!({
+            "object": "chat.completion",
+            "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+            "usage": {"prompt_tokens": tokens.input, "completion_tokens": tokens.output},
+            })
+        }
+    }
+}
+
+pub fn body(&Said { api, ref text, ref tools, end, tokens, is_flex }: &Said) -> Body {
+    let (mut events, mut last) = match api {
         Api::Messages => messages(halves(text), tools, end, tokens),
         Api::Responses => responses(halves(text), tools, end, tokens),
         Api::Chat => chat(halves(text), tools, end, tokens),
     };
+    if is_flex {
+        let holder = if api == Api::Responses { &mut last[0]["response"] } else { &mut last[0] };
+        holder["service_tier"] = "flex".into();
+    }
     match end {
         End::Dropped => {}
         End::Errored => {

@@ -12,7 +12,7 @@ pub(crate) struct Dialect {
     pub format: StructuredOutput,
     /// The same for single schemas, by their hashes.
     pub refused_schemas: HashMap<String, StructuredOutput>,
-    pub refused_fields: BTreeSet<&'static str>,
+    pub refused_fields: BTreeSet<String>,
     pub output_cap: Option<OutputCap>,
     pub most_output: Option<u64>,
     pub takes_tools_through_responses: bool,

@@ -10,7 +10,7 @@ use muster_types::{
 use serde_json::{Map, Value, json};
 use tokio::{sync::oneshot, time::Instant};
 
-use crate::rejection::Rejection;
+use crate::{TokenLogprob, rejection::Rejection};
 
 /// An answer as the provider gave it, for an outside agent.
 #[derive(Default)]
@@ -28,6 +28,8 @@ pub struct Exchange {
     /// `None` while the provider may charge for the call and has not said how much.
     pub tokens: Option<Tokens>,
     pub retry_after: Option<Duration>,
+    /// Whether the provider says that it served the call on its flex tier.
+    pub is_flex: bool,
     /// Filled in only if it is there at the start.
     pub raw: Option<Raw>,
     /// Each with the moment that it was heard.
@@ -39,6 +41,7 @@ pub struct Exchange {
     /// The answer's blocks, items or tool calls, by their index in the stream.
     pub(crate) items: BTreeMap<u64, Value>,
     pub(crate) reasoning: Reasoning,
+    pub(crate) logprobs: Vec<TokenLogprob>,
     pub(crate) stop: Option<Stop>,
     /// Set by the stream's last event.
     pub(crate) closed: bool,

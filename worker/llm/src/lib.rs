@@ -18,8 +18,11 @@ mod schema;
 pub use self::{
     attachment::Attached,
     exchange::{Exchange, Raw},
-    prompt::{AssistantTurn, BadArguments, Prompt, Tool, ToolCall, ToolResult, Turn},
-    provider::{Adaptation, Finding, Provider, Providers, Unavailable, Unbounded},
+    prompt::{AssistantTurn, BadArguments, Prompt, TokenLogprob, Tool, ToolCall, ToolResult, Turn},
+    provider::{
+        Adaptation, BatchApi, BatchError, BatchStatus, Collected, Finding, Provider, Providers, Response, Search,
+        Unavailable, Unbounded,
+    },
     request::Request,
     schema::{embed, object, tool_parameters},
 };

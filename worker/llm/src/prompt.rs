@@ -17,6 +17,8 @@ pub struct Prompt {
     /// The JSON Schema of the answer, where that must be JSON.
     pub schema: Option<Value>,
     pub tools: Vec<Tool>,
+    /// Asks for the probability of each of the answer's tokens, where the server gives those.
+    pub wants_logprobs: bool,
     /// What followed `user`. It only ever grows, since providers sign a model's reasoning over all that came before.
     pub turns: Vec<Turn>,
 }
@@ -60,6 +62,24 @@ pub struct AssistantTurn {
     /// The protocol that `native` is in, where that was recorded.
     #[serde(default)]
     pub(crate) api: Option<Api>,
+    #[serde(skip)]
+    pub logprobs: Vec<TokenLogprob>,
+}
+
+#[derive(Clone)]
+pub struct TokenLogprob {
+    pub bytes: Vec<u8>,
+    pub logprob: f64,
+}
+
+impl TokenLogprob {
+    /// Reads a list as both of OpenAI's protocols give it.
+    pub(crate) fn list(tokens: &Value) -> impl Iterator<Item = Self> {
+        tokens.as_array().into_iter().flatten().filter_map(|token| {
+            let bytes = Vec::deserialize(&token["bytes"]).ok().or_else(|| Some(token["token"].as_str()?.into()))?;
+            Some(Self { bytes, logprob: token["logprob"].as_f64()? })
+        })
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,7 +94,7 @@ impl AssistantTurn {
     /// Words that are no turn of a conversation, such as an outside agent's, with the call of muster's own tool that they stand for, if any.
     pub fn outside(text: String, tool: Option<(&str, Value)>) -> Self {
         let call = |(name, arguments): (&str, Value)| ToolCall::of(name, &arguments);
-        Self { text, calls: tool.map(call).into_iter().collect(), native: vec![], api: None }
+        Self { text, calls: tool.map(call).into_iter().collect(), ..Self::default() }
     }
 
     /// Whether a conversation can go on after it.

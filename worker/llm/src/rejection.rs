@@ -9,6 +9,8 @@ const NO_CREDIT_CODES: &[&str] =
     &["insufficient_quota", "credit_balance_exhausted", "billing_", "spend_limit", "usage_limit_exceeded"];
 /// These, like the other lists of words, are not looked for in a 429 or a 5xx, whose text can hold anything.
 const NO_CREDIT_WORDS: &[&str] = &["credit balance", "api usage limits", "insufficient balance", "key limit exceeded"];
+/// The last two say that the flex tier has no room at present.
+const RATE_LIMIT_CODES: &[&str] = &["rate_limit", "resource_unavailable", "flex_unavailable"];
 /// The provider's policy refuses this one prompt.
 const POLICY_CODES: &[&str] = &["content_filter", "_policy", "invalid_prompt", "moderation", "data_inspection"];
 const POLICY_WORDS: &[&str] = &[
@@ -134,7 +136,7 @@ impl Rejection {
             _ if self.is_coded(BAD_ANSWER_CODES) || self.says(BAD_ANSWER_WORDS) => Cause::BadOutput,
             _ if self.says(NO_IMAGES_WORDS) => Cause::BadRequest,
             _ if status == Some(413) || self.passes_rate_limit() => Cause::ContextOverflow,
-            _ if status == Some(429) || self.is_coded(&["rate_limit"]) => Cause::RateLimit,
+            _ if status == Some(429) || self.is_coded(RATE_LIMIT_CODES) => Cause::RateLimit,
             _ if is(TOO_LONG_CODES, TOO_LONG_WORDS) => Cause::ContextOverflow,
             _ if is(POLICY_CODES, POLICY_WORDS) => Cause::Refused,
             _ if matches!(status, Some(401 | 403)) || is(BAD_KEY_CODES, BAD_KEY_WORDS) => Cause::BadKey,

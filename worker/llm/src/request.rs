@@ -4,15 +4,18 @@ use bytes::Bytes;
 use muster_jobfile::settings::{Api, StructuredOutput};
 use muster_types::model::Model;
 use reqwest::header::HeaderMap;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{Prompt, dialect::Dialect};
 
-/// What is sent to a provider.
+/// What is sent to a provider. One that waits for a batch is stored, so this is a storage format.
+#[derive(Serialize, Deserialize)]
 pub struct Request {
     pub api: Api,
     pub body: Bytes,
     /// In place of muster's own of the same names.
+    #[serde(skip)]
     pub headers: HeaderMap,
     /// The most that its body can be counted as.
     pub most_input_tokens: u64,
@@ -21,7 +24,7 @@ pub struct Request {
     /// How it asks for JSON.
     pub(crate) format: StructuredOutput,
     /// The fields in it that a call can do without.
-    pub(crate) optional: Vec<&'static str>,
+    pub(crate) optional: Vec<String>,
 }
 
 /// What a protocol's adapter makes a body of.
@@ -30,14 +33,14 @@ pub(crate) struct Form<'a> {
     pub prompt: &'a Prompt,
     pub format: StructuredOutput,
     pub dialect: &'a Dialect,
-    pub optional: Vec<&'static str>,
+    pub optional: Vec<String>,
 }
 
 impl Form<'_> {
     /// Whether to send a field that some servers refuse. It is left out for a model that has refused it.
     pub fn offers(&mut self, field: &'static str) -> bool {
         let is_offered = !self.dialect.refused_fields.contains(field);
-        self.optional.extend(is_offered.then_some(field));
+        self.optional.extend(is_offered.then(|| field.into()));
         is_offered
     }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     context::{AttemptContext, FilesSeen},
-    outcome::{Halt, InputAnswer},
+    outcome::{Halt, InputAnswer, WorkResult},
     prompt::form,
 };
 
@@ -32,13 +32,20 @@ impl<'a> InputCache<'a> {
         Ok(Self { cache, caching, keys, saved: Amount::default(), hits: 0 })
     }
 
-    /// Fills in those of `answers` that are missing and that the cache has.
-    pub async fn fill(&mut self, answers: &mut [Option<InputAnswer>]) -> Result<()> {
-        let missing: Vec<usize> = (0..answers.len()).filter(|&index| answers[index].is_none()).collect();
+    /// Fills in those of `answers` that are missing and that the cache has. A provider's batch has answered those at `paid_for`.
+    pub async fn fill(
+        &mut self,
+        answers: &mut [Option<InputAnswer>],
+        confidences: &mut [f64],
+        paid_for: &[usize],
+    ) -> Result<()> {
+        let missing: Vec<usize> =
+            (0..answers.len()).filter(|index| answers[*index].is_none() && !paid_for.contains(index)).collect();
         let found = join_all(missing.iter().map(|&index| self.cache.get(&self.keys[index]))).await;
         for (index, entry) in missing.into_iter().zip(found) {
             if let Some(Entry { made, cost, .. }) = entry {
                 answers[index] = Some(Ok(made.form.to_json(&made.output)?.get().into()));
+                confidences[index] = made.confidences.first().copied().unwrap_or(0.0);
                 self.saved += cost;
                 self.hits += 1;
             }
@@ -51,6 +58,7 @@ impl<'a> InputCache<'a> {
         self,
         cx: &AttemptContext<'_>,
         paid_for: &[(usize, &str)],
+        confidences: &[f64],
     ) -> Result<Option<Box<CacheOutcome>>, Halt> {
         let total = cost_so_far(cx, self.caching);
         let shares = paid_for.len().max(1) as u64;
@@ -58,7 +66,7 @@ impl<'a> InputCache<'a> {
         let fingerprint = fingerprint_files(cx, &FilesSeen::default()).await?.unwrap_or_default();
         let mut entries = vec![];
         for (index, json) in paid_for {
-            let made = form::stored(cx.assignment, json);
+            let made = WorkResult { confidences: vec![confidences[*index]], ..form::stored(cx.assignment, json) };
             if !is_empty(&made.output, made.form) {
                 let entry =
                     Entry { made, edit: None, seen: FilesSeen::default(), fingerprint: fingerprint.clone(), cost };

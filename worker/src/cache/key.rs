@@ -91,6 +91,7 @@ pub async fn cache_key(
         "conventions": conventions,
         "background": cx.assignment.background,
         "wants_summary": cx.assignment.wants_summary,
+        "wants_confidence": cx.assignment.wants_confidence(),
         "model": model.as_ref().map(|model| model_key(cx, model)),
         "agent": agent.map(|agent| agent.command),
         "files": [own, files(reads), files(assets)],

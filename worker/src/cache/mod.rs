@@ -168,10 +168,10 @@ fn cost_so_far(cx: &AttemptContext<'_>, caching: &CacheOptions) -> Amount {
     cx.gateway.calls.iter().filter(|call| call.metered).fold(caching.spent, |sum, call| sum + call_cost(cx, call))
 }
 
-fn call_cost(cx: &AttemptContext<'_>, Settlement { tokens, self_reported, .. }: &Settlement) -> Amount {
+fn call_cost(cx: &AttemptContext<'_>, Settlement { tokens, self_reported, is_discounted, .. }: &Settlement) -> Amount {
     let usd = match self_reported {
         Some(SelfReportedUsage::Reported { usd }) => *usd,
-        _ => cx.assignment.model.as_ref().and_then(|model| Some(model.price.as_ref()?.usd(tokens))),
+        _ => cx.assignment.model.as_ref().and_then(|model| model.usd(tokens, *is_discounted)),
     };
     Amount { tokens: tokens.total(), usd: usd.unwrap_or_default() }
 }

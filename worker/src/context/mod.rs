@@ -10,7 +10,14 @@ mod timer;
 use bytes::Bytes;
 use muster_types::wire::{Assignment, Ticket};
 
-pub use self::{commands::*, files_seen::*, gateway::ModelGateway, log::Log, store::Store, timer::Timer};
+pub use self::{
+    commands::*,
+    files_seen::*,
+    gateway::{DeferredRequest, ModelGateway},
+    log::Log,
+    store::Store,
+    timer::Timer,
+};
 use crate::host::Host;
 
 pub struct AttemptContext<'a> {

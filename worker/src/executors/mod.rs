@@ -8,6 +8,7 @@ mod critic;
 pub mod jq;
 mod merge;
 mod plan;
+mod provider_batch;
 pub mod research;
 mod revise;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub async fn execute(cx: &mut AttemptContext<'_>) -> Result<WorkResult, Halt> {
     let Assignment { step, purpose, code, .. } = cx.assignment;
     // Each executor's state is large, and unboxed would be part of every attempt's.
     match (code, purpose, &step.action) {
+        (_, Purpose::Batch(task), _) => Box::pin(provider_batch::execute(cx, task)).await,
         (Some(code), ..) => Box::pin(code::execute(cx, code)).await,
         (None, Purpose::Plan { spec, .. }, _) => Box::pin(plan::execute(cx, spec)).await,
         (None, Purpose::Revise { spec, plan, states, failing }, _) => {

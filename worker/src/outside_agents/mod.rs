@@ -194,8 +194,14 @@ async fn run_directly(
     cx.log.add(&format!("output of {}", input.name), &finished.printed());
     let account = file.map_or_else(|| finished.stdout.clone(), |path| fs::read(path).unwrap_or_default());
     let (tokens, self_reported) = output::usage(&usage, &String::from_utf8_lossy(&account));
-    let settlement =
-        Settlement { call: call.number, tokens, metered: true, self_reported: Some(self_reported), request: None };
+    let settlement = Settlement {
+        call: call.number,
+        tokens,
+        metered: true,
+        self_reported: Some(self_reported),
+        request: None,
+        is_discounted: false,
+    };
     cx.gateway.report_cost(call, settlement, CallOutcome::Unknown {}, vec![]).await;
     ended.map(|()| finished)
 }

@@ -28,6 +28,8 @@ pub struct Answer {
     pub summary: Option<String>,
     pub notes: Option<String>,
     pub conflicts: Option<Vec<String>>,
+    /// A number, or one for each input. Anything else is no reason to refuse the answer.
+    pub confidence: Value,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +41,8 @@ struct Fields {
     summary: Option<String>,
     notes: Option<String>,
     conflicts: Option<Vec<String>>,
+    #[serde(default)]
+    confidence: Value,
 }
 
 /// `null` is an output too, where the schema allows it.
@@ -49,11 +53,15 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<B
 impl TryFrom<Fields> for Answer {
     type Error = &'static str;
 
-    fn try_from(Fields { output, impossible, ok, summary, notes, conflicts }: Fields) -> Result<Self, Self::Error> {
+    fn try_from(
+        Fields { output, impossible, ok, summary, notes, conflicts, confidence }: Fields,
+    ) -> Result<Self, Self::Error> {
         match (output, impossible) {
-            (None, Some(reason)) => Ok(Self { output: None, ok: Some(false), summary, notes: Some(reason), conflicts }),
+            (None, Some(reason)) => {
+                Ok(Self { output: None, ok: Some(false), summary, notes: Some(reason), conflicts, confidence })
+            }
             (None, None) if ok.is_none() => Err("it has no `output`"),
-            (output, _) => Ok(Self { output, ok, summary, notes, conflicts }),
+            (output, _) => Ok(Self { output, ok, summary, notes, conflicts, confidence }),
         }
     }
 }
@@ -111,6 +119,10 @@ pub fn describe(assignment: &Assignment) -> String {
     };
     let more = match assignment.purpose {
         Purpose::Synthesize { .. } => r#", "conflicts": [string]"#,
+        _ if assignment.wants_confidence() && step.per_input => {
+            r#", "confidence": [for each input, the chance from 0 to 1 that its result is right]"#
+        }
+        _ if assignment.wants_confidence() => r#", "confidence": the chance from 0 to 1 that the output is right"#,
         _ if assignment.wants_summary => r#", "summary": "a sentence or two on what you found, with any doubts""#,
         _ => "",
     };
@@ -144,6 +156,13 @@ pub fn schema(assignment: &Assignment, inputs: usize) -> Value {
     }
     let more = match assignment.purpose {
         Purpose::Synthesize { .. } => Some(("conflicts", json!({"type": "array", "items": string()}))),
+        _ if assignment.wants_confidence() => {
+            let number = json!({"type": "number"});
+            Some((
+                "confidence",
+                if assignment.step.per_input { json!({"type": "array", "items": number}) } else { number },
+            ))
+        }
         _ => assignment.wants_summary.then(|| ("summary", string())),
     };
     object([("output", output)].into_iter().chain(more))

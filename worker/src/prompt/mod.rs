@@ -2,6 +2,7 @@
 
 mod bad_answer;
 mod builder;
+pub mod confidence;
 pub mod form;
 mod json;
 mod sketch;

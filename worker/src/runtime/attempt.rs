@@ -11,12 +11,12 @@ use muster_types::{
     result::{AttemptResult, ReviewFlag},
     steps::InputFailure,
     text,
-    wire::{Assignment, AttemptReport, DelegatedTask, LeaderRequest, Outcome, Purpose, Ticket},
+    wire::{Assignment, AttemptReport, DeferredCall, DelegatedTask, LeaderRequest, Outcome, Purpose, Ticket},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Worker,
+    Worker, cascade,
     context::{AttemptContext, Log, Store, Timer},
     outcome::{FailedInput, Halt, WorkResult},
     records, reuse,
@@ -52,7 +52,7 @@ pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -
     let mut cx = AttemptContext::new(&worker.host, ticket, &assignment, &log, &timer);
     let result = work(worker, &mut cx).await;
 
-    report.outcome = to_outcome(result, &mut cx.store);
+    report.outcome = to_outcome(result, &assignment, &mut cx.store);
     report.checkpoint = cx.store.checkpoint_with_sources().map(Box::new);
     report.calls = cx.gateway.calls;
     report.transcript = Some(cx.store.keep(codec::encode(&log.take_entries()), blob::PASSING));
@@ -74,7 +74,7 @@ async fn work(worker: &Worker, cx: &mut AttemptContext<'_>) -> Result<WorkResult
     let (outcome, cause) = match &result {
         Ok(_) => ("succeeded", None),
         Err(Halt::Failed { failure, .. }) => ("failed", Some(failure.cause.to_string())),
-        Err(Halt::Suspended | Halt::Blamed(_) | Halt::Delegated(_)) => ("suspended", None),
+        Err(_) => ("suspended", None),
     };
     tracing::info!(%run, subtask, attempt = attempt.0, outcome, cause, "attempt ended");
     result
@@ -94,7 +94,10 @@ async fn execute(worker: &Worker, cx: &mut AttemptContext<'_>) -> Result<WorkRes
     if assignment.purpose == (Purpose::Work {}) {
         records::check_fields(assignment)?;
     }
-    let made = reuse::reuse_or_execute(cx, &worker.cache).await?;
+    let mut made = reuse::reuse_or_execute(cx, &worker.cache).await?;
+    if let Some(task) = assignment.cascade {
+        made = cascade::sort_answers(assignment, task, made)?;
+    }
     match &assignment.records {
         Some(options) => records::with_records(cx, options, made),
         None => Ok(made),
@@ -138,7 +141,7 @@ fn flag_low_confidence(made: WorkResult, least: Option<f64>) -> WorkResult {
 }
 
 /// The coordinator holds all of this in memory but the output, so the rest is cut short. The transcript has it whole.
-fn to_outcome(result: Result<WorkResult, Halt>, store: &mut Store<'_>) -> Outcome {
+fn to_outcome(result: Result<WorkResult, Halt>, assignment: &Assignment, store: &mut Store<'_>) -> Outcome {
     let clip = |text: &String, most: usize| text::clip(text, most).into_owned();
     match result {
         Ok(made) => Outcome::Succeeded(AttemptResult {
@@ -154,6 +157,7 @@ fn to_outcome(result: Result<WorkResult, Halt>, store: &mut Store<'_>) -> Outcom
             in_parts: made.in_parts,
             kept: made.kept,
             records: made.records,
+            cascade: made.cascade,
             failed_inputs: made
                 .failed_inputs
                 .into_iter()
@@ -170,5 +174,12 @@ fn to_outcome(result: Result<WorkResult, Halt>, store: &mut Store<'_>) -> Outcom
         Err(Halt::Suspended) => Outcome::Suspended {},
         Err(Halt::Delegated(tasks)) => Outcome::Delegated { tasks },
         Err(Halt::Blamed(rejections)) => Outcome::Blamed { rejections },
+        Err(Halt::Deferred { request, bounds, asked }) => Outcome::Deferred(DeferredCall {
+            request: store.keep(request, 0),
+            bounds,
+            shared_prefix: assignment.shared_prefix,
+            asked,
+        }),
+        Err(Halt::Batch(news)) => Outcome::Batch(news),
     }
 }

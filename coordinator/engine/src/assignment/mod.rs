@@ -5,6 +5,7 @@ mod code;
 mod files;
 pub mod prompt_cache;
 mod purpose;
+mod savings;
 mod steps;
 pub mod synthesis;
 
@@ -28,6 +29,7 @@ pub fn for_attempt(state: &RunState, attempt: AttemptId) -> Option<Assignment> {
     let (purpose, mut step) = purpose::of(state, id)?;
     step.check = step.check.map(|check| job.check_command(&check).to_owned());
     let is_agent = !step.tools.is_empty() || matches!(purpose, Purpose::Delegated { .. });
+    let batch_answer = state.provider_batches().answers.get(&id);
     let mut assignment = Assignment {
         subtask: state.name(id),
         number: node.tries.errors.len() as u32 + 1,
@@ -39,7 +41,10 @@ pub fn for_attempt(state: &RunState, attempt: AttemptId) -> Option<Assignment> {
         results: dependency_results(state, id),
         encoding: job.encoding.clone(),
         model: state.node_model(id).cloned(),
-        timeout: state.timeout_override().or(step.timeout).unwrap_or(job.timeout),
+        timeout: match purpose {
+            Purpose::Batch(_) => savings::VISIT_TIMEOUT,
+            _ => state.timeout_override().or(step.timeout).unwrap_or(job.timeout),
+        },
         feedback: wording::feedback(state, id),
         checkpoint: node.checkpoint.as_deref().cloned(),
         code: code::context(state, id, &step).map(Box::new),
@@ -53,17 +58,22 @@ pub fn for_attempt(state: &RunState, attempt: AttemptId) -> Option<Assignment> {
         cites: job.cites,
         min_confidence: job.min_confidence.filter(|_| node.is_subtask()),
         caching: cache_options(state, id),
-        shared_prefix: prompt_cache::shared_prefix(state, id),
+        shared_prefix: batch_answer
+            .map_or_else(|| prompt_cache::shared_prefix(state, id), |answer| answer.call.shared_prefix),
         background: None,
         wants_summary: job.replan_rounds > 0 && purpose == Purpose::Work {},
         may_split: (step.schema.is_none() || job.split.is_by_input())
-            && !state.job_step(id).is_some_and(JobStep::is_reduce),
+            && !state.job_step(id).is_some_and(JobStep::is_reduce)
+            && node.role() != Some(Role::Cheap),
         // A critic or a person judges a batch as a whole.
         by_input: state.job_step(id).is_some() && !step.critic && node.rework.is_none(),
         hidden_columns: state.spec().gold.columns.values().cloned().collect(),
         kept: state.kept(id).cloned(),
         records: steps::record_options(state, id),
         reduce: steps::reduce_context(state, id),
+        cascade: savings::cascade_task(state, id),
+        defers: savings::defers(state, id, &purpose, &step),
+        batch_answer: batch_answer.cloned(),
         purpose,
         step,
     };

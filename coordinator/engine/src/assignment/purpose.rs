@@ -14,7 +14,7 @@ use muster_types::{
     wire::{Purpose, SubtaskState},
 };
 
-use super::synthesis;
+use super::{savings, synthesis};
 use crate::{
     decision::ChildRole,
     state::{NodeKind, RunState, TeamSeat},
@@ -72,6 +72,7 @@ pub(super) fn of(state: &RunState, id: NodeId) -> Option<(Purpose, Step)> {
             let command = job.check_command(job.check.as_ref()?).to_owned();
             (Purpose::Check { of_answer: state.closing().merge != Some(id) }, Step::new(Action::Run(command)))
         }
+        NodeKind::ProviderBatch => (Purpose::Batch(Box::new(savings::batch_task(state, id)?)), instruct("")),
         NodeKind::Cite => (Purpose::Cite { readings: state.sources().readings() }, task()),
     })
 }

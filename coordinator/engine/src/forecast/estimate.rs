@@ -2,25 +2,28 @@
 
 use muster_types::{
     api::Estimate,
-    model::{Model, Role},
-    money::{Tokens, Usd},
+    cascade::CascadePart,
+    model::{Delivery, Model, Role},
+    money::{Amount, Tokens, Usd},
     plan::{Action, Plan, Step, Subtask},
     spec::{Merge, RunSpec, Split},
     text,
 };
 
-use super::{BYTES_PER_TOKEN, FRAME_TOKENS, Load, tenths};
+use super::{BYTES_PER_TOKEN, FRAME_TOKENS, Load, advice::advice, piloted::worst_call, tenths};
 
 /// One end of the range.
 struct Case {
     /// Of each answer, where `max_output_tokens` allows it.
     answer_tokens: u64,
     agent_calls: u64,
+    /// The share of inputs that a cascade's cheap model leaves to the job's.
+    escalated: f64,
     tokens_per_second: f64,
 }
 
-const LOW: Case = Case { answer_tokens: 200, agent_calls: 2, tokens_per_second: 150.0 };
-const HIGH: Case = Case { answer_tokens: u64::MAX, agent_calls: 10, tokens_per_second: 40.0 };
+const LOW: Case = Case { answer_tokens: 200, agent_calls: 2, escalated: 0.1, tokens_per_second: 150.0 };
+const HIGH: Case = Case { answer_tokens: u64::MAX, agent_calls: 10, escalated: 1.0, tokens_per_second: 40.0 };
 const SECONDS_PER_CALL: f64 = 1.0;
 /// An agent's tools, and what each of its steps adds to the conversation at most.
 const TOOL_TOKENS: u64 = 400;
@@ -29,7 +32,7 @@ const STEP_TOKENS: u64 = 2000;
 struct Tally<'a> {
     case: &'a Case,
     spec: &'a RunSpec,
-    calls: usize,
+    calls: f64,
     tokens: u64,
     usd: Option<Usd>,
 }
@@ -37,12 +40,18 @@ struct Tally<'a> {
 impl Tally<'_> {
     /// Returns its seconds.
     fn call(&mut self, model: &Model, input: u64, output: u64) -> f64 {
+        self.share_of_call(1.0, model.delivery == Delivery::Flex, model, input, output)
+    }
+
+    /// For a call that has a chance of `share` to be made.
+    fn share_of_call(&mut self, share: f64, is_discounted: bool, model: &Model, input: u64, output: u64) -> f64 {
         let output = output.min(model.max_output_tokens);
         let tokens = Tokens { input: FRAME_TOKENS + input, output, ..Tokens::default() };
-        self.calls += 1;
-        self.tokens += tokens.total();
-        self.usd = self.usd.zip(model.price.as_ref()).map(|(usd, price)| usd + price.usd(&tokens));
-        SECONDS_PER_CALL + output as f64 / self.case.tokens_per_second
+        self.calls += share;
+        self.tokens += (tokens.total() as f64 * share) as u64;
+        let usd = model.usd(&tokens, is_discounted).map(|usd| Usd::from_dollars(usd.to_dollars() * share));
+        self.usd = self.usd.zip(usd).map(|(sum, usd)| sum + usd);
+        (SECONDS_PER_CALL + output as f64 / self.case.tokens_per_second) * share
     }
 
     fn result_tokens(&self) -> u64 {
@@ -58,13 +67,22 @@ impl Tally<'_> {
             spec.prompt_bytes(plan, subtask) / BYTES_PER_TOKEN + subtask.depends_on.len() as u64 * self.result_tokens();
         let steps = if is_agent(step, spec) { self.case.agent_calls - 1 } else { 0 };
         let growth = answer.min(STEP_TOKENS);
+        let own_share = match subtask.cascade {
+            Some(CascadePart::Sample) if step.schema.is_some() => 1.0,
+            Some(_) => self.case.escalated,
+            None => 1.0,
+        };
         let mut seconds: f64 = 0.0;
         for model in editing_models(step, spec) {
             let input = input + steps.min(1) * TOOL_TOKENS;
             let window = model.max_input_bytes() / BYTES_PER_TOKEN;
             let input = |nth: u64| if steps == 0 { input } else { (input + nth * growth).min(window) };
             let stepping: f64 = (0..steps).map(|nth| self.call(model, input(nth), growth / 2)).sum();
-            seconds = seconds.max(stepping + self.call(model, input(steps), answer));
+            let is_discounted = model.delivery == Delivery::Flex || spec.is_deferrable(step, model);
+            seconds = seconds.max(stepping + self.share_of_call(own_share, is_discounted, model, input(steps), answer));
+        }
+        if let Some(cheap) = subtask.cascade.and(spec.models.get(&Role::Cheap)) {
+            seconds += self.call(cheap, input, answer);
         }
         match spec.models.get(&Role::Judge).filter(|_| step.critic) {
             Some(judge) => seconds + self.call(judge, input + self.result_tokens(), LOW.answer_tokens),
@@ -88,10 +106,9 @@ fn editing_models<'a>(step: &Step, spec: &'a RunSpec) -> Vec<&'a Model> {
 
 pub fn estimate(spec: &RunSpec, plan: &Plan, slots: usize) -> Estimate {
     let [low, high] = [&LOW, &HIGH].map(|case| {
-        let mut tally = Tally { case, spec, calls: 0, tokens: 0, usd: Some(Usd::ZERO) };
+        let mut tally = Tally { case, spec, calls: 0.0, tokens: 0, usd: Some(Usd::ZERO) };
         let seconds = plan.subtasks.iter().map(|subtask| tally.subtask(plan, subtask)).collect();
-        let mut seconds =
-            Load { seconds, calls: tally.calls as f64, tokens: tally.tokens as f64 }.duration(plan, spec, slots);
+        let mut seconds = Load { seconds, calls: tally.calls, tokens: tally.tokens as f64 }.duration(plan, spec, slots);
         if let Some(synthesizer) = spec.models.get(&Role::Synthesizer) {
             let input =
                 spec.job.task.len() as u64 / BYTES_PER_TOKEN + plan.subtasks.len() as u64 * tally.result_tokens();
@@ -101,12 +118,13 @@ pub fn estimate(spec: &RunSpec, plan: &Plan, slots: usize) -> Estimate {
     });
     Estimate {
         subtasks: plan.subtasks.len(),
-        calls: low.0.calls,
+        calls: low.0.calls.round() as usize,
         tokens: [low.0.tokens, high.0.tokens],
         usd: low.0.usd.zip(high.0.usd).map(Into::into),
         seconds: [low.1, high.1],
-        assumptions: assumptions(spec, plan, slots, low.0.calls > 0),
-        warnings: plan.mending_warnings().chain(unsplit(spec, plan)).collect(),
+        assumptions: assumptions(spec, plan, slots, low.0.calls > 0.0),
+        advice: advice(spec, plan, low.0.usd),
+        warnings: plan.mending_warnings().chain(unsplit(spec, plan)).chain(many_batches(spec, plan)).collect(),
     }
 }
 
@@ -143,6 +161,15 @@ fn assumptions(spec: &RunSpec, plan: &Plan, slots: usize, has_calls: bool) -> Ve
             plan.job_steps.len() > 1,
             "Only the first step is counted, since the others depend on its records. --pilot N measures them.".into(),
         ),
+        (
+            plan.cascade.is_some(),
+            format!("The cheap model tries every input, and escalates from {}% of them to all.", LOW.escalated * 100.0),
+        ),
+        (
+            spec.has_discounts(),
+            "`delivery` halves the price. The time leaves out the wait for that, which for a batch is up to a day."
+                .into(),
+        ),
         (has_commands, "The time of commands and checks is not counted.".into()),
         (has_outsiders, "An outside agent may cost far more than this. Set a budget.".into()),
     ];
@@ -178,4 +205,22 @@ fn unsplit(spec: &RunSpec, plan: &Plan) -> Option<String> {
             model.name
         )
     })
+}
+
+/// Says so if the budget covers the worst case of only some of the calls at a time, so that their batches go one after another.
+fn many_batches(spec: &RunSpec, plan: &Plan) -> Option<String> {
+    let model = spec.models.get(&Role::Worker)?;
+    let deferred = plan.subtasks.iter().filter(|subtask| spec.is_deferrable(plan.step(subtask), model));
+    let worst = deferred
+        .fold(Amount::default(), |sum, subtask| sum + worst_call(Some(model), spec.prompt_bytes(plan, subtask)));
+    let worst = Amount { usd: worst.usd.discounted_if(true), ..worst };
+    let budget = spec.job.budget;
+    let needed = if budget.usd.is_some_and(|usd| usd < worst.usd) {
+        worst.usd.to_string()
+    } else {
+        format!("{} tokens", worst.tokens)
+    };
+    (!budget.covers(worst)).then(|| format!(
+"The worst case of all the calls is about {needed}. The budget is less, so they may go in several batches, one after another, each of up to a day. For one, raise the budget or lower max_output_tokens."
+))
 }

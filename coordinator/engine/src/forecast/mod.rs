@@ -1,5 +1,7 @@
 //! What a run will cost: from its plan alone, or from what its pilot measured.
 
+mod advice;
+mod cascade;
 mod estimate;
 mod piloted;
 
@@ -10,6 +12,7 @@ use muster_types::{
 };
 
 pub use self::{
+    advice::advice_after_pilot,
     estimate::estimate,
     piloted::{forecast, shortfall_warning},
 };

@@ -11,7 +11,7 @@ use muster_types::{
     time::Millis,
 };
 
-use super::{BYTES_PER_TOKEN, FRAME_TOKENS, Load, tenths};
+use super::{BYTES_PER_TOKEN, FRAME_TOKENS, Load, cascade::rest_of_cascade, tenths};
 use crate::{report, report::Measured, state::RunState};
 
 /// A budget that is advised allows for the rest to cost this much more than the pilot suggests.
@@ -83,6 +83,16 @@ pub fn forecast(run: &RunState, now: Millis) -> Option<Forecast> {
     }
     let mut tokens: f64 = scaled(|it| Some(it.amount.tokens as f64)).iter().sum();
     let mut usd: f64 = scaled(|it| Some(it.amount.usd.to_dollars())).iter().sum();
+    if let Some(rest) = rest_of_cascade(run, plan) {
+        (tokens, usd) = (rest.tokens as f64, rest.usd.to_dollars());
+    } else if spec
+        .models
+        .get(&Role::Worker)
+        .is_some_and(|model| plan.steps.iter().any(|step| spec.is_deferrable(step, model)))
+    {
+        // The pilot went live.
+        usd /= 2.0;
+    }
     let load = Load { seconds: scaled(|it| (!it.is_reused).then_some(it.seconds)), calls, tokens };
     let mut seconds = load.duration(plan, spec, run.pilot().slots);
     // No call starts unless the budget covers its worst case, in which each byte is a token.
@@ -145,7 +155,7 @@ fn later_steps(run: &RunState, plan: &Plan, measured: &[Option<Measured>]) -> La
     LaterSteps { amount, seconds: later().map(|measured| measured.seconds).sum::<f64>() * rest }
 }
 
-fn worst_call(model: Option<&Model>, prompt_bytes: u64) -> Amount {
+pub(super) fn worst_call(model: Option<&Model>, prompt_bytes: u64) -> Amount {
     model.map_or_else(Amount::default, |model| {
         let input = REQUEST_FRAME + prompt_bytes + prompt_bytes / 6;
         let bounds = Tokens { input, output: model.max_output_tokens, ..Tokens::default() };

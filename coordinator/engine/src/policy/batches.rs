@@ -60,7 +60,7 @@ pub(super) fn halve(state: &RunState, node: NodeId, cause: Cause) -> Option<Deci
 }
 
 /// A lone input gives its subtask its name, in place of `id`.
-fn part_of(state: &RunState, batch: &Subtask, files: &[u32], id: String) -> Subtask {
+pub(super) fn part_of(state: &RunState, batch: &Subtask, files: &[u32], id: String) -> Subtask {
     let is_reduce = state.plan().and_then(|plan| plan.job_step(batch)).is_some_and(JobStep::is_reduce);
     let job_step = batch.job_step();
     let (id, step) = match files {

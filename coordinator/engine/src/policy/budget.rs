@@ -1,19 +1,21 @@
 //! Permits: no call starts unless the budget covers the worst case of it and of every call still open.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_types::{
     failure::{Cause, Failure},
-    ids::AttemptId,
+    ids::{AttemptId, NodeId},
     model::{Model, Role},
     money::{Amount, Budget, BudgetUnit, Tokens, Usd},
+    time::Millis,
     wire::{CallBounds, SelfReportedUsage, Settlement},
 };
 
 use super::{Decisions, FollowUp, Moment, retry, stop, teams};
 use crate::{
-    decision::{Charge, Decision, Pause},
-    state::{CallId, RunState},
+    assignment::synthesis,
+    decision::{AttemptEnd, Charge, Decision, Pause},
+    state::{CallId, QueuedCall, RunState},
 };
 
 /// muster's wording and schema in a synthesis request, and what the provider adds.
@@ -63,6 +65,10 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
         return (granted, Decisions::none());
     } else if !state.is_running() {
         return (Admission::Stop, Decisions::none());
+    } else if state.provider_batches().ending.is_some() {
+        let failure = Failure::new(Cause::Cancelled, "it needed another call, and the run was ending");
+        let closed = Decision::closed(call.attempt, AttemptEnd::Failed { failure }, moment.now, 0);
+        return (Admission::Stop, Decisions::of(closed).then(FollowUp::Advance));
     }
 
     let most = worst_case(state.attempt_model(call.attempt), bounds.into());
@@ -78,7 +84,7 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
     let spent = ledger.committed_by(payer);
     if !own_budget.covers(spent + next) {
         if ledger.outstanding().any(|other| state.payer(other) == payer) {
-            return (Admission::Wait, Decisions::none());
+            return wait_for_money(state, call.attempt, moment.now);
         }
         let shortfall =
             Shortfall { whose: "subtask", budget: own_budget, spent, next, kept_back: Amount::default(), bounds };
@@ -89,7 +95,7 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
     let kept_back = if state[payer].is_subtask() { synthesis_reserve(state, outline_bytes) } else { Amount::default() };
     if !budget.covers(spent + next + kept_back) {
         if ledger.outstanding().next().is_some() {
-            return (Admission::Wait, Decisions::none());
+            return wait_for_money(state, call.attempt, moment.now);
         }
         // Calls take far less than their worst case, so one at a time may draw on what is kept back.
         if !budget.covers(spent + next) || !budget.covers(spent + ledger.metered.mean() + kept_back) {
@@ -97,13 +103,80 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
             if teams::has_lost_race(state, state[call.attempt].node) {
                 return (Admission::Stop, fail_attempt(shortfall));
             }
-            return (
-                Admission::Stop,
-                stop::pause(state, Pause { budget_reached: Some(shortfall.unit()), ..shortfall.failure().into() }),
-            );
+            return (Admission::Stop, shortfall.pause(state));
         }
     }
     (granted, Decisions::of(Decision::Permitted { attempt: call.attempt, call: call.number, most }))
+}
+
+/// A live call soon settles. A provider's batch may take a day, and needs a slot to be collected, so no attempt waits for one.
+fn wait_for_money(state: &RunState, attempt: AttemptId, now: Millis) -> (Admission, Decisions) {
+    let batches = state.provider_batches();
+    let has_live_call = || state.live().iter().any(|&other| !state.ledger().held_by(other).is_empty());
+    match batches.waiting().next().filter(|_| !has_live_call()) {
+        Some((node, _)) => {
+            let retry_at = batches.next_visit(node, now);
+            (Admission::Stop, Decisions::of(Decision::closed(attempt, AttemptEnd::Suspended {}, now, retry_at)))
+        }
+        None => (Admission::Wait, Decisions::none()),
+    }
+}
+
+/// Permits for as many of `calls`, in order, as the budget covers at the batch price. With none, what is to be done instead.
+pub(super) fn admit_batch<'a>(
+    state: &RunState,
+    calls: impl Iterator<Item = (NodeId, &'a QueuedCall)>,
+) -> Result<Vec<(NodeId, Decision)>, Decisions> {
+    let ledger = state.ledger();
+    let budget = state.budget();
+    let synthesizer = state.spec().models.get(&Role::Synthesizer).filter(|_| !budget.is_unlimited());
+    let outline_bytes = synthesizer.map_or(0, |model| synthesis::plan_outline(state, model).len() as u64);
+    let kept_back = synthesis_reserve(state, outline_bytes);
+    let mut spent = ledger.committed();
+    let mut spent_by: BTreeMap<NodeId, Amount> = BTreeMap::new();
+    let mut permits = vec![];
+    for (node, queued) in calls {
+        let most = batch_worst_case(state, queued);
+        let next = most.amount();
+        let payer = state.payer(queued.attempt);
+        let own_spent = spent_by.entry(payer).or_insert_with(|| ledger.committed_by(payer));
+        let has_own_room = state.step(payer).is_none_or(|step| step.budget.covers(*own_spent + next));
+        if has_own_room && budget.covers(spent + next + kept_back) {
+            spent += next;
+            *own_spent += next;
+            permits.push((node, Decision::Permitted { attempt: queued.attempt, call: queued.id().number, most }));
+            continue;
+        } else if !permits.is_empty() {
+            break;
+        } else if ledger.outstanding().next().is_some() || !state.provider_batches().open.is_empty() {
+            return Err(Decisions::none());
+        } else if !has_own_room {
+            // Its live call is then refused, with the usual reason.
+            return Err(Decisions::of(Decision::SentLive { nodes: vec![node] }));
+        }
+        let shortfall =
+            Shortfall { whose: "run", budget, spent, next, kept_back, bounds: CallBounds::Tokens(most.tokens) };
+        return Err(shortfall.pause(state));
+    }
+    Ok(permits)
+}
+
+pub fn batch_worst_case(state: &RunState, queued: &QueuedCall) -> Charge {
+    let most = worst_case(state.attempt_model(queued.attempt), queued.call.bounds);
+    Charge { usd: most.usd.discounted_if(true), ..most }
+}
+
+/// With no `tokens`, the call counts at its worst case.
+pub(super) fn settle_batched(state: &RunState, queued: &QueuedCall, tokens: Option<Tokens>) -> Decisions {
+    let settlement = Settlement {
+        call: queued.id().number,
+        tokens: tokens.unwrap_or(queued.call.bounds),
+        metered: tokens.is_some(),
+        self_reported: None,
+        request: None,
+        is_discounted: true,
+    };
+    settle(state, queued.attempt, settlement)
 }
 
 /// At most how many more calls to `model` the budget has room for at once.
@@ -133,7 +206,7 @@ fn worst_case(model: Option<&Model>, bounds: Tokens) -> Charge {
 
 /// Counts a call's cost, once however often it is told.
 pub fn settle(state: &RunState, attempt: AttemptId, settlement: Settlement) -> Decisions {
-    let Settlement { call, tokens, metered, self_reported, request } = settlement;
+    let Settlement { call, tokens, metered, self_reported, request, is_discounted } = settlement;
     if state.attempt(attempt).is_none() || state.ledger().is_settled(CallId { attempt, number: call }) {
         return Decisions::none();
     }
@@ -143,7 +216,8 @@ pub fn settle(state: &RunState, attempt: AttemptId, settlement: Settlement) -> D
         _ => model.and_then(|model| model.price.as_ref()).map(|price| price.usd(&tokens)),
     };
     let charge = if metered { Charge { tokens, usd: usd.unwrap_or_default() } } else { worst_case(model, tokens) };
-    Decisions::of(Decision::Settled { attempt, call, charge, metered, self_reported, request })
+    let charge = Charge { usd: charge.usd.discounted_if(is_discounted), ..charge };
+    Decisions::of(Decision::Settled { attempt, call, charge, metered, self_reported, request, is_discounted })
 }
 
 /// A report lists every call that was made, so a permit that it leaves out was never used.
@@ -154,6 +228,7 @@ pub(super) fn settle_all(state: &RunState, attempt: AttemptId, calls: &[Settleme
         metered: true,
         self_reported: None,
         request: None,
+        is_discounted: false,
     };
     let settlements = calls.iter().copied().chain(state.ledger().held_by(attempt).into_iter().map(unused));
     let mut seen = BTreeSet::new();
@@ -162,6 +237,10 @@ pub(super) fn settle_all(state: &RunState, attempt: AttemptId, calls: &[Settleme
 }
 
 impl Shortfall {
+    fn pause(&self, state: &RunState) -> Decisions {
+        stop::pause(state, Pause { budget_reached: Some(self.unit()), ..self.failure().into() })
+    }
+
     fn unit(&self) -> BudgetUnit {
         let needed = self.spent + self.next + self.kept_back;
         if self.budget.usd.is_some_and(|usd| needed.usd > usd) { BudgetUnit::Usd } else { BudgetUnit::Tokens }

@@ -11,7 +11,7 @@ use muster_types::{
     wire::{Outcome, PatchRejection},
 };
 
-use crate::decision::{Decision, GraphChange};
+use crate::decision::{Decision, Ending, GraphChange};
 
 /// The clock and a random number, as the driver read them.
 #[derive(Clone, Copy, Debug)]
@@ -80,10 +80,15 @@ pub enum FollowUp {
     TakeBestSoFar,
     SkipUnstarted(Cause),
 
+    /// The run is to end, once it has nothing left at a provider.
+    End(Ending),
     /// Follows every event, and asks those below in turn.
     Advance,
+    FinishWindingDown,
     ReleaseSupervisor,
     PassOn,
+    AdvanceCascade,
+    SendBatch,
     ReleaseRepeats,
     StartRound,
     NextStage,

@@ -19,10 +19,14 @@ use crate::{
 pub(super) fn advance(state: &RunState) -> Decisions {
     if state.has_ended() || state.plan().is_none() {
         return Decisions::none();
+    } else if state.provider_batches().ending.is_some() {
+        return Decisions::of(FollowUp::FinishWindingDown);
     }
     Decisions::from_iter([
         FollowUp::ReleaseSupervisor,
         FollowUp::PassOn,
+        FollowUp::AdvanceCascade,
+        FollowUp::SendBatch,
         FollowUp::ReleaseRepeats,
         FollowUp::StartRound,
         FollowUp::NextStage,
@@ -35,7 +39,7 @@ pub(super) fn next_stage(state: &RunState, now: Millis) -> Decisions {
     let counts = state.graph().counts();
     if !replanning::is_plan_final(state) {
         replanning::replan_if_round_is_over(state)
-    } else if counts.finished() < counts.total {
+    } else if counts.finished() < counts.total || !state.provider_batches().open.is_empty() {
         Decisions::none()
     } else if state.is_code() && state.passed_join().is_none() {
         join::advance(state, now)

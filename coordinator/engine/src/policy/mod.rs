@@ -5,6 +5,7 @@
 
 mod batches;
 pub mod budget;
+mod cascade;
 mod children;
 mod condense;
 mod critic;
@@ -14,6 +15,7 @@ mod ending;
 mod join;
 pub mod pilot;
 pub mod planning;
+mod provider_batches;
 mod replanning;
 pub mod reports;
 pub mod requests;
@@ -54,6 +56,10 @@ pub fn follow_up(state: &RunState, follow_up: FollowUp, moment: Moment) -> Decis
         FollowUp::SkipUnstarted(cause) => requests::skip_unstarted(state, cause),
 
         FollowUp::Advance => ending::advance(state),
+        FollowUp::End(ending) => stop::end_or_wind_down(state, ending),
+        FollowUp::FinishWindingDown => stop::finish_winding_down(state, now),
+        FollowUp::AdvanceCascade => cascade::advance(state),
+        FollowUp::SendBatch => provider_batches::send(state, now),
         FollowUp::ReleaseSupervisor => supervisor::release_next(state),
         FollowUp::PassOn => steps::pass_on(state, now),
         FollowUp::ReleaseRepeats => batches::release_repeats(state),

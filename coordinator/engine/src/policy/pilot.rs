@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_types::{
+    cascade::CascadePart,
     failure::Cause,
     plan::{Action, Plan},
     spec::RunSpec,
@@ -20,6 +21,13 @@ pub(super) fn start(state: &RunState) -> Decisions {
         Some((plan, size)) if !state.needs_approval() && leaves_some(plan, size as usize) => {
             let chosen = if plan.sampled > 0 {
                 (0..plan.sampled as u32).collect()
+            } else if plan.cascade.is_some() {
+                // Only the cascade's sample can go first, and it is in the order of its inputs.
+                let sample =
+                    plan.subtasks.iter().zip(0..).filter(|(subtask, _)| subtask.cascade == Some(CascadePart::Sample));
+                let sample: Vec<u32> = sample.map(|(_, position)| position).collect();
+                let count = sample.len().min(size as usize);
+                (0..count).map(|nth| sample[nth * sample.len() / count]).collect()
             } else {
                 choose(plan, state.spec(), size as usize)
             };

@@ -10,10 +10,12 @@ use muster_types::{
     wire::{AttemptReport, Checkpoint, Outcome},
 };
 
-use super::{Decisions, FollowUp, Moment, batches, budget, children, critic, planning, retry};
+use super::{
+    Decisions, FollowUp, Moment, batches, budget, cascade, children, critic, planning, provider_batches, retry,
+};
 use crate::{
     decision::{AttemptEnd, ChildRole, Decision, GraphChange, Loaded},
-    state::RunState,
+    state::{NodeKind, RunState},
 };
 
 pub fn claim(state: &RunState, attempt: AttemptId, worker: String) -> Decisions {
@@ -54,7 +56,14 @@ pub(super) fn judge_outcome(
     let node = state[attempt].node;
     let suspended = || retry::suspend(attempt, moment.now);
     match outcome {
-        Outcome::Succeeded(result) if !batches::fits(state, node, &result) => suspended(),
+        outcome if state[node].kind == NodeKind::ProviderBatch => {
+            provider_batches::after_visit(state, attempt, outcome, moment.now)
+        }
+        Outcome::Batch(_) => suspended(),
+        Outcome::Deferred(call) => provider_batches::defer(state, attempt, call, moment.now),
+        Outcome::Succeeded(result) if !batches::fits(state, node, &result) || !cascade::fits(state, node, &result) => {
+            suspended()
+        }
         Outcome::Succeeded(result) => match plan {
             Some(plan) if state.is_planning(attempt) => planning::accept(state, attempt, result, plan, moment),
             revised_plan => accept(state, attempt, result, revised_plan, moment.now),
@@ -79,6 +88,10 @@ fn accept(
     at: Millis,
 ) -> Decisions {
     let node = state[attempt].node;
+    let sorted = cascade::sort(state, attempt, result.cascade.take(), at);
+    if !sorted.has_result {
+        return sorted.decisions;
+    }
     let files = state.subtask(node).map_or(&[][..], |subtask| &subtask.files);
     result.place_records(files);
     let is_kept = result.kept > 0 && result.kept as usize == files.len();
@@ -90,7 +103,8 @@ fn accept(
     }
     let plan = Loaded { blob: result.output.blob.clone(), value: revised_plan };
     let (split, failed_inputs) = batches::split_off_failed(state, node, std::mem::take(&mut result.failed_inputs));
-    let mut decisions = split.then(Decision::Accepted { attempt, result, at }).then_all(failed_inputs);
+    let mut decisions =
+        sorted.decisions.then_all(split).then(Decision::Accepted { attempt, result, at }).then_all(failed_inputs);
     if plan.value.is_some() {
         decisions = decisions.then(GraphChange::Revised { plan }).then(FollowUp::EndIfDoomed);
     }

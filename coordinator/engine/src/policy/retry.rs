@@ -12,7 +12,7 @@ use muster_types::{
     time::Millis,
 };
 
-use super::{Decisions, FollowUp, Moment, batches, condense, dispatch, replanning, stop, supervisor, teams};
+use super::{Decisions, FollowUp, Moment, batches, cascade, condense, dispatch, replanning, stop, supervisor, teams};
 use crate::{
     decision::{AttemptEnd, Decision, GraphChange, NextAttempt},
     state::{Node, NodeKind, RunState},
@@ -94,11 +94,17 @@ pub(super) fn after_failure(
     if state.kept(node).is_some() && !roles.is_empty() && response(failure.cause) == Response::Correct {
         return suspend(attempt, moment.now).then(GraphChange::Children { node, roles });
     }
-    let retry = next_attempt(state, node, &failure, moment).filter(|_| state.is_wanted(node));
+    let is_cheap = cascade::is_cheap(state, node);
+    // The job's model mends a cheap one's answer better than that one would, so only a passing fault is waited out.
+    let is_worth_it = |(next, _): &(NextAttempt, Millis)| {
+        !is_cheap || *next == NextAttempt::Retry && response(failure.cause) == Response::Wait
+    };
+    let retry = next_attempt(state, node, &failure, moment).filter(|_| state.is_wanted(node)).filter(is_worth_it);
     let (next, retry_at) = retry.unwrap_or((NextAttempt::Retry, 0));
     let ending = AttemptEnd::Failed { failure: failure.clone() };
     let closed = Decisions::of(Decision::Closed { attempt, ending, feedback, at: moment.now, retry_at, next });
     match retry {
+        None if is_cheap => closed.then(Decision::Escalated { node }),
         None => closed.then(FollowUp::GiveUp { node, failure: final_failure(&state[node], failure) }),
         Some(_) if replanning::can_mend(state, node, &failure) => closed.then(Decision::HeldForRound { node }),
         Some((next, _)) if is_worth_halving(next, failure.cause) => {
@@ -203,7 +209,9 @@ pub fn after_loss(state: &RunState, attempt: AttemptId, alone: bool, at: Millis)
     let node = state[attempt].node;
     let tries = &state[node].tries;
     let lost = tries.lost + 1;
-    let is_suspect = lost + tries.lost_alone + u32::from(alone) >= SUSPICION;
+    // A batch is paid for, so it is never given up.
+    let is_suspect =
+        lost + tries.lost_alone + u32::from(alone) >= SUSPICION && state[node].kind != NodeKind::ProviderBatch;
     let next = if is_suspect { NextAttempt::Isolate } else { NextAttempt::Retry };
     let ending = AttemptEnd::Lost { alone };
     let closed = Decisions::of(Decision::Closed { attempt, ending, feedback: None, at, retry_at: 0, next });
@@ -215,8 +223,7 @@ pub fn after_loss(state: &RunState, attempt: AttemptId, alone: bool, at: Millis)
 }
 
 pub(super) fn suspend(attempt: AttemptId, at: Millis) -> Decisions {
-    let ending = AttemptEnd::Suspended {};
-    Decisions::of(Decision::Closed { attempt, ending, feedback: None, at, retry_at: 0, next: NextAttempt::Retry })
+    Decisions::of(Decision::closed(attempt, AttemptEnd::Suspended {}, at, 0))
 }
 
 #[cfg(test)]

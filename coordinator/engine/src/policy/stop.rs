@@ -7,9 +7,9 @@ use muster_types::{
     time::Millis,
 };
 
-use super::Decisions;
+use super::{Decisions, FollowUp};
 use crate::{
-    decision::{AttemptEnd, Decision, Pause},
+    decision::{AttemptEnd, Decision, Ending, Pause},
     state::{Requirements, RunState},
     wording,
 };
@@ -19,6 +19,30 @@ pub fn pause(state: &RunState, pause: Pause) -> Decisions {
 }
 
 pub(super) fn end(status: RunStatus, failure: Option<Failure>, at: Millis) -> Decisions {
+    Decisions::of(FollowUp::End(Ending { status, failure, at }))
+}
+
+/// A provider's batch would go on, and be charged for, after its run had ended. So it is cancelled and collected first.
+pub(super) fn end_or_wind_down(state: &RunState, ending: Ending) -> Decisions {
+    let batches = state.provider_batches();
+    let has_answers = batches.answers.keys().any(|&node| !state[node].has_ended());
+    let is_cancelled = ending.status == RunStatus::Cancelled;
+    // A local run that has paused has no worker, until a command resumes it.
+    let resumes = state.is_running() || is_cancelled && !state.pool().is_private();
+    match &batches.ending {
+        None if batches.open.is_empty() && !has_answers => end_now(ending),
+        // A user who cancels again has mended what the run had paused for.
+        Some(_) if state.is_running() || !is_cancelled => Decisions::none(),
+        _ => Decisions::of(Decision::WindingDown { ending, resumes }),
+    }
+}
+
+pub(super) fn finish_winding_down(state: &RunState, now: Millis) -> Decisions {
+    let ending = state.provider_batches().ending.clone().filter(|_| state.is_running() && !state.has_work(|_| true));
+    ending.map(|ending| end_now(Ending { at: now, ..ending })).unwrap_or_default()
+}
+
+fn end_now(Ending { status, failure, at }: Ending) -> Decisions {
     Decisions::of(Decision::Ended { status, failure, at })
 }
 

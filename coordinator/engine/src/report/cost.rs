@@ -10,7 +10,7 @@ use muster_types::{
 use crate::state::{Certainty, Ledger, Node, RunState};
 
 /// `None` where any price is unknown.
-fn if_priced(state: &RunState, usd: Usd, certainty: Certainty) -> Option<Usd> {
+pub(super) fn if_priced(state: &RunState, usd: Usd, certainty: Certainty) -> Option<Usd> {
     let is_priced = !certainty.lacks_price && state.spec().models.values().all(|model| model.price.is_some());
     is_priced.then_some(usd)
 }
@@ -37,12 +37,7 @@ pub(super) fn node_cost(state: &RunState, node: NodeId) -> Cost {
     let ledger = state.ledger();
     let total = ledger.committed_by(node);
     let metered = ledger.metered_by(node);
-    let reserved = if total.tokens > metered.tokens {
-        ledger.reserved(|attempt| state.charged_nodes(attempt).contains(&node))
-    } else {
-        Amount::default()
-    };
-    cost(state, total, metered, reserved, ledger.certainty_of(node))
+    cost(state, total, metered, ledger.reserved_by(node), ledger.certainty_of(node))
 }
 
 pub fn attempt_cost(state: &RunState, attempt: AttemptId) -> Cost {

@@ -26,6 +26,7 @@ pub fn kind_word(state: &RunState, node: NodeId) -> &'static str {
         NodeKind::Check => "check",
         NodeKind::Join => "join",
         NodeKind::Repair => "repair",
+        NodeKind::ProviderBatch => "batch",
     }
 }
 

@@ -143,6 +143,7 @@ impl<'a> Fates<'a> {
             cause: failure.as_ref().map(|failure| failure.cause),
             reason: failure.map(|failure| failure.reason),
             degraded: fate.is_degraded,
+            model: node.and_then(|node| state.cascade_model(node)),
             row: None,
         }
     }

@@ -2,21 +2,26 @@
 
 mod accuracy;
 mod analysis;
+mod cascade;
 mod code;
 mod cost;
+mod delivery;
 mod findings;
 mod graph;
 pub mod history;
 mod inputs;
 mod progress;
+
 mod subtasks;
 mod warnings;
 
 pub use self::{
     accuracy::Scorer,
     analysis::{Measured, analysis, is_coordination, measured_subtasks},
+    cascade::cascade,
     code::{branch, patches},
     cost::{attempt_cost, cache_savings},
+    delivery::delivery,
     findings::{citations, conflicts, failures, kept, review_question, sources, steps},
     graph::graph,
     inputs::{Fates, owners},

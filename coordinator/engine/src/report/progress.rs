@@ -7,16 +7,21 @@ use muster_types::{
     time::timestamp,
 };
 
-use super::cost;
+use super::{cost, delivery};
 use crate::state::{Phase, RunState};
 
 pub fn progress(state: &RunState) -> Progress {
-    let reason = state.stop_reason().map(|(_, reason)| reason).or(state.waiting_reason());
+    let waiting_batches = delivery::waiting_batches(state);
+    let at_provider = waiting_batches.as_ref().map(|waiting| delivery::waiting_reason(state, waiting));
+    let waits = [at_provider.as_deref(), state.waiting_reason()].into_iter().flatten().map(str::to_owned);
+    let reason =
+        state.stop_reason().map(|(_, reason)| reason.into()).or(waits.reduce(|one, other| format!("{one}; {other}")));
     Progress {
         run: state.id().clone(),
         status: state.status(),
         cause: state.stop_cause(),
-        reason: reason.map(Into::into),
+        reason,
+        waiting_batches,
         task: text::line(&state.job().task, 120),
         source: state.job().source.clone(),
         stage: match state.plan() {

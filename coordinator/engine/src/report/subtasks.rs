@@ -40,6 +40,7 @@ pub fn subtask(state: &RunState, position: usize) -> Option<SubtaskReport> {
         output: None,
         per_input: step.per_input,
         degraded: node.is_degraded(),
+        model: state.cascade_model(id),
         summary: result.and_then(|result| unless_empty(&result.summary)),
         notes: result.and_then(|result| unless_empty(&result.notes)),
         exit: agent_exit(node).filter(|_| is_agent),

@@ -10,6 +10,7 @@ use muster_types::{
     text,
 };
 
+use super::{cascade, delivery};
 use crate::{
     decision::ChildRole,
     state::{Node, NodeKind, RunState},
@@ -26,6 +27,8 @@ pub fn warnings(state: &RunState) -> Vec<String> {
     warnings.extend(about_results(state));
     warnings.extend(about_revisions(state));
     warnings.extend(about_steps(state));
+    warnings.extend(cascade::warning(state));
+    warnings.extend(delivery::warnings(state));
     if state.is_code() {
         warnings.extend(about_code(state));
         warnings.extend(state.graph().subtasks().filter_map(|node| about_team(state, node)).take(MOST));

@@ -50,7 +50,7 @@ impl Scheduler {
                         admit(&mut wanted, 0, &mut held.lack);
                     }
                 }
-                let Some(model) = run.model_for(requirements) else { continue };
+                let Some(model) = run.model_to_call(requirements) else { continue };
                 for (_, breaker) in self.tripped(run, requirements) {
                     admit(&mut wanted, breaker.lets_dispatch(now).into(), &mut held.breaker);
                 }

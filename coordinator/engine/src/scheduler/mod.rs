@@ -85,7 +85,7 @@ impl Scheduler {
 
     /// The queue's next node, unless its model or its budget would keep it waiting.
     fn offer(&self, run: &RunState, requirements: &Requirements, queue: &ReadyQueue, now: Millis) -> Option<Rank> {
-        let Some(model) = run.model_for(requirements) else { return queue.next(now) };
+        let Some(model) = run.model_to_call(requirements) else { return queue.next(now) };
         let has_room = self.limiters.get(&model.name).is_none_or(|limiter| limiter.room(&model.limits, now) > 0);
         match self.tripped(run, requirements).map(|(_, breaker)| breaker.lets_dispatch(now)).min() {
             _ if !has_room || self.short_of_money.contains(run.id()) => None,
@@ -110,7 +110,7 @@ impl Scheduler {
         requirements: &'a Requirements,
     ) -> impl Iterator<Item = (&'a str, &'a Breaker)> {
         let services = run
-            .model_for(requirements)
+            .model_to_call(requirements)
             .map(|model| model.name.as_str())
             .into_iter()
             .chain(requirements.capabilities.iter().map(String::as_str));
@@ -141,7 +141,9 @@ impl Scheduler {
                 .iter()
                 .for_each(|capability| self.breaker_of(run.pool_for(requirements), capability).dispatched(&key));
         }
-        if let Some((limiter, breaker)) = self.limiter_and_breaker(run, attempt) {
+        if let Some((limiter, breaker)) =
+            self.limiter_and_breaker(run, attempt).filter(|_| run[attempt].requirements.prepaid.is_none())
+        {
             breaker.dispatched(&key);
             limiter.expect(key);
         }
@@ -250,7 +252,7 @@ impl Scheduler {
             self.missing_capability(run, requirements)
                 .or_else(|| self.fleet.trouble(run.pool_for(requirements)).map(Into::into))
                 .or_else(|| {
-                    let model = &run.model_for(requirements)?.name;
+                    let model = &run.model_to_call(requirements)?.name;
                     if let Some((service, _)) = self.tripped(run, requirements).next() {
                         return Some(format!(
                             "{service} keeps failing, so its circuit breaker holds the subtasks that need it"

@@ -136,6 +136,7 @@ impl Audit {
         let counted = usage.input_tokens + usage.output_tokens;
         check(counted - usage.unmetered_tokens <= self.metered, || "a call is counted twice".into())?;
         // With no budget, a call may go before its permit is recorded, and be lost with its leader and its worker.
+        check(self.state.provider_batches().open.is_empty(), || "a batch is orphaned".into())?;
         check(self.state.budget().is_unlimited() || counted >= self.metered, || {
             format!("{} tokens are spent, and {counted} counted", self.metered)
         })?;

@@ -28,6 +28,9 @@ pub fn any(random: &mut StdRng) -> Start {
         keys["budget"] = json!({"tokens": random.random_range(100..3000)});
     }
     if random.random_bool(0.25) {
+        keys["delivery"] = json!("batch");
+    }
+    if random.random_bool(0.25) {
         return by_input(random, keys);
     }
     let is_code = random.random_bool(0.35);
@@ -73,7 +76,13 @@ fn by_input(random: &mut StdRng, mut keys: Value) -> Start {
     let each = json!({"rows": "t.csv", "instruction": "{n}", "batch": random.random_range(1..6)});
     keys["cache"] = random.random::<bool>().into();
     keys.as_object_mut().unwrap().retain(|key, _| !["approve", "replan", "supervisor"].contains(&key.as_str()));
-    if random.random() {
+    let has_cascade = random.random_bool(0.3);
+    if has_cascade {
+        keys["each"] = each;
+        keys["each"]["schema"] = json!({"type": "integer"});
+        keys["critic"] = json!(false);
+        keys["cascade"] = json!({"model": "local/cheap", "agreement": 0.6});
+    } else if random.random() {
         keys["each"] = each;
     } else {
         keys.as_object_mut().unwrap().retain(|key, _| !["critic", "let_through", "merge"].contains(&key.as_str()));
@@ -85,7 +94,7 @@ fn by_input(random: &mut StdRng, mut keys: Value) -> Start {
             {"name": "all", "reduce": {"instruction": "Sum"}},
         ]);
     }
-    let mut start = start_with_rows(keys, random.random_range(1..12));
+    let mut start = start_with_rows(keys, random.random_range(1..if has_cascade { 30 } else { 12 }));
     start.pilot = random.random_bool(0.1).then_some(1);
     start
 }

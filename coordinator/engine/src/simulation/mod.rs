@@ -7,6 +7,7 @@ mod audit;
 mod jobs;
 mod leaders;
 mod outcomes;
+mod savings;
 mod users;
 mod workers;
 
@@ -17,7 +18,7 @@ use muster_types::{
     ids::RunId,
     status::RunStatus,
     time::Millis,
-    wire::{Assignment, LeaderRequest, ReplyTo},
+    wire::{Assignment, BatchEnd, LeaderRequest, ReplyTo},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
@@ -89,6 +90,8 @@ struct World {
     runs: BTreeMap<RunId, StoredRun>,
     tickets: VecDeque<(AttemptKey, Box<Assignment>)>,
     claimed: BTreeSet<AttemptKey>,
+    /// Those that the provider has, by tag, each with its end once it has one.
+    batches: BTreeMap<String, Option<BatchEnd>>,
     reported: BTreeSet<AttemptKey>,
     /// The last is the one that holds the lease.
     leaders: Vec<Leader>,
@@ -115,6 +118,7 @@ impl World {
             runs,
             tickets: VecDeque::new(),
             claimed: BTreeSet::new(),
+            batches: BTreeMap::new(),
             reported: BTreeSet::new(),
             leaders: vec![],
         }
@@ -210,7 +214,8 @@ impl World {
 }
 
 /// The decisions and changes of the graph that CI's worlds must all have met.
-const COVERED: &str = "Split PassedOn RepeatsReleased Accepted Adopted Approved Assembled Children Cite Closed Ended GaveUp HeldForRound Join Merge \
+const COVERED: &str = "Batch BatchCollected SentLive WindingDown Calibrated Escalated Gathered \
+    Split PassedOn RepeatsReleased Accepted Adopted Approved Assembled Children Cite Closed Ended GaveUp HeldForRound Join Merge \
     Outlined PatchRejected Paused Permitted PilotStarted Planned Proposed Released Repair Replanning Resumed Revised \
     RoundStarted SentBack Settled SkippedUnstarted Synthesis Won";
 

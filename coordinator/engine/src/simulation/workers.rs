@@ -11,8 +11,8 @@ use muster_types::{
     plan::Plan,
     time::Millis,
     wire::{
-        Assignment, AttemptReport, Call, CallOutcome, Claim, HeldAttempts, LeaderRequest, Outcome, Permission, ReplyTo,
-        Settlement, WorkerInfo,
+        Assignment, AttemptReport, Call, CallOutcome, Claim, HeldAttempts, LeaderRequest, Outcome, Permission, Purpose,
+        ReplyTo, Settlement, WorkerInfo,
     },
 };
 use rand::{RngExt, seq::IndexedRandom};
@@ -21,7 +21,7 @@ use super::{Broken, Happening, Planted, World};
 use crate::{run::Event, scenario::checkpoint_with_patch, scheduler::AttemptKey};
 
 const SLOTS: usize = 3;
-const BOUNDS: Tokens = Tokens { input: 100, output: 100, cache_read: 0, cache_write: 0 };
+pub(super) const BOUNDS: Tokens = Tokens { input: 100, output: 100, cache_read: 0, cache_write: 0 };
 const FAULTS: [Cause; 12] = {
     use Cause::*;
     [
@@ -104,6 +104,7 @@ fn settlement(number: usize, tokens: Option<Tokens>) -> Settlement {
         metered: tokens.is_some(),
         self_reported: None,
         request: None,
+        is_discounted: false,
     }
 }
 
@@ -118,7 +119,14 @@ impl World {
             let name = self.workers[worker].name.clone();
             let claim = Claim { generation: Generation::UNKNOWN, attempt: attempt.1, worker: name, nonce: 0 };
             self.append(attempt.0.clone(), Event::Claimed(claim));
-            let activity = if assignment.model.is_some() { Activity::AwaitingPermit } else { Activity::Computing };
+            let is_prepaid = assignment.defers
+                || assignment.batch_answer.is_some()
+                || matches!(assignment.purpose, Purpose::Batch(_));
+            if let Purpose::Batch(task) = &assignment.purpose {
+                self.make_batch(&attempt, task);
+            }
+            let activity =
+                if assignment.model.is_some() && !is_prepaid { Activity::AwaitingPermit } else { Activity::Computing };
             self.workers[worker].held.insert(attempt.clone(), HeldAttempt { assignment, calls: vec![], activity });
             match activity {
                 Activity::Computing => self.soon(Happening::WorkEnds { worker, attempt }),

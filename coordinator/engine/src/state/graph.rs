@@ -249,6 +249,7 @@ impl Graph {
             node.status = Status::Waiting;
             node.failure = None;
             node.tries = Tries::default();
+            node.batch_rounds = 0;
             node.not_before = 0;
         });
     }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    ops::RangeInclusive,
+    ops::Range,
 };
 
 use muster_types::{
@@ -22,8 +22,16 @@ pub struct CallId {
     pub number: u32,
 }
 
-fn calls_of(attempt: AttemptId) -> RangeInclusive<CallId> {
-    CallId { attempt, number: 0 }..=CallId { attempt, number: u32::MAX }
+impl CallId {
+    /// The call that `attempt` has left for a provider's batch. Its permit outlives the attempt.
+    pub fn batched(attempt: AttemptId) -> Self {
+        Self { attempt, number: u32::MAX }
+    }
+}
+
+/// Those that it makes itself.
+fn calls_of(attempt: AttemptId) -> Range<CallId> {
+    CallId { attempt, number: 0 }..CallId::batched(attempt)
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -37,6 +45,7 @@ pub struct Ledger {
     committed: Amount,
     committed_by_node: BTreeMap<NodeId, Amount>,
     metered_by_node: BTreeMap<NodeId, Amount>,
+    reserved_by_node: BTreeMap<NodeId, Amount>,
     by_attempt: Vec<Spent>,
     /// The hash of each request that was paid for, and how many were paid for again.
     requests: HashSet<u64>,
@@ -47,6 +56,8 @@ pub struct Ledger {
     pub metered: Total,
     /// Calls that are over, at their worst case, because nobody said what they cost.
     pub unmetered: Total,
+    /// The metered calls that were charged at half price.
+    pub discounted: Total,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -106,10 +117,23 @@ impl Ledger {
         self.metered_by_node.get(&node).copied().unwrap_or_default()
     }
 
-    /// The worst case of the calls in flight of the attempts that `is_counted` picks.
-    pub fn reserved(&self, is_counted: impl Fn(AttemptId) -> bool) -> Amount {
-        let calls = self.outstanding.iter().filter(|call| is_counted(call.attempt));
-        calls.fold(Amount::default(), |sum, call| sum + self.held[call].amount())
+    /// The part of `committed_by` that is the worst case of calls in flight.
+    pub fn reserved_by(&self, node: NodeId) -> Amount {
+        self.reserved_by_node.get(&node).copied().unwrap_or_default()
+    }
+
+    fn unreserve(&mut self, nodes: &[NodeId], most: Charge) {
+        for node in nodes {
+            let left = self.reserved_by_node.entry(*node).or_default();
+            *left -= most.amount();
+            if left.tokens == 0 {
+                self.reserved_by_node.remove(node);
+            }
+        }
+    }
+
+    pub(super) fn note_discount(&mut self, charge: Charge) {
+        self.discounted.add(charge);
     }
 
     /// As the run's usage counts it: without the calls that are in flight.
@@ -166,7 +190,10 @@ impl Ledger {
         self.held.insert(call, most);
         self.outstanding.insert(call);
         self.committed += most.amount();
-        nodes.iter().for_each(|&node| *self.committed_by_node.entry(node).or_default() += most.amount());
+        for &node in nodes {
+            *self.committed_by_node.entry(node).or_default() += most.amount();
+            *self.reserved_by_node.entry(node).or_default() += most.amount();
+        }
     }
 
     pub(super) fn settle(&mut self, nodes: &[NodeId], call: CallId, charge: Charge, metered: bool) {
@@ -178,7 +205,9 @@ impl Ledger {
         spent.metered += if metered { charge.amount() } else { Amount::default() };
         spent.context = spent.context.max(if metered { charge.tokens.input } else { 0 });
         let held = self.held.remove(&call).unwrap_or_default();
-        if !self.outstanding.remove(&call) {
+        if self.outstanding.remove(&call) {
+            self.unreserve(nodes, held);
+        } else {
             self.unmetered.remove(held);
         }
         if metered { &mut self.metered } else { &mut self.unmetered }.add(charge);
@@ -202,10 +231,11 @@ impl Ledger {
     }
 
     /// Stops waiting for an ended attempt's calls. They count as spent, unless a late report settles them.
-    pub(super) fn write_off(&mut self, attempt: AttemptId) {
+    pub(super) fn write_off(&mut self, nodes: &[NodeId], attempt: AttemptId) {
         for call in self.held_by(attempt) {
             if self.outstanding.remove(&call) {
                 self.unmetered.add(self.held[&call]);
+                self.unreserve(nodes, self.held[&call]);
             }
         }
     }

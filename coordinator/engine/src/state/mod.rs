@@ -4,11 +4,13 @@
 //! Nothing here holds a prompt, a message or a default: a later release must get the same state from the same journal.
 
 mod apply;
+mod cascade;
 mod graph;
 mod ledger;
 mod levels;
 mod node;
 mod prefixes;
+mod provider_batches;
 mod queries;
 mod ready;
 mod records;
@@ -33,12 +35,14 @@ use muster_types::{
 };
 
 pub use self::{
+    cascade::CascadeState,
     graph::Graph,
     ledger::{CallId, Certainty, Ledger},
     levels::Levels,
     node::{Feedback, Hold, Node, NodeFailure, NodeInput, NodeKind},
+    provider_batches::{Deferral, ProviderBatch, ProviderBatches, QueuedCall},
     queries::{ReviewEntry, TeamSeat},
-    ready::{Rank, ReadyQueue, Requirements},
+    ready::{Prepaid, Rank, ReadyQueue, Requirements},
     records::{RecordInfo, RecordQueue, StepRecords},
 };
 use self::{prefixes::PrefixGroups, sources::Sources};
@@ -73,6 +77,8 @@ pub struct RunState {
     records: StepRecords,
     /// The subtasks that wait because their inputs repeat earlier ones.
     held_repeats: Vec<NodeId>,
+    cascade: CascadeState,
+    provider_batches: ProviderBatches,
     rounds: Rounds,
     pilot: Pilot,
     supervisors: Vec<NodeId>,
@@ -194,6 +200,8 @@ impl RunState {
             input_count: 0,
             records: StepRecords::default(),
             held_repeats: vec![],
+            cascade: CascadeState::default(),
+            provider_batches: ProviderBatches::default(),
             rounds: Rounds { left: job.replan_rounds, replanner: None, seen: 0 },
             pilot: Pilot::default(),
             supervisors: vec![],
@@ -290,6 +298,14 @@ impl RunState {
         !self.held_repeats.is_empty()
     }
 
+    pub fn cascade(&self) -> &CascadeState {
+        &self.cascade
+    }
+
+    pub fn provider_batches(&self) -> &ProviderBatches {
+        &self.provider_batches
+    }
+
     pub fn rounds(&self) -> Rounds {
         self.rounds
     }
@@ -343,12 +359,20 @@ impl Index<AttemptId> for RunState {
     }
 }
 
-/// A worker of format 1 knows nothing of pages, documents, kept results or inputs that fail by themselves.
+/// A worker of format 1 knows nothing of pages, documents, kept results, discounts or inputs that fail by themselves.
 fn worker_format(start: &Start) -> u32 {
     let spec = start.spec.get();
     let is_by_input = |plan: &Loaded<Plan>| {
         !plan.get().job_steps.is_empty() || plan.get().subtasks.iter().any(|subtask| subtask.kept.is_some())
     };
     let has_documents = spec.files.iter().any(|file| file.conversion.is_some());
-    if !spec.pages.is_empty() || has_documents || start.prepared.as_ref().is_some_and(is_by_input) { 2 } else { 1 }
+    if !spec.pages.is_empty()
+        || has_documents
+        || spec.has_discounts()
+        || start.prepared.as_ref().is_some_and(is_by_input)
+    {
+        2
+    } else {
+        1
+    }
 }

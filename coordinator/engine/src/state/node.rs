@@ -16,7 +16,7 @@ use muster_types::{
     wire::Checkpoint,
 };
 
-use super::{Requirements, ready::QueueEntry};
+use super::{Deferral, Prepaid, Requirements, ready::QueueEntry};
 use crate::decision::ChildRole;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +36,8 @@ pub enum NodeKind {
     Merge,
     Check,
     Cite,
+    /// It sends, polls, collects and deletes one of a provider's batches.
+    ProviderBatch,
 }
 
 /// A result that a node is given, or a range of its bytes.
@@ -71,6 +73,10 @@ pub struct Node {
     pub waits_for_round: bool,
     pub waits_for_pilot: bool,
     pub(super) waits_for_originals: bool,
+    pub(super) waits_for_cascade: bool,
+    pub deferral: Deferral,
+    /// How many of a provider's batches it has been in. `u8::MAX` once it has been sent live.
+    pub batch_rounds: u8,
     pub(super) tally: Tally,
     /// The end of its backoff, or 0.
     pub not_before: Millis,
@@ -206,6 +212,9 @@ impl Node {
             waits_for_round: false,
             waits_for_pilot: false,
             waits_for_originals: false,
+            waits_for_cascade: false,
+            deferral: Deferral::None,
+            batch_rounds: 0,
             tally: Tally::default(),
             not_before: 0,
             oversight: None,
@@ -235,7 +244,9 @@ impl Node {
     }
 
     pub fn requirements(&self) -> Requirements {
-        Requirements { role: self.role(), isolated: self.tries.isolated, ..self.base_requirements.clone() }
+        let prepaid =
+            self.base_requirements.prepaid.or((self.deferral == Deferral::Answered).then_some(Prepaid::Answer));
+        Requirements { role: self.role(), isolated: self.tries.isolated, prepaid, ..self.base_requirements.clone() }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -320,7 +331,8 @@ impl Node {
     /// Its entry in the ready queues, if it waits for nothing but a slot or a backoff.
     pub(super) fn queue_entry(&self, node: NodeId) -> Option<QueueEntry> {
         let waits_its_turn = self.waits_for_round || self.waits_for_pilot || self.waits_for_originals;
-        let is_held = self.is_blocked() || waits_its_turn || self.hold().is_some();
+        let waits_to_save = self.waits_for_cascade || matches!(self.deferral, Deferral::Queued | Deferral::Sent);
+        let is_held = self.is_blocked() || waits_its_turn || waits_to_save || self.hold().is_some();
         (self.status == Status::Waiting && !is_held).then(|| QueueEntry {
             requirements: self.requirements(),
             node,

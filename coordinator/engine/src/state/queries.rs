@@ -6,8 +6,8 @@ use muster_types::{
     agents::{AgentSpec, Strategy, Team},
     blob::Blob,
     failure::Cause,
-    ids::{AttemptId, NodeId, Pool},
-    model::Model,
+    ids::{AttemptId, ModelName, NodeId, Pool},
+    model::{Model, Role},
     plan::{Action, Step, Subtask},
     result::{AttemptResult, ReviewFlag},
     spec::LABEL_BYTES,
@@ -15,7 +15,7 @@ use muster_types::{
     steps::JobStep,
 };
 
-use super::{Attempt, Hold, Node, NodeInput, NodeKind, Phase, ReadyQueue, Requirements, RunState};
+use super::{Attempt, Hold, Node, NodeInput, NodeKind, Phase, QueuedCall, ReadyQueue, Requirements, RunState};
 use crate::decision::ChildRole;
 
 /// A result in the review queue.
@@ -71,7 +71,17 @@ impl RunState {
 
     /// Whether it is running with no attempt live and none to come.
     pub fn is_idle(&self) -> bool {
-        self.is_running() && self.live.is_empty() && self.graph.ready().next().is_none()
+        self.is_running()
+            && self.provider_batches.ending.is_none()
+            && self.live.is_empty()
+            && self.graph.ready().next().is_none()
+            && self.queued_calls().next().is_none()
+    }
+
+    /// The deferred calls that are in no batch yet, and are still wanted.
+    pub fn queued_calls(&self) -> impl Iterator<Item = (NodeId, &QueuedCall)> + Clone {
+        let all = self.provider_batches.queue.iter().map(|(node, queued)| (*node, queued));
+        all.filter(|(node, _)| self[*node].status == Status::Waiting)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -151,7 +161,14 @@ impl RunState {
 impl RunState {
     /// The work that waits for nothing but a slot or a backoff.
     pub fn ready(&self) -> impl Iterator<Item = (&Requirements, &ReadyQueue)> {
-        self.graph.ready().filter(|_| self.is_running())
+        let is_winding_down = self.provider_batches.ending.is_some();
+        let may_go = move |requirements: &Requirements| !is_winding_down || requirements.prepaid.is_some();
+        self.graph.ready().filter(move |(requirements, _)| self.is_running() && may_go(requirements))
+    }
+
+    /// Whether any work that `is_counted` picks is live, or waits for nothing but a slot or a backoff.
+    pub fn has_work(&self, is_counted: impl Fn(&Requirements) -> bool) -> bool {
+        self.live_by_requirements.keys().chain(self.ready().map(|(requirements, _)| requirements)).any(is_counted)
     }
 
     pub fn live_by_requirements(&self) -> impl Iterator<Item = (&Requirements, usize)> {
@@ -161,6 +178,11 @@ impl RunState {
     /// A local run has one worker, whatever pools its job names.
     pub fn pool_for<'a>(&'a self, requirements: &'a Requirements) -> &'a Pool {
         requirements.pool.as_ref().filter(|_| !self.pool.is_private()).unwrap_or(&self.pool)
+    }
+
+    /// `None` also for work that a provider's batch has paid for.
+    pub fn model_to_call(&self, requirements: &Requirements) -> Option<&Model> {
+        self.model_for(requirements).filter(|_| requirements.prepaid.is_none())
     }
 
     pub fn model_for(&self, requirements: &Requirements) -> Option<&Model> {
@@ -249,6 +271,13 @@ impl RunState {
         self.spec().models.get(&self[node].role()?)
     }
 
+    /// In a job with a cascade, the model that gave the node's result.
+    pub fn cascade_model(&self, node: NodeId) -> Option<ModelName> {
+        // The result that `--keep` offers may be any model's.
+        self.spec().models.get(&Role::Cheap).and(self[node].result.as_ref().filter(|result| result.kept == 0))?;
+        Some(self.node_model(node)?.name.clone())
+    }
+
     /// The name by which users ask for `node`, such as `@merge` or `survey@subagent-2`.
     pub fn name(&self, node: NodeId) -> String {
         match &self[node].kind {
@@ -266,6 +295,7 @@ impl RunState {
             NodeKind::Synthesis => "@synthesis".into(),
             NodeKind::Check => "@check".into(),
             NodeKind::Cite => "@citations".into(),
+            NodeKind::ProviderBatch => format!("@batch-{}", self.provider_batches.all.range(..=node).count()),
         }
     }
 
@@ -313,6 +343,7 @@ impl RunState {
                     && is_waiting_parent(parent)
             }),
             NodeKind::Join => self.closing.join == Some(id),
+            NodeKind::ProviderBatch => self.provider_batches.open.contains(&id),
             NodeKind::Repair => self.closing.repair == Some(id),
             NodeKind::Synthesis | NodeKind::Check | NodeKind::Merge | NodeKind::Cite => {
                 self.closing.merge_and_checks().any(|other| other == id)

@@ -23,6 +23,16 @@ pub struct Requirements {
     pub capabilities: Vec<String>,
     /// It is suspected of killing workers, and goes only when no other suspect is out.
     pub isolated: bool,
+    /// Set for work that makes no call, and so waits for no rate limit, breaker or budget.
+    pub prepaid: Option<Prepaid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Prepaid {
+    /// A subtask that a provider's batch has answered.
+    Answer,
+    /// A visit to the provider about a batch.
+    Batch,
 }
 
 impl Requirements {

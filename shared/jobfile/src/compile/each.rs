@@ -9,6 +9,7 @@ use std::{
 use bytes::Bytes;
 use muster_types::{
     blob::Blob,
+    cascade::CascadePart,
     codec,
     fault::Faults,
     limits,
@@ -19,17 +20,27 @@ use muster_types::{
 };
 use serde_json::value::RawValue;
 
-use super::{Objects, inputs::Input, kept::EarlierResult};
+use super::{Objects, cascade, inputs::Input, kept::EarlierResult};
+use crate::job::Cascade;
 
 /// Inputs of different lanes share no batch, and the lanes are planned in this order.
 #[derive(Clone, Copy, PartialEq)]
 enum Lane {
     /// Labelled rows that were drawn for a pilot.
     Sample,
+    /// Both of a cascade's models answer these.
+    CascadeSample,
     New,
     /// These cost nothing if their results still pass, and would leave the batches of the others half empty.
     Kept,
     Repeat,
+}
+
+pub struct Options<'a> {
+    /// Where a fault in an input is reported.
+    pub key: &'a str,
+    pub pilot: Option<u32>,
+    pub cascade: Option<&'a Cascade>,
 }
 
 struct Planner<'a> {
@@ -39,15 +50,15 @@ struct Planner<'a> {
     single: &'a Step,
     /// Where a fault in an input is reported.
     key: &'a str,
+    has_cascade: bool,
     subtasks: Vec<Subtask>,
 }
 
 /// Gives `plan` the subtasks of its first step.
 pub fn add_subtasks(
     mut plan: Plan,
-    key: &str,
     inputs: &[Input<'_>],
-    pilot: Option<u32>,
+    &Options { key, pilot, cascade }: &Options<'_>,
     spec: &RunSpec,
     objects: &mut Objects,
 ) -> Result<Plan, Faults> {
@@ -59,16 +70,25 @@ pub fn add_subtasks(
     let (empty, inputs): (Vec<&Input<'_>>, Vec<&Input<'_>>) =
         inputs.iter().partition(|input| skips_blanks && input.is_blank);
     let sample = draw_sample(&inputs, spec, pilot.unwrap_or(0) as usize);
+    let mut planner = Planner { spec, objects, step, single, key, has_cascade: false, subtasks: vec![] };
+    let (cascade, cascade_sample) = cascade
+        .and_then(|cascade| {
+            let new = inputs.iter().filter(|input| input.kept.is_none()).map(|input| input.position);
+            let whole = new.filter(|position| !sample.contains(position) && !planner.is_too_big(*position));
+            cascade::draw(cascade, single, &spec.job.task, whole.collect())
+        })
+        .unzip();
+    planner.has_cascade = cascade.is_some();
     let lane_of = |input: &Input<'_>| match input {
         _ if sample.contains(&input.position) => Lane::Sample,
+        _ if cascade_sample.as_ref().is_some_and(|sample| sample.contains(&input.position)) => Lane::CascadeSample,
         Input { kept: Some(_), .. } => Lane::Kept,
         Input { is_repeat: true, .. } if is_asked && spec.repository.is_none() => Lane::Repeat,
         _ => Lane::New,
     };
 
-    let mut planner = Planner { spec, objects, step, single, key, subtasks: vec![] };
     let mut sampled = 0;
-    for lane in [Lane::Sample, Lane::New, Lane::Kept, Lane::Repeat] {
+    for lane in [Lane::Sample, Lane::CascadeSample, Lane::New, Lane::Kept, Lane::Repeat] {
         let own: Vec<&Input<'_>> = inputs.iter().copied().filter(|input| lane_of(input) == lane).collect();
         planner.add_lane(&own, lane)?;
         if lane == Lane::Sample {
@@ -84,7 +104,7 @@ pub fn add_subtasks(
     if spec.repository.is_some() {
         plan.job_steps.clear();
     }
-    Ok(Plan { subtasks, sampled, ..plan })
+    Ok(Plan { subtasks, sampled, cascade, ..plan })
 }
 
 /// The positions of `size` labelled rows, at random. Any job on the same table draws the same, so that two can be compared.
@@ -117,11 +137,19 @@ impl Planner<'_> {
                 [only] if self.is_too_big(only.position) => self.add_parts(subtask, only)?,
                 _ => {
                     let kept = self.keep(own.iter().filter_map(|input| Some((input.position, input.kept?.clone()))));
-                    self.subtasks.push(Subtask { kept, ..subtask });
+                    self.subtasks.push(Subtask { kept, cascade: self.cascade_part(lane), ..subtask });
                 }
             }
         }
         Ok(())
+    }
+
+    fn cascade_part(&self, lane: Lane) -> Option<CascadePart> {
+        match lane {
+            Lane::CascadeSample => Some(CascadePart::Sample),
+            Lane::New | Lane::Repeat => self.has_cascade.then_some(CascadePart::Rest),
+            Lane::Sample | Lane::Kept => None,
+        }
     }
 
     /// An image or a scan has a subtask to itself.

@@ -2,7 +2,9 @@
 //! No model is called.
 
 mod blocks;
+mod cascade;
 mod columns;
+mod delivery;
 mod each;
 mod fallback;
 mod files;
@@ -70,12 +72,26 @@ pub fn prepare(submission: Submission, settings: &Settings, objects: &mut Object
 }
 
 pub fn compile(submission: Submission, settings: &Settings, objects: &mut Objects) -> Result<Compiled, Faults> {
-    let Submission { mut job, files, repository, models, breaker, job_file, keep, pilot, warnings: noticed, .. } =
-        submission;
+    let Submission {
+        mut job,
+        files,
+        repository,
+        models,
+        deliveries,
+        breaker,
+        job_file,
+        keep,
+        pilot,
+        warnings: noticed,
+        ..
+    } = submission;
     job.validate()?;
     let mut faults = Faults::default();
     check_models(&mut faults, &models);
-    let models = resolve_models(&job, settings, &models);
+    let mut models = resolve_models(&job, settings, &models);
+    let declared = settings.deliveries().into_iter().chain(deliveries).collect();
+    delivery::assign(&mut faults, job.delivery, &mut models, &declared);
+    cascade::check_models(&mut faults, &models);
     check_priced(&mut faults, "budget", &job.budget, models.values());
     let working =
         || models.iter().filter(|(role, _)| !matches!(role, Role::Planner | Role::Synthesizer)).map(|(_, model)| model);
@@ -125,7 +141,10 @@ pub fn compile(submission: Submission, settings: &Settings, objects: &mut Object
             }
             let plan = steps::empty_plan(&job, &spec, material.reads, &inputs.columns)?;
             let key = table.map_or("files", |table| table.key);
-            Some(each::add_subtasks(plan, key, &inputs.all, pilot.map(u32::from), &spec, objects)?)
+            let options = each::Options { key, pilot: pilot.map(u32::from), cascade: job.cascade.as_ref() };
+            let plan = each::add_subtasks(plan, &inputs.all, &options, &spec, objects)?;
+            spec.warnings.extend(cascade::warning(&job, &plan));
+            Some(plan)
         }
         Some(draft) => {
             Some(plan::check::resolve(draft, &spec, Origin::Job, None).map_err(|faults| faults.under("plan"))?)

@@ -3,7 +3,7 @@
 use genai_prices::{Calculator, PriceRequest, Usage, UsageKey};
 use muster_types::{
     ids::ModelName,
-    model::{Model, RateLimits},
+    model::{Delivery, Model, RateLimits},
     money::{Price, Rates, Tier},
 };
 
@@ -28,6 +28,8 @@ pub fn model(name: &ModelName, given: &ModelSettings, job: &Job) -> Model {
         params: job.params.or(given.params),
         extra_body: given.extra_body.clone(),
         has_default_cap: false,
+        delivery: Delivery::Live,
+        has_batch_api: false,
     };
     model.cap_output(max_output_tokens);
     Model { has_default_cap: job.max_output_tokens.is_none(), ..model }

@@ -117,7 +117,19 @@ fn capacity(
         faults.add(key, format!("its instruction, schema and `reads` leave no room for an input in the context of {}; shorten them, or use a larger model", model.name));
     }
     faults.into_result()?;
-    Ok(match batch {
+    let own = batch_capacity(batch, model, room);
+    Ok(match spec.models.get(&Role::Cheap) {
+        // A batch must suit both of a cascade's models. A lone input that the cheap one cannot take is escalated.
+        Some(cheap) => {
+            let cheap = batch_capacity(batch, cheap, cheap.max_input_bytes().saturating_sub(shared));
+            Capacity { inputs: own.inputs.min(cheap.inputs), target: own.target.min(cheap.target), room }
+        }
+        None => own,
+    })
+}
+
+fn batch_capacity(batch: Batch, model: &Model, room: u64) -> Capacity {
+    match batch {
         Batch::Of(inputs) => Capacity { inputs, target: room, room },
         // The answers share one output cap, and an answer can be as long as its input.
         Batch::Auto => Capacity {
@@ -126,5 +138,5 @@ fn capacity(
             target: room.min(model.max_output_tokens * BYTES_PER_TOKEN / 2),
             room,
         },
-    })
+    }
 }

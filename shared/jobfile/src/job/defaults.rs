@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use muster_types::spec::{CodeJob, CompiledJob, Merge, PlanLimits, Split};
+use muster_types::{
+    model::Delivery,
+    spec::{CodeJob, CompiledJob, Merge, PlanLimits, Split},
+};
 
 use super::{Job, Roles};
 
@@ -35,12 +38,17 @@ impl Job {
             attempts: self.attempts.unwrap_or(3),
             max_iterations: self.max_iterations.unwrap_or(10),
             rate_limit_wait: self.rate_limit_wait.unwrap_or(Duration::from_secs(30 * 60)),
-            timeout: self.timeout.unwrap_or(Duration::from_secs(10 * 60)),
+            timeout: self.timeout.unwrap_or(self.default_timeout()),
             max_output_tokens: self.max_output_tokens(),
             budget: self.budget,
             cache: self.cache,
             priority: self.priority,
         }
+    }
+
+    /// OpenAI says to allow a flex call 15 minutes.
+    fn default_timeout(&self) -> Duration {
+        Duration::from_secs(60 * if self.delivery == Delivery::Flex { 20 } else { 10 })
     }
 
     pub(crate) fn max_output_tokens(&self) -> u64 {

@@ -14,7 +14,7 @@ use indexmap::IndexMap;
 use muster_types::{
     agents::{AgentSpec, Strategy},
     ids::{ModelName, Pool},
-    model::Params,
+    model::{Delivery, Params},
     money::Budget,
     pattern::Pattern,
     spec::{Merge, Subagents, Supervisor, encoding},
@@ -27,7 +27,7 @@ use self::lenient::{List, Switch, list, switch};
 pub use self::{
     lenient::Batch,
     research::{Replan, Tools},
-    roles::Roles,
+    roles::{Cascade, Roles},
     split::{Each, LeftAloneDraft, PlanDraft, SubtaskDraft},
     steps::{Reduce, StepDraft, TableChoice},
     team::{editors, unmetered},
@@ -73,6 +73,12 @@ pub struct Job {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(deserialize_with = "strict::keys")]
     pub params: Params,
+    /// With `each`: try a cheap model first, and ask the job's model only where that one is unsure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cascade: Option<Cascade>,
+    /// Pay half, and wait: `batch` uses the provider's batch API, and `flex` OpenAI's flex tier. Default: `live`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub delivery: Delivery,
     /// With `repo`: the outside agent that edits, such as codex or codex:openai/gpt-6.1-sol. Default: builtin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentSpec>,
@@ -168,7 +174,7 @@ pub struct Job {
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub rate_limit_wait: Option<Duration>,
-    /// The time for one attempt, such as 90s. Default: 10m.
+    /// The time for one attempt, such as 90s. Default: 10m, or 20m with `delivery: flex`.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub timeout: Option<Duration>,

@@ -35,6 +35,24 @@ pub struct Roles {
     pub fallback: Option<ModelName>,
 }
 
+/// A cheap model that answers first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a cascade, such as {model: local/small, agreement: 0.95}")]
+pub struct Cascade {
+    /// The cheap model, as provider/name.
+    pub model: ModelName,
+    /// The share of all outputs that must be what the job's model would have given, with 95% confidence. From 0.5 to
+    /// 0.999. Default: 0.95.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agreement: Option<f64>,
+}
+
+impl Cascade {
+    pub fn agreement(&self) -> f64 {
+        self.agreement.unwrap_or(0.95)
+    }
+}
+
 impl Job {
     pub(super) fn uses_worker_model(&self) -> bool {
         if self.steps.is_empty() {
@@ -61,6 +79,7 @@ impl Job {
             (Role::Synthesizer, self.merge() == Merge::Synthesize),
             (Role::Judge, judges),
             (Role::Subagent, self.models.subagent.is_some()),
+            (Role::Cheap, self.cascade.is_some()),
         ];
         let mut roles: Vec<Role> = usual.into_iter().filter_map(|(role, needed)| needed.then_some(role)).collect();
         roles.extend((0..self.named_models().len() as u16).map(Role::Named));
@@ -88,6 +107,7 @@ impl Job {
             Role::Judge => (&self.models.judge, "models.judge"),
             Role::Subagent => (&self.models.subagent, "models.subagent"),
             Role::Fallback => (&self.models.fallback, "models.fallback"),
+            Role::Cheap => return (self.cascade.as_ref().map(|cascade| &cascade.model), "cascade.model"),
             Role::Named(position) => return (self.named_models().into_iter().nth(position.into()), ""),
         };
         if named.is_some() { (named.as_ref(), key) } else { (self.model.as_ref(), "model") }

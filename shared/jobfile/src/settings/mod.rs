@@ -16,7 +16,9 @@ use muster_types::{
     breaker::BreakerSettings,
     fault::Faults,
     ids::{ModelName, Pool},
-    limits, strict,
+    limits,
+    model::Delivery,
+    strict,
     tools::agent_capability,
 };
 use schemars::JsonSchema;
@@ -130,6 +132,11 @@ pub struct CommandSettings {
 }
 
 impl Settings {
+    /// For each provider that sets `delivery`.
+    pub fn deliveries(&self) -> BTreeMap<String, Vec<Delivery>> {
+        self.providers.iter().filter_map(|(name, provider)| Some((name.clone(), provider.delivery.clone()?))).collect()
+    }
+
     /// Reads the file, or gives the defaults where there is none.
     pub fn load(path: Option<&Path>) -> Result<Self, Rejected> {
         let Some(path) = path else { return Ok(Self::default()) };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use http::header::{HeaderName, HeaderValue};
-use muster_types::fault::Faults;
+use muster_types::{fault::Faults, model::Delivery};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,9 @@ pub struct ProviderSettings {
     /// The most that the server is asked to enforce. A model that refuses it is asked for less. Default: `schema`.
     #[serde(default)]
     pub structured_output: StructuredOutput,
+    /// What it offers at half price, as the vendor of its `api` does: `batch`, `flex` or both. Default: both for `openai`,
+    /// `batch` for `anthropic`, and neither for a provider of your own.
+    pub delivery: Option<Vec<Delivery>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

@@ -71,6 +71,7 @@ impl Job {
         }
         self.check_research(&mut faults, &job);
         self.check_teams(&mut faults, &job);
+        self.check_cascade(&mut faults);
         if self.source.as_ref().is_some_and(|source| source.len() > 2000) {
             faults.add("source", "is longer than 2000 bytes; shorten it");
         }
@@ -143,6 +144,37 @@ impl Job {
             faults.add(
                 "merge",
                 "a code job's patches are all joined, so there is nothing to choose between; use synthesize or collect",
+            );
+        }
+    }
+
+    fn check_cascade(&self, faults: &mut Faults) {
+        let Some(cascade) = &self.cascade else { return };
+        within(faults, "cascade.agreement", cascade.agreement, 0.5..=0.999);
+        let Some(each) = self.each.as_ref().filter(|each| each.run.is_none()) else {
+            return faults
+                .add("cascade", "applies only to a job whose own `each` asks a model; add one, or remove this key");
+        };
+        for (key, is_set) in [
+            ("repo", self.repo.is_some()),
+            ("tools", !self.tools.is_empty()),
+            ("critic", self.critic),
+            ("supervisor", self.supervisor.is_some()),
+            ("each.samples", each.samples.is_some_and(|samples| samples > 1)),
+        ] {
+            if is_set {
+                faults.add(
+                    "cascade",
+                    format!(
+                        "needs one plain call for each input, and so does not go with `{key}`; remove one of the two"
+                    ),
+                );
+            }
+        }
+        if each.schema.is_none() && each.check.is_none() {
+            faults.add(
+                "cascade",
+                "free text cannot be compared; add `each.schema`, or an `each.check` that a good answer passes",
             );
         }
     }

@@ -19,7 +19,7 @@ use crate::{
     codec,
     codec::is_default,
     ids::ModelName,
-    model::{Model, Role},
+    model::{Delivery, Model, Role},
     page::Page,
     pattern::FileIndex,
     plan::{Action, Plan, Step, Subtask},
@@ -117,7 +117,21 @@ impl RunSpec {
 
     /// A coordinator that cannot read a run's spec leaves the whole run to one that can.
     fn needs_format_2(&self) -> bool {
-        self.job.split.is_by_input() || self.files.iter().any(|file| file.conversion.is_some())
+        self.job.split.is_by_input() || self.files.iter().any(|file| file.conversion.is_some()) || self.has_discounts()
+    }
+
+    /// Whether its job has a `delivery` other than live.
+    pub fn has_discounts(&self) -> bool {
+        self.models.values().any(|model| model.delivery != Delivery::Live)
+    }
+
+    /// Whether the work of `step` on `model` is one call that can wait for a provider's batch. An agent's is many.
+    pub fn is_deferrable(&self, step: &Step, model: &Model) -> bool {
+        model.delivery == Delivery::Batch && self.is_one_call(step)
+    }
+
+    pub fn is_one_call(&self, step: &Step) -> bool {
+        self.repository.is_none() && matches!(step.action, Action::Instruction(_)) && step.tools.is_empty()
     }
 
     /// For a position that is no row's.

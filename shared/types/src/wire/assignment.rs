@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, CodeContext, DelegationResult, ResearchContext, SourceRead};
+use super::{BatchAnswer, BatchTask, Checkpoint, CodeContext, DelegationResult, ResearchContext, SourceRead};
 use crate::{
     blob::Blob,
     breaker::BreakerSettings,
+    cascade::CascadeTask,
     ids::{AttemptId, Generation, RunId, RunKey},
     model::Model,
     money::Amount,
@@ -101,6 +102,20 @@ pub struct Assignment {
     pub records: Option<RecordOptions>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reduce: Option<ReduceContext>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cascade: Option<CascadeTask>,
+    /// Whether it hands its call back for a provider's batch, and does not make it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub defers: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch_answer: Option<BatchAnswer>,
+}
+
+impl Assignment {
+    /// Whether its model is a cascade's cheap one, which has to say how sure it is.
+    pub fn wants_confidence(&self) -> bool {
+        matches!(self.cascade, Some(CascadeTask::Try { .. })) && self.step.schema.is_some()
+    }
 }
 
 /// When an attempt gives up.
@@ -175,6 +190,8 @@ pub enum Purpose {
     },
     /// Check the citations in the results against these, and against the assignment's files.
     Cite { readings: Vec<SourceRead> },
+    /// Send, poll, collect or delete a provider's batch.
+    Batch(Box<BatchTask>),
 }
 
 /// A result that an attempt is given.

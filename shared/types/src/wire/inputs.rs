@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Delegation, PatchRejection, SourceRead};
+use super::{BatchNews, DeferredCall, Delegation, PatchRejection, SourceRead};
 use crate::{
     blob::Blob,
     code::Patch,
@@ -183,6 +183,9 @@ pub struct Settlement {
     /// A hash of what was sent, to count the requests that repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<u64>,
+    /// Whether the provider charges half of its price, as it does for a batch and on its flex tier.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_discounted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -215,4 +218,7 @@ pub enum Outcome {
         #[serde(rename = "blames")]
         rejections: Vec<PatchRejection>,
     },
+    /// It goes on once a provider's batch has answered this. That uses none of `attempts`.
+    Deferred(DeferredCall),
+    Batch(Box<BatchNews>),
 }

@@ -1,6 +1,7 @@
 //! What users, workers and the coordinator say to each other over NATS.
 
 mod assignment;
+mod batch;
 mod code;
 mod inputs;
 mod leader;
@@ -8,7 +9,7 @@ mod research;
 
 use std::time::Duration;
 
-pub use self::{assignment::*, code::*, inputs::*, leader::*, research::*};
+pub use self::{assignment::*, batch::*, code::*, inputs::*, leader::*, research::*};
 
 /// Workers and the coordinator work together only when they agree on this.
 pub const VERSION: u32 = 2;

@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 use crate::{
-    AssistantTurn, Exchange, Tool, ToolCall, ToolResult,
+    AssistantTurn, Exchange, TokenLogprob, Tool, ToolCall, ToolResult,
     exchange::{Reasoning, Stop, billed_output, count},
     prompt::append,
     request::Form,
@@ -68,6 +68,11 @@ pub fn body(form: &mut Form<'_>) -> Value {
         body["messages"][1]["content"] = user;
         form.cache_only_breakpoints(&mut body);
     }
+    if prompt.wants_logprobs && form.offers("logprobs") {
+        body["logprobs"] = true.into();
+        // llama.cpp would give twenty for each token.
+        body["top_logprobs"] = 1.into();
+    }
     match (form.format, &prompt.schema) {
         (StructuredOutput::Schema, Some(schema)) => {
             body["response_format"] =
@@ -112,7 +117,7 @@ pub fn assistant_turn(Exchange { mut text, items, reasoning, .. }: Exchange, too
         message["reasoning_details"] = reasoning.details.into();
     }
     fill_in(&mut message, &reasoning.fields.into());
-    AssistantTurn { text, calls, native: vec![message], api: None }
+    AssistantTurn { text, calls, native: vec![message], ..AssistantTurn::default() }
 }
 
 /// A server reads tool calls out of its model's text, and leaves there any that are not quite in the form it expects.
@@ -145,6 +150,8 @@ pub fn read(event: &Value, exchange: &mut Exchange) {
         exchange.count(tokens(usage));
     }
     exchange.is_ollama |= event["system_fingerprint"] == "fp_ollama";
+    exchange.is_flex |= event["service_tier"] == "flex";
+    exchange.logprobs.extend(TokenLogprob::list(&choice["logprobs"]["content"]));
     if let Some(failed) = [event, choice].into_iter().find(|part| !part["error"].is_null()) {
         exchange.stop = Some(Stop::Error(failed.clone()));
         return;

@@ -64,7 +64,7 @@ pub fn assistant_turn(Exchange { text, items, .. }: Exchange) -> AssistantTurn {
         }
     }
     let native = (!blocks.is_empty()).then(|| json!({"role": "assistant", "content": blocks}));
-    AssistantTurn { text, calls, native: native.into_iter().collect(), api: None }
+    AssistantTurn { text, calls, native: native.into_iter().collect(), ..AssistantTurn::default() }
 }
 
 pub fn read(event: &Value, exchange: &mut Exchange) {

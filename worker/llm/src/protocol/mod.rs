@@ -19,13 +19,14 @@ use crate::{
 
 impl Exchange {
     /// The answer of an exchange that succeeded, in which the model was offered `tools`.
-    pub fn into_turn(self, api: Api, tools: &[Tool]) -> AssistantTurn {
+    pub fn into_turn(mut self, api: Api, tools: &[Tool]) -> AssistantTurn {
+        let logprobs = std::mem::take(&mut self.logprobs);
         let said = match api {
             Api::Messages => messages::assistant_turn(self),
             Api::Responses => responses::assistant_turn(self),
             Api::Chat => chat::assistant_turn(self, tools),
         };
-        AssistantTurn { api: Some(api), ..said }
+        AssistantTurn { api: Some(api), logprobs, ..said }
     }
 
     fn read(&mut self, api: Api, event: &Value) {

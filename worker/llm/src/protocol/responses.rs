@@ -5,7 +5,7 @@ use muster_types::{blob::sha256, money::Tokens};
 use serde_json::{Value, json};
 
 use crate::{
-    AssistantTurn, Exchange, Tool, ToolCall, ToolResult,
+    AssistantTurn, Exchange, TokenLogprob, Tool, ToolCall, ToolResult,
     exchange::{Stop, billed_output, count},
     request::Form,
     schema,
@@ -30,6 +30,9 @@ pub fn body(form: &mut Form<'_>) -> Value {
         // The key sends the calls that share a prefix to the same cache.
         let start = format!("{}{}", prompt.system, prompt.divided().unwrap_or_default().0);
         body["prompt_cache_key"] = sha256(start.as_bytes())[..32].into();
+    }
+    if prompt.wants_logprobs && form.offers("logprobs") {
+        body["include"] = json!(["message.output_text.logprobs"]);
     }
     match (form.format, &prompt.schema) {
         (StructuredOutput::Schema, Some(schema)) => {
@@ -63,7 +66,7 @@ pub fn assistant_turn(Exchange { text, items, .. }: Exchange) -> AssistantTurn {
     let mut native: Vec<Value> = items.into_values().collect();
     // The API refuses reasoning that nothing follows.
     while native.pop_if(|item| item["type"] == "reasoning").is_some() {}
-    AssistantTurn { text, calls, native, api: None }
+    AssistantTurn { text, calls, native, ..AssistantTurn::default() }
 }
 
 pub fn read(event: &Value, exchange: &mut Exchange) {
@@ -86,6 +89,7 @@ pub fn read(event: &Value, exchange: &mut Exchange) {
 
 fn finish(response: &Value, completed: bool, exchange: &mut Exchange) {
     exchange.closed = true;
+    exchange.is_flex = response["service_tier"] == "flex";
     let usage = &response["usage"];
     if usage["input_tokens"].is_u64() {
         let cache = &usage["input_tokens_details"];
@@ -105,6 +109,7 @@ fn finish(response: &Value, completed: bool, exchange: &mut Exchange) {
     let parts = message.and_then(|message| message["content"].as_array());
     if let Some(parts) = parts {
         exchange.text = parts.iter().filter_map(|part| part["text"].as_str()).collect();
+        exchange.logprobs = parts.iter().flat_map(|part| TokenLogprob::list(&part["logprobs"])).collect();
     }
     let refusal = parts.into_iter().flatten().find_map(|part| part["refusal"].as_str());
     exchange.stop.get_or_insert(match (refusal, response["incomplete_details"]["reason"].as_str()) {

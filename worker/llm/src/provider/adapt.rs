@@ -9,7 +9,7 @@ use muster_jobfile::settings::{Api, OutputCap, StructuredOutput};
 use muster_types::{
     failure::{Cause, Failure},
     ids::RunId,
-    model::Model,
+    model::{Delivery, Model},
 };
 use serde_json::{Value, json};
 
@@ -102,7 +102,7 @@ impl Provider {
         } else if let Some(field) = self.rename_cap(model, request, rejection) {
             return resend(format!("without `{field}`"));
         } else if let Some(field) = request.optional.iter().find(|field| rejection.says(&[field])) {
-            self.learn(model, |dialect| dialect.refused_fields.extend([field]));
+            self.learn(model, |dialect| dialect.refused_fields.extend([field.clone()]));
             return resend(format!("without `{field}`"));
         } else if rejection.names("reasoning_content") && prompt.is_some() && lacks_reasoning_field(request) {
             self.learn(model, |dialect| dialect.needs_reasoning_field = true);
@@ -119,6 +119,9 @@ impl Provider {
         let remedy = match (param, extra) {
             (Some(param), _) => format!("`{param}`; change or remove it in `params`, in the job or in the settings"),
             (None, Some(field)) => format!("`{field}`; change or remove it in `extra_body` in the settings"),
+            (None, None) if model.delivery == Delivery::Flex && rejection.says(&["service_tier", "flex"]) => {
+                "the flex tier; remove `delivery`, or use `delivery: batch`".into()
+            }
             (None, None) => return Adaptation::Fail(failure),
         };
         Adaptation::Fail(Failure::new(failure.cause, format!("{} refuses {remedy} ({})", model.name, failure.reason)))

@@ -1,7 +1,7 @@
 //! Making a request of a prompt: in the protocol and the form that its model takes, with the user's parameters.
 
 use muster_jobfile::settings::{Api, OutputCap, StructuredOutput};
-use muster_types::model::Model;
+use muster_types::model::{Delivery, Model};
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value, json};
 
@@ -46,6 +46,9 @@ impl Provider {
         }
         merge(&mut body, model.extra_body.clone().into());
         merge(&mut body, parameters(model, api));
+        if model.delivery == Delivery::Flex {
+            body["service_tier"] = "flex".into();
+        }
         let body = serde_json::to_vec(&body).expect("a value is JSON");
         Request {
             api,

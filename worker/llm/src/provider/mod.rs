@@ -1,6 +1,7 @@
 //! The model servers that this worker's settings and environment let it call.
 
 mod adapt;
+mod batch;
 mod build;
 mod probe;
 mod relayed;
@@ -23,7 +24,12 @@ use muster_types::{
 };
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
-pub use self::{adapt::Adaptation, probe::Finding, relayed::Unbounded};
+pub use self::{
+    adapt::Adaptation,
+    batch::{BatchApi, BatchError, BatchStatus, Collected, Response, Search},
+    probe::Finding,
+    relayed::Unbounded,
+};
 use crate::{Request, dialect::Dialect, protocol::messages};
 
 /// Why a provider cannot be called, with the remedy.
@@ -153,21 +159,29 @@ impl Provider {
     }
 
     fn post(&self, Request { api, body, headers, .. }: &Request) -> Result<reqwest::RequestBuilder, Failure> {
+        let client = self.client()?;
+        let request =
+            if *api == self.api { client.post(self.endpoint.clone()) } else { client.post(address(&self.base, *api)) };
+        let request = request.header(CONTENT_TYPE, "application/json").body(body.clone());
+        Ok(self.authorise(request, *api).headers(headers.clone()))
+    }
+
+    fn client(&self) -> Result<&reqwest::Client, Failure> {
         let client = self.unpooled.get().unwrap_or_else(|| self.client.get_or_init(|| self.builder().build()));
-        let client = client.as_ref().map_err(|error| {
+        client.as_ref().map_err(|error| {
             Failure::new(
                 Cause::Unavailable,
                 format!("cannot set up HTTPS ({error}); install the system's root certificates"),
             )
-        })?;
-        let request =
-            if *api == self.api { client.post(self.endpoint.clone()) } else { client.post(address(&self.base, *api)) };
-        let mut request = request.header(CONTENT_TYPE, "application/json").body(body.clone());
-        if *api == Api::Messages {
+        })
+    }
+
+    fn authorise(&self, mut request: reqwest::RequestBuilder, api: Api) -> reqwest::RequestBuilder {
+        if api == Api::Messages {
             request = request.header("anthropic-version", messages::VERSION);
         }
         let request = self.key.iter().fold(request, reqwest::RequestBuilder::bearer_auth);
-        Ok(request.headers(self.headers.clone()).headers(headers.clone()))
+        request.headers(self.headers.clone())
     }
 
     /// The address, without any password in it.

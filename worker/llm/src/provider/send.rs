@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::{
-    Exchange, Provider, Request,
+    Exchange, Provider, Request, Response,
     exchange::{Stop, broken},
     headers,
     limit::Limit,
@@ -33,6 +33,22 @@ impl Provider {
     /// Succeeds only if the model finished its answer.
     pub async fn send(&self, request: &Request, exchange: &mut Exchange) -> Result<(), Failure> {
         let result = self.exchange(request, exchange).await;
+        self.tidy(result, exchange)
+    }
+
+    /// The same for a response that came in a batch.
+    pub fn receive(&self, request: &Request, response: &Response, exchange: &mut Exchange) -> Result<(), Failure> {
+        let result = if response.is_success() {
+            exchange.read_whole(request.api, response.body.clone());
+            self.judge_ending(request, exchange)
+        } else {
+            Err(self.reject(Rejection::read(Some(response.status), &response.body), request, exchange))
+        };
+        self.tidy(result, exchange)
+    }
+
+    /// Drops a count that is only partial, and keeps the key out of all that is passed on.
+    fn tidy(&self, result: Result<(), Failure>, exchange: &mut Exchange) -> Result<(), Failure> {
         let is_long = exchange.answer_bytes() > MOST_UNCOUNTED_BYTES;
         exchange.tokens.take_if(|tokens| is_long && (tokens.input == 0 || tokens.output == 0));
         // Some servers quote the key in their errors, and a proxy may put those in an answer.
@@ -87,6 +103,10 @@ impl Provider {
             )));
         }
         read?;
+        self.judge_ending(request, exchange)
+    }
+
+    fn judge_ending(&self, request: &Request, exchange: &mut Exchange) -> Result<(), Failure> {
         let is_within_cap = exchange.tokens.is_some_and(|tokens| tokens.output < request.cap);
         match exchange.stop.take() {
             Some(Stop::Finished) => Ok(()),
@@ -106,7 +126,7 @@ impl Provider {
         }
     }
 
-    fn failure(&self, rejection: &Rejection) -> Failure {
+    pub(super) fn failure(&self, rejection: &Rejection) -> Failure {
         let cause = rejection.cause();
         let remedy = match cause {
             Cause::OutOfCredit => "; add credit or raise the account's limit".into(),

@@ -19,6 +19,15 @@ const THINKING_FACTOR: u64 = 4;
 impl ModelGateway<'_> {
     /// The model's whole answer. One that was cut off, refused, or given to a part of the prompt is never returned.
     pub async fn call(&mut self, prompt: &Prompt) -> Result<AssistantTurn, Halt> {
+        self.get_answer(prompt, false).await
+    }
+
+    /// The same, but through a provider's batch if the assignment says so.
+    pub async fn call_or_defer(&mut self, prompt: &Prompt) -> Result<AssistantTurn, Halt> {
+        self.get_answer(prompt, self.assignment.defers).await
+    }
+
+    async fn get_answer(&mut self, prompt: &Prompt, defers: bool) -> Result<AssistantTurn, Halt> {
         let model = self.model()?;
         let provider = self.provider()?;
         if prompt.turns.is_empty() {
@@ -29,8 +38,15 @@ impl ModelGateway<'_> {
         let is_known_thinker = provider.thinks_at_length(model, &self.ticket.run);
         let mut cap = higher_cap.take_if(|_| is_known_thinker).unwrap_or(model.max_output_tokens);
         loop {
-            let request = provider.request(model, prompt, cap);
-            let (exchange, result) = self.send(&request, Some(prompt)).await?;
+            let (request, exchange, result) = match self.take_batch_answer(prompt).await? {
+                Some(answered) => answered,
+                None if defers => return Err(self.defer(prompt, provider.request(model, prompt, cap))),
+                None => {
+                    let request = provider.request(model, prompt, cap);
+                    let (exchange, result) = self.send(&request, Some(prompt)).await?;
+                    (request, exchange, result)
+                }
+            };
             let failure = match result {
                 Ok(()) => {
                     self.confirm_attachments_read(prompt, &request, &exchange).await?;

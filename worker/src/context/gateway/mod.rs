@@ -1,6 +1,7 @@
 //! The one way to a model. For every call it asks the leader for a permit, sends the request, and settles its cost.
 
 mod answers;
+mod deferring;
 mod spans;
 
 use std::{
@@ -12,13 +13,17 @@ use std::{
 use muster_llm::{Exchange, Prompt, Provider, Request};
 use muster_types::{
     failure::{Cause, Failure},
-    model::Model,
+    model::{Delivery, Model},
     money::Tokens,
     retry::Backoff,
-    wire::{AnnouncedLimit, Assignment, Call, CallBounds, CallOutcome, LeaderRequest, Permission, Settlement, Ticket},
+    wire::{
+        AnnouncedLimit, Assignment, BatchAnswer, Call, CallBounds, CallOutcome, LeaderRequest, Permission, Settlement,
+        Ticket,
+    },
 };
 use tokio::{sync::oneshot, time::Instant};
 
+pub use self::deferring::DeferredRequest;
 use self::spans::CallSpan;
 use super::{Log, Timer};
 use crate::{host::Host, outcome::Halt};
@@ -36,11 +41,13 @@ pub struct ModelGateway<'a> {
     timer: &'a Timer,
     /// Every call so far, for the report.
     pub calls: Vec<Settlement>,
+    /// The answer from a provider's batch, until a call takes it.
+    batch_answer: Option<&'a BatchAnswer>,
 }
 
 impl<'a> ModelGateway<'a> {
     pub fn new(host: &'a Host, ticket: &'a Ticket, assignment: &'a Assignment, log: &'a Log, timer: &'a Timer) -> Self {
-        Self { host, ticket, assignment, log, timer, calls: vec![] }
+        Self { host, ticket, assignment, log, timer, calls: vec![], batch_answer: assignment.batch_answer.as_ref() }
     }
 
     pub fn model(&self) -> anyhow::Result<&'a Model> {
@@ -52,6 +59,12 @@ impl<'a> ModelGateway<'a> {
         Ok(provider.map_err(|why| Failure::new(Cause::Unavailable, why.to_string()))?)
     }
 
+    /// The most that `request` can be charged for.
+    fn bounds(&self, request: &Request) -> Result<Tokens, Halt> {
+        let input = request.most_input_tokens + PROVIDER_TOKENS;
+        Ok(Tokens { input, output: self.provider()?.most_output(self.model()?, request), ..Tokens::default() })
+    }
+
     /// Makes a call, waits out any rate limit, and says how it went. One with no `prompt` is an outside agent's.
     pub async fn send(
         &mut self,
@@ -61,8 +74,7 @@ impl<'a> ModelGateway<'a> {
         let model = self.model()?;
         let provider = self.provider()?;
         let unseen = Prompt::default();
-        let input = request.most_input_tokens + PROVIDER_TOKENS;
-        let bounds = Tokens { input, output: provider.most_output(model, request), ..Tokens::default() };
+        let bounds = self.bounds(request)?;
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
         let mut throttled = Duration::ZERO;
         loop {
@@ -167,6 +179,8 @@ impl<'a> ModelGateway<'a> {
             metered: exchange.tokens.is_some(),
             self_reported: None,
             request: Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(&request.body)),
+            // Whoever asks for flex through `extra_body` may have given its prices in the settings.
+            is_discounted: exchange.is_flex && self.model().is_ok_and(|model| model.delivery == Delivery::Flex),
         };
         // The headers came at the start of the answer.
         let aged = |(limit, heard): &(AnnouncedLimit, Instant)| AnnouncedLimit {
@@ -194,10 +208,8 @@ impl<'a> ModelGateway<'a> {
 fn classify(result: &Result<(), Halt>, wait: impl FnOnce() -> Duration) -> (String, CallOutcome) {
     let failure = match result {
         Ok(()) => return ("answered".into(), CallOutcome::Answered {}),
-        Err(Halt::Suspended | Halt::Blamed(_) | Halt::Delegated(_)) => {
-            return ("interrupted".into(), CallOutcome::Unknown {});
-        }
         Err(Halt::Failed { failure, .. }) => failure,
+        Err(_) => return ("interrupted".into(), CallOutcome::Unknown {}),
     };
     let outcome = match failure.cause {
         Cause::RateLimit => CallOutcome::Throttled { wait: wait().clamp(Duration::from_millis(50), LONGEST_HOLD) },

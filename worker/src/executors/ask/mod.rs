@@ -20,7 +20,9 @@ use crate::{
     outcome::{Halt, InputAnswer, WorkResult, batch_result, input_answer},
     process::Folder,
     prompt::{
-        CITE, MATERIAL, PromptBuilder, bad_output, feedback, form,
+        CITE, MATERIAL, PromptBuilder, bad_output,
+        confidence::confidences,
+        feedback, find, form,
         form::{Answer, Input},
         one_line,
     },
@@ -143,17 +145,25 @@ async fn ask_about(
         shared,
         user: draft.finish(cx.store.feedback().await?, cx.gateway.model()?),
         schema: Some(form::schema(assignment, given.len())),
+        wants_logprobs: assignment.wants_confidence(),
         ..Prompt::default()
     };
-    let (answer, reply): (Answer, _) = cx.gateway.ask_for(prompt).await?;
+    let turn = cx.gateway.call_or_defer(&prompt).await?;
+    let reply = turn.text;
+    let answer: Answer = find(&reply).map_err(|why| bad_output(&reply, why))?;
     if let Some(reason) = answer.refusal(assignment) {
         let why = format!("the model could not do it: {reason}");
         return Err(Halt::Failed { feedback: feedback(&reply, &why), failure: Failure::new(Cause::Blocked, why) });
     }
     let outputs = form::outputs(assignment, given, answer.output()).map_err(|why| bad_output(&reply, why))?;
+    let confidences = match assignment.wants_confidence() {
+        true => confidences(&answer, &turn.logprobs, assignment.step.per_input.then_some(given.len())),
+        false => vec![],
+    };
     Ok(Answered {
         share,
         outputs,
+        confidences,
         summary: answer.summary.unwrap_or_default(),
         notes: answer.notes.unwrap_or_default(),
         conflicts: answer.conflicts.unwrap_or_default(),

@@ -43,6 +43,9 @@ pub struct Answered {
     pub summary: String,
     pub notes: String,
     pub conflicts: Vec<String>,
+    /// Of a cascade's cheap model, for each of `outputs`.
+    #[serde(default)]
+    pub confidences: Vec<f64>,
 }
 
 /// Checkpoints hold this, so it is a storage format.
@@ -202,6 +205,7 @@ impl Parts {
             summary: all(|answered| &answered.summary),
             notes: all(|answered| &answered.notes),
             conflicts: self.answered.iter().flat_map(|answered| answered.conflicts.clone()).collect(),
+            confidences: self.answered.iter().flat_map(|answered| answered.confidences.clone()).collect(),
             ..made
         }
     }

@@ -55,7 +55,8 @@ impl RunState {
         if self.ledger.awaits_self_report(id) {
             self.ledger.note_self_reported(&self.charged_nodes(id), SelfReportedUsage::Unknown {});
         }
-        self.ledger.write_off(id);
+        self.ledger.write_off(&self.charged_nodes(id), id);
+        self.drop_used_answer(self[id].node, &end);
         let attempt = &mut self.attempts[id.index()];
         match self.live_by_requirements.get_mut(&attempt.requirements) {
             Some(live) if *live > 1 => *live -= 1,

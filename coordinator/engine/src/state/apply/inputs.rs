@@ -55,23 +55,28 @@ impl RunState {
         Tally { job_step: subtask.job_step() as u32, inputs: inputs as u32 }
     }
 
-    fn add_subtask(&mut self, subtask: &Subtask, height: u32) -> NodeId {
+    pub(super) fn add_subtask(&mut self, subtask: &Subtask, height: u32) -> NodeId {
         let step = self.plan_mut().step(subtask).clone();
         self.plan_mut().subtasks.push(subtask.clone());
         self.prefix_groups.add(subtask.step);
         self.graph.add_subtask(requirements(self.spec(), &step), height, self.tally_of(subtask))
     }
 
+    pub(super) fn replace_subtask(&mut self, id: NodeId, subtask: &Subtask) {
+        let Some(position) = self[id].position() else { return };
+        let tally = self.tally_of(subtask);
+        self.plan_mut().subtasks[position] = subtask.clone();
+        self.graph.update(id, |node| node.tally = tally);
+    }
+
     /// The parts go before the batches that have not started, so that a fault in every input shows soon.
     pub(super) fn split_batch(&mut self, id: NodeId, stays: &Subtask, parts: &[Subtask], is_answered: bool) {
-        let Some(position) = self[id].position() else { return };
         let height = self[id].height.max(MOST_WEIGHT as u32) + 2;
         let attempts = self[id].attempts.clone();
         let errors = if is_answered { self[id].tries.errors.clone() } else { vec![] };
-        let tally = self.tally_of(stays);
-        self.plan_mut().subtasks[position] = stays.clone();
+        let batch_rounds = self[id].batch_rounds;
+        self.replace_subtask(id, stays);
         self.graph.update(id, |node| {
-            node.tally = tally;
             if !is_answered {
                 node.height = height;
                 node.tries = Tries::default();
@@ -85,6 +90,7 @@ impl RunState {
             self.graph.update(added, |node| {
                 node.attempts = attempts.clone();
                 node.tries.errors = errors.clone();
+                node.batch_rounds = batch_rounds;
             });
         }
     }

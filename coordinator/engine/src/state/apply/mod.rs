@@ -2,11 +2,13 @@
 //! in every release.
 
 mod attempts;
+mod cascade;
 mod children;
 mod closing;
 mod inputs;
 mod phases;
 mod plans;
+mod provider_batches;
 mod results;
 
 use std::sync::Arc;
@@ -35,11 +37,14 @@ impl RunState {
                 let call = CallId { attempt: *attempt, number: *call };
                 self.ledger.hold(&self.charged_nodes(*attempt), call, *most);
             }
-            Decision::Settled { attempt, call, charge, metered, self_reported, request } => {
+            Decision::Settled { attempt, call, charge, metered, self_reported, request, is_discounted } => {
                 let nodes = self.charged_nodes(*attempt);
                 self.ledger.settle(&nodes, CallId { attempt: *attempt, number: *call }, *charge, *metered);
                 if let Some(request) = request.filter(|_| charge.tokens.total() > 0) {
                     self.ledger.note_request(request);
+                }
+                if *is_discounted {
+                    self.ledger.note_discount(*charge);
                 }
                 if let Some(usage) = self_reported {
                     self.ledger.note_self_reported(&nodes, *usage);
@@ -69,6 +74,7 @@ impl RunState {
             Decision::GaveUp { node, failure } => {
                 self.graph.stop(*node, Status::Failed, NodeFailure::Recorded(failure.clone()));
                 self.cancel_children(*node);
+                self.provider_batches.open.remove(node);
                 self.graph.skip_dependents(*node);
             }
 
@@ -95,6 +101,16 @@ impl RunState {
                 self.resume(*retry, *forgive, *at);
             }
             Decision::SkippedUnstarted { failure } => self.skip_unstarted(failure),
+            Decision::Sampled { is_cheap: true, answers } => self.cascade.cheap_answers.extend(answers.iter().copied()),
+            Decision::Sampled { is_cheap: false, answers } => self.cascade.own_answers.extend(answers.iter().copied()),
+            Decision::Calibrated(calibration) => self.calibrate(*calibration),
+            Decision::Escalated { node } => self.escalate(*node),
+            Decision::GatheredReleased {} => self.release_gathered(),
+            Decision::Deferred { attempt, call } => self.queue_call(*attempt, call),
+            Decision::SentLive { nodes } => self.send_live(nodes),
+            Decision::BatchMade { node, id } => self.batch_mut(*node).id = Some(id.clone()),
+            Decision::BatchCollected { node, responses, verdict } => self.collect_batch(*node, responses, *verdict),
+            Decision::WindingDown { ending, resumes } => self.wind_down(ending, *resumes),
             Decision::Ended { status, failure, at } => self.end(*status, failure.clone(), *at),
         }
     }
@@ -114,6 +130,8 @@ impl RunState {
                 self.split_batch(*node, stays, parts, *is_answered)
             }
             GraphChange::PassedOn { subtasks } => self.pass_on(subtasks),
+            GraphChange::Gathered { subtasks } => self.gather(subtasks),
+            GraphChange::Batch { members, at } => self.add_batch(members, *at),
             GraphChange::Replanning {} => self.add_replanner(),
             GraphChange::Children { node, roles } => self.add_children(*node, roles),
             GraphChange::Condensing { node, shares } => self.add_condensers(*node, shares),

@@ -11,7 +11,7 @@ use muster_types::{
 
 use crate::{
     decision::{AttemptEnd, Pause},
-    state::{Node, NodeFailure, Phase, RunState},
+    state::{Deferral, Node, NodeFailure, Phase, RunState},
 };
 
 impl RunState {
@@ -38,6 +38,7 @@ impl RunState {
         }
         self.phase = Phase::Running;
         self.start.plan_only = false;
+        self.clear_batch_queue();
 
         let goes_again = |node: &Node| node.status == Status::Cancelled || retries_failures && node.lacks_result();
         // A merge that lacked a subtask's result is out of date once that subtask goes again.
@@ -64,8 +65,11 @@ impl RunState {
         } else {
             NodeFailure::Recorded(failure.clone())
         };
+        self.provider_batches.finished_early = Some(failure.clone()).filter(|_| !self.provider_batches.open.is_empty());
         for node in self.graph.all() {
-            if self[node].status == Status::Waiting {
+            // What a provider has been sent has started.
+            let is_at_provider = self[node].requirements().prepaid.is_some() || self[node].deferral == Deferral::Sent;
+            if self[node].status == Status::Waiting && !is_at_provider {
                 self.graph.stop(node, Status::Skipped, failure.clone());
             }
         }
@@ -73,6 +77,7 @@ impl RunState {
 
     pub(super) fn end(&mut self, status: RunStatus, failure: Option<Failure>, at: Millis) {
         self.phase = Phase::Ended { status, failure, at };
+        self.provider_batches.ending = None;
         self.waiting_reason = None;
         for attempt in self.live.clone() {
             self.close_attempt(attempt, AttemptEnd::Cancelled {}, Some(at));

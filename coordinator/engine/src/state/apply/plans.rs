@@ -49,6 +49,7 @@ impl RunState {
         }
         self.plan = Some(plan.clone());
         self.note_inputs(&plan);
+        self.note_cascade(&plan);
         if self.rounds.left > 0 {
             for node in self.graph.since(first_new) {
                 self.graph.update(node, |node| node.waits_for_round = node.is_blocked());
@@ -81,6 +82,7 @@ pub(super) fn requirements(spec: &RunSpec, step: &Step) -> Requirements {
         commands: runs_commands || agents_run_commands,
         capabilities,
         isolated: false,
+        prepaid: None,
     }
 }
 

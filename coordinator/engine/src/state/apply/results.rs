@@ -18,6 +18,7 @@ impl RunState {
             result.records = self.follows_a_reduce(node).then(|| records.clone());
             self.add_records(node, *records);
         }
+        self.provider_batches.open.remove(&node);
         self.graph.succeed(node, result);
         if self[node].is_subtask() {
             self.result_bytes += self.labelled_input_bytes(&NodeInput::whole(node));
