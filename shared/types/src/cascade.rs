@@ -163,9 +163,11 @@ mod tests {
 
     #[test]
     fn the_sample_grows_with_the_agreement_and_more_slowly_than_the_job() {
-        let sizes = [(20, 0.95), (100, 0.95), (3000, 0.95), (3000, 0.99), (1_000_000, 0.95)];
-        let sizes = sizes.map(|(inputs, agreement)| sample_size(inputs, agreement));
-        assert_eq!(sizes, [None, Some(39), Some(240), Some(750), Some(10_000)]);
+        let sizes = |inputs| [0.9, 0.95, 0.99].map(|agreement| sample_size(inputs, agreement));
+        assert_eq!(sample_size(20, 0.95), None);
+        assert_eq!(sizes(100), [Some(25), Some(39), None]);
+        assert_eq!(sizes(3000), [Some(208), Some(240), Some(750)]);
+        assert_eq!(sizes(1_000_000), [Some(10_000); 3]);
     }
 
     #[test]
