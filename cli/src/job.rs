@@ -121,7 +121,7 @@ pub async fn with_files(mut job: Job, base: &Path) -> Result<Loaded, Faults> {
     let mut outbox = Outbox::default();
     let material::Material { uploads: files, warnings } = material::gather(&mut job, base, &mut outbox).await?;
     let repository = match job.repo {
-        Some(_) => Some(repo::snapshot(&mut job, base).await?),
+        Some(_) => Some(repo::snapshot(&mut job, base, &mut outbox).await?),
         None => None,
     };
     let run = Some(RunId::generate());

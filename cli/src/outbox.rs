@@ -103,7 +103,17 @@ impl Outbox {
         }
         // Without a home to keep the note in, the upload only cannot be resumed.
         let note = self.open_note(client, run).await.ok();
-        let offsets: HashMap<String, u64> = client.get(&format!("runs/{run}/uploads"), &[]).await?;
+        match self.send_pending(client, run).await {
+            Err(error) if Exit::of(&error) != Exit::Unreachable => {
+                note.into_iter().for_each(UploadNote::remove);
+                Err(error)
+            }
+            outcome => outcome.map(|()| note),
+        }
+    }
+
+    async fn send_pending(&self, client: &Client, run: &RunId) -> Result<()> {
+        let offsets = offsets(client, run).await?;
         let sent = |sha256: &String, size: u64| offsets.get(sha256).map_or(0, |offset| size.min(*offset));
         let total = self.pending.values().map(|(_, size)| size).sum();
         let already: u64 = self.pending.iter().map(|(sha256, (_, size))| sent(sha256, *size)).sum();
@@ -127,11 +137,7 @@ impl Outbox {
             Err(error) if Exit::of(&error) == Exit::Unreachable => {
                 Err(error.context("the upload stopped, and the same command goes on with it"))
             }
-            Err(error) => {
-                note.into_iter().for_each(UploadNote::remove);
-                Err(error)
-            }
-            Ok(()) => Ok(note),
+            outcome => outcome,
         }
     }
 
@@ -151,6 +157,23 @@ impl Outbox {
         file.write_all(run.as_str().as_bytes())?;
         Ok(UploadNote { path, _lock: file })
     }
+}
+
+/// For each file of `run`, by its hash: how much of it the server has.
+async fn offsets(client: &Client, run: &RunId) -> Result<HashMap<String, u64>> {
+    client.get(&format!("runs/{run}/uploads"), &[]).await
+}
+
+/// Sends a repository's pack, which belongs to no one run.
+pub async fn send_pack(client: &Client, path: &Path) -> Result<Stored> {
+    let pack = describe(path, encoding_rs::UTF_8)?;
+    let pending = IndexMap::from([(pack.sha256.clone(), (path.into(), pack.size))]);
+    Outbox { pending, ..Outbox::default() }.send_pending(client, &RunId::repositories()).await?;
+    Ok(pack)
+}
+
+pub async fn has_pack(client: &Client, pack: &Stored) -> Result<bool> {
+    Ok(offsets(client, &RunId::repositories()).await?.get(&pack.sha256).is_some_and(|offset| *offset >= pack.size))
 }
 
 /// The whole file is read, to be sure that it is still the one that `sha256` names.

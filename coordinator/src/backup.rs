@@ -3,7 +3,10 @@
 //! JetStream's own snapshots are of one stream at a time, so the journal's could refer to objects that the
 //! other's lacks. They also restore only into an empty server.
 
-use std::io::{Read, Write};
+use std::{
+    collections::BTreeSet,
+    io::{Read, Write},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -32,6 +35,11 @@ enum Item {
         name: String,
         bytes: Bytes,
     },
+    /// Of a pack that runs share. It comes once, with the first run that holds it.
+    PackChunk {
+        name: String,
+        bytes: Bytes,
+    },
     Record(Bytes),
     /// Its reports, and last its submission. A run without that was deleted while it was being read.
     Input(Bytes),
@@ -55,9 +63,10 @@ pub async fn backup(bus: &Bus, mut file: impl Write) -> Result<usize> {
     file.write_all(MAGIC)?;
     let mut runs = bus.runs().await?;
     let mut saved = 0;
+    let mut packs = BTreeSet::new();
     runs.sort();
     for run in runs {
-        match save(bus, &run, &mut file).await {
+        match save(bus, &run, &mut packs, &mut file).await {
             Ok(()) => saved += 1,
             Err(_) if replay::latest(bus, &run).await?.is_none() => {}
             Err(error) => return Err(error.context(format!("cannot back up the run {run}"))),
@@ -69,7 +78,8 @@ pub async fn backup(bus: &Bus, mut file: impl Write) -> Result<usize> {
 }
 
 /// An object is stored before anything refers to it, so those listed after the journal's end was noted are enough.
-async fn save(bus: &Bus, run: &RunId, file: &mut impl Write) -> Result<()> {
+/// `packs` are those that the file has so far.
+async fn save(bus: &Bus, run: &RunId, packs: &mut BTreeSet<String>, file: &mut impl Write) -> Result<()> {
     let records: Vec<_> = bus.decided_since(run, 0).await?.try_collect().await?;
     let end = records.last().context("it has not started")?.sequence;
     put(file, &Item::Run(run.clone()))?;
@@ -78,6 +88,12 @@ async fn save(bus: &Bus, run: &RunId, file: &mut impl Write) -> Result<()> {
     while let Some(chunk) = chunks.try_next().await? {
         put(file, &chunk)?;
     }
+    for pack in bus.packs_of(run).await? {
+        if !packs.contains(&pack) {
+            save_pack(bus, &pack, file).await?;
+            packs.insert(pack);
+        }
+    }
     records.into_iter().try_for_each(|entry| put(file, &Item::Record(entry.payload)))?;
     let mut reports = bus.reports(run).await?;
     while let Some(entry) = reports.try_next().await?.filter(|entry| entry.sequence < end) {
@@ -85,6 +101,14 @@ async fn save(bus: &Bus, run: &RunId, file: &mut impl Write) -> Result<()> {
     }
     let submission = bus.submission(run).await?.zip(replay::latest(bus, run).await?).context("it is being deleted")?;
     put(file, &Item::Input(submission.0.payload))
+}
+
+async fn save_pack(bus: &Bus, sha256: &str, file: &mut impl Write) -> Result<()> {
+    let owner = RunId::repositories();
+    for name in bus.chunks(&owner).await?.into_iter().filter(|name| name.contains(sha256)) {
+        put(file, &Item::PackChunk { bytes: bus.read_chunk(&owner, &name).await?, name })?;
+    }
+    Ok(())
 }
 
 #[derive(Default)]
@@ -131,6 +155,7 @@ async fn unpack(bus: &Bus, file: &mut impl Read, restored: &mut Restored, arriva
                     *arrival = Some(Arrival { run, written: 0, is_paused: false });
                 }
             }
+            (Item::PackChunk { name, bytes }, _) => bus.write_chunk(&RunId::repositories(), &name, bytes).await?,
             (_, None) => {}
             (Item::Chunk { name, bytes }, Some(Arrival { run, .. })) => bus.write_chunk(run, &name, bytes).await?,
             (Item::Record(bytes), Some(arrival)) => {

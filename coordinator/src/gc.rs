@@ -11,7 +11,7 @@ use muster_engine::decision::Record;
 use muster_types::{
     api::{GcRequest, GcResult},
     codec,
-    ids::RunId,
+    ids::{RunId, Writer},
     wire::Request,
 };
 
@@ -36,6 +36,11 @@ pub async fn sweep(bus: &Bus, sweep: &GcRequest) -> Result<GcResult> {
                 && bus.last_input(run).await?.is_none()
             {
                 bus.purge_objects(run).await?;
+            }
+        }
+        for pack in bus.stored_chunks(&RunId::repositories(), &Writer::coordinator()).await?.keys() {
+            if bus.pack_stored_at(pack).await?.is_some_and(|at| is_older(at, UPLOAD_TIME)) {
+                bus.purge_pack(pack).await?;
             }
         }
     }

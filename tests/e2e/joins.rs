@@ -1,4 +1,4 @@
-//! Joining patches: conflicts, the job's check, bisection and repair.
+//! Joining patches: conflicts, the job's check and repair.
 
 use muster_tests::{Model, Reply, Sandbox, assert_has};
 use serde_json::{Value, json};
@@ -54,26 +54,28 @@ fn the_subtask_at_fault_is_shown_the_failure_and_what_was_built_on_it_is_not_pai
 }
 
 #[test]
-fn where_the_base_fails_too_the_joined_tree_is_repaired_or_the_run_fails_with_no_branch() {
+fn where_no_patch_is_at_fault_the_joined_tree_is_repaired_or_the_run_fails_with_no_branch() {
     let model = Model::new(|call| match call.subject() {
         "Mend" => call.turn([Reply::write("test", "true"), Reply::write("b", "new\n")]),
         "Fail" => Reply::text("It is fine."),
         id => call.turn([Reply::write(id, if id == "a" { "new\n" } else { "nearly\n" })]),
     });
     let user = Sandbox::with(&model);
-    user.commit(&[("a", "old\n"), ("b", "old\n"), ("test", "! grep -v new a b")]);
+    user.commit(&[("a", "old\n"), ("b", "old\n"), ("test", "! grep -hv new a b")]);
     let job =
         |task: &str| code_job(json!([owner("a", &[]), owner("b", &[])]), json!({"task": task, "check": "sh test"}));
     let report = user.run(job("Mend"), 0);
     assert_eq!(
         (user.commits(&report), user.delivered(&report, "test")),
-        (["a", "b", "@repair"].map(String::from).to_vec(), "! grep -v new a b".into())
+        (["a", "b", "@repair"].map(String::from).to_vec(), "! grep -hv new a b".into())
     );
-    assert_has(model.calls_about("Mend")[1].prompt(), &["b:nearly", "not this subtask's to change"]);
+    assert_has(model.calls_about("Mend")[1].prompt(), &["nearly", "not this subtask's to change"]);
+
+    assert_has(&report["warnings"], &["No patch could be singled out"]);
 
     let failed = user.run(job("Fail"), 1);
     assert_eq!((&failed["branch"], user.git(&["branch", "--list"]).lines().count()), (&Value::Null, 2));
-    assert_has(&failed["reason"], &["`@repair` failed", "b:nearly"]);
+    assert_has(&failed["reason"], &["`@repair` failed", "nearly"]);
     let fetched = user.on("fetch", &failed, &["--json"]).exits(0).json();
     assert_eq!(column(&fetched, "patches", "subtask").as_array().unwrap().last().unwrap(), "@join");
 }

@@ -3,6 +3,8 @@
 mod agents;
 mod answers;
 mod bad_input;
+mod blame;
+mod branches;
 mod breakers;
 mod budgets;
 mod cache;
@@ -26,6 +28,7 @@ mod gold;
 mod inputs;
 mod joins;
 mod keeping;
+mod large_repositories;
 mod layers;
 mod levels;
 mod local;
@@ -57,7 +60,9 @@ mod rules;
 mod s3;
 mod scaling;
 mod security;
+mod selecting;
 mod sharing;
+mod shell;
 mod soak;
 mod specs;
 mod steering;
@@ -128,6 +133,14 @@ fn tokens(report: &Value) -> u64 {
 fn records(sandbox: &Sandbox, report: &Value, more: &[&str]) -> Vec<Value> {
     let lines = sandbox.on("result", report, &[&["--format", "jsonl"], more].concat()).exits(0).stdout;
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Commits files whose names and contents are made up by a test.
+fn commit_all(sandbox: &Sandbox, files: impl IntoIterator<Item = (String, String)>) {
+    for (name, contents) in files {
+        sandbox.write(format!("repo/{name}"), contents);
+    }
+    sandbox.commit(&[]);
 }
 
 fn document(name: &str) -> Vec<u8> {

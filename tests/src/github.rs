@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
 use axum::{
@@ -17,8 +18,11 @@ use serde_json::{Value, json};
 use crate::{Sandbox, serve};
 
 const TOKEN: &str = "ghp_stand_in";
+const AUTHOR: &str = "octo";
 /// Less than is asked for, so that a few issues take several pages.
 const PAGE: usize = 4;
+
+const FIRST_PULL: usize = 100;
 
 pub struct GitHub {
     url: String,
@@ -30,6 +34,8 @@ struct State {
     issues: Vec<Value>,
     pulls: Vec<Value>,
     posts: usize,
+    /// When each request that makes something came.
+    writes: Vec<Instant>,
 }
 
 impl GitHub {
@@ -50,8 +56,15 @@ impl GitHub {
             let path: Vec<&str> = uri.path().split('/').skip(1).collect();
             match (method.as_str(), &path[..]) {
                 ("GET", ["repos", "acme", "shop", rest @ ..]) => shared.lock().unwrap().get(rest, &query),
-                ("POST", ["repos", "acme", "shop", "pulls"]) => {
-                    shared.lock().unwrap().open(serde_json::from_slice(&body).unwrap())
+                ("POST", ["repos", "acme", "shop", "pulls", rest @ ..]) => {
+                    let mut state = shared.lock().unwrap();
+                    state.writes.push(Instant::now());
+                    let body = serde_json::from_slice(&body).unwrap();
+                    match rest {
+                        [] => state.open(body),
+                        [number, "requested_reviewers"] => state.request_reviews(number.parse().unwrap(), &body),
+                        _ => refusal(StatusCode::NOT_FOUND, "Not Found"),
+                    }
                 }
                 _ => refusal(StatusCode::NOT_FOUND, "Not Found"),
             }
@@ -70,6 +83,18 @@ impl GitHub {
         user
     }
 
+    /// Sets a field of the pull request from `head`, as GitHub or a person would.
+    pub fn set(&self, head: &str, field: &str, value: Value) {
+        self.state.lock().unwrap().pulls.iter_mut().find(|pull| pull["head"] == head).unwrap()[field] = value;
+    }
+
+    /// How many requests to make something have come, and the time from the first to the last.
+    pub fn writes(&self) -> (usize, Duration) {
+        let writes = &self.state.lock().unwrap().writes;
+        (writes.len(), writes[writes.len() - 1] - writes[0])
+    }
+
+    /// Each as it was asked for, with its `reviewers`.
     pub fn pulls(&self) -> Vec<Value> {
         self.state.lock().unwrap().pulls.clone()
     }
@@ -83,6 +108,19 @@ fn paged(items: Vec<Value>, query: &HashMap<String, String>) -> Response {
     let page: usize = query.get("page").map_or(1, |page| page.parse().unwrap());
     let link = if items.len() > page * PAGE { "<https://api.github.com/next>; rel=\"next\"" } else { "" };
     ([("link", link)], Json(items.into_iter().skip((page - 1) * PAGE).take(PAGE).collect::<Value>())).into_response()
+}
+
+/// A pull request as a list gives it, which does not say whether it can be merged.
+fn listed(pull: &Value) -> Value {
+    let side = |name: &str| json!({"ref": pull[name], "repo": {"id": 1}});
+    let kept = ["number", "html_url", "state", "merged_at", "body"].map(|field| (field, pull[field].clone()));
+    let others = [
+        ("head", side("head")),
+        ("base", side("base")),
+        ("user", json!({"login": AUTHOR})),
+        ("requested_reviewers", pull["reviewers"].clone()),
+    ];
+    Value::from_iter(kept.into_iter().chain(others))
 }
 
 impl State {
@@ -104,11 +142,35 @@ impl State {
                 paged(issue(number).unwrap()["thread"].as_array().unwrap().clone(), query)
             }
             ["pulls"] => {
-                let is_wanted = |pull: &&Value| format!("acme:{}", pull["head"].as_str().unwrap()) == query["head"];
-                paged(self.pulls.iter().filter(is_wanted).cloned().collect(), query)
+                let has_head = |pull: &&Value| {
+                    query.get("head").is_none_or(|head| format!("acme:{}", pull["head"].as_str().unwrap()) == *head)
+                };
+                let has_state = |pull: &&Value| query["state"] == "all" || pull["state"] == query["state"];
+                paged(self.pulls.iter().filter(has_head).filter(has_state).map(listed).collect(), query)
             }
+            ["pulls", number] => {
+                let pull = &self.pulls[number.parse::<usize>().unwrap() - FIRST_PULL];
+                let mut whole = listed(pull);
+                whole["mergeable"] = pull["mergeable"].clone();
+                Json(whole).into_response()
+            }
+            ["pulls", _, "reviews"] => Json(json!([])).into_response(),
             _ => refusal(StatusCode::NOT_FOUND, "Not Found"),
         }
+    }
+
+    /// It refuses the whole request if that names the author, or anyone who is no collaborator.
+    fn request_reviews(&mut self, number: usize, request: &Value) -> Response {
+        let names: Vec<Value> = ["reviewers", "team_reviewers"]
+            .iter()
+            .flat_map(|field| request[field].as_array().unwrap().clone())
+            .collect();
+        if names.iter().any(|name| name == AUTHOR || name == "outsider") {
+            return refusal(StatusCode::UNPROCESSABLE_ENTITY, "Reviews may only be requested from collaborators.");
+        }
+        let pull = &mut self.pulls[number - FIRST_PULL];
+        pull["reviewers"].as_array_mut().unwrap().extend(names);
+        (StatusCode::CREATED, Json(listed(pull))).into_response()
     }
 
     /// The second request meets the secondary rate limit, and the fourth succeeds but loses its answer.
@@ -125,12 +187,16 @@ impl State {
         {
             return refusal(StatusCode::UNPROCESSABLE_ENTITY, "Validation Failed");
         }
-        pull["html_url"] = format!("https://github.com/acme/shop/pull/{}", 100 + self.pulls.len()).into();
+        pull["number"] = (FIRST_PULL + self.pulls.len()).into();
+        pull["html_url"] = format!("https://github.com/acme/shop/pull/{}", pull["number"]).into();
+        pull["state"] = "open".into();
+        pull["mergeable"] = true.into();
+        pull["reviewers"] = json!([]);
         self.pulls.push(pull.clone());
         if self.posts == 4 {
             StatusCode::BAD_GATEWAY.into_response()
         } else {
-            (StatusCode::CREATED, Json(pull)).into_response()
+            (StatusCode::CREATED, Json(listed(&pull))).into_response()
         }
     }
 }

@@ -2,16 +2,19 @@
 
 use anyhow::Result;
 use bytes::Bytes;
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, future::BoxFuture, stream::BoxStream};
 use muster_bus::Bus;
 use muster_types::{
-    blob::Blob,
+    blob::{Blob, Object},
     ids::RunId,
     wire::{LeaderRequest, Permission, Saved},
 };
 
 pub trait Backend: Send + Sync {
     fn get<'a>(&'a self, run: &'a RunId, blob: &'a Blob) -> BoxFuture<'a, Result<Bytes>>;
+
+    /// For an object that is too large for memory.
+    fn get_chunks(&self, run: &RunId, object: &Object) -> BoxStream<'static, Result<Bytes>>;
 
     /// Stores the bytes that `blob` was made from.
     fn store<'a>(&'a self, run: &'a RunId, blob: &'a Blob, bytes: Bytes) -> BoxFuture<'a, Result<()>>;
@@ -27,6 +30,10 @@ pub trait Backend: Send + Sync {
 impl Backend for Bus {
     fn get<'a>(&'a self, run: &'a RunId, blob: &'a Blob) -> BoxFuture<'a, Result<Bytes>> {
         Bus::get(self, run, blob).boxed()
+    }
+
+    fn get_chunks(&self, run: &RunId, object: &Object) -> BoxStream<'static, Result<Bytes>> {
+        Bus::get_chunks(self, run, object)
     }
 
     fn store<'a>(&'a self, run: &'a RunId, blob: &'a Blob, bytes: Bytes) -> BoxFuture<'a, Result<()>> {

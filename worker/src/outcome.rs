@@ -87,6 +87,8 @@ pub struct WorkResult {
     pub records: Option<Box<Records>>,
     #[serde(skip)]
     pub cascade: Option<Box<CascadeResult>>,
+    #[serde(skip)]
+    pub landing: Option<Box<Blob>>,
 }
 
 impl WorkResult {
@@ -108,6 +110,7 @@ impl WorkResult {
             records: None,
             confidences: vec![],
             cascade: None,
+            landing: None,
         }
     }
 }

@@ -1,7 +1,10 @@
 //! Handing over a code job's branch and patches.
 
 use anyhow::Result;
-use muster_types::{ids::RunId, report::Report};
+use muster_types::{
+    ids::RunId,
+    report::{BranchReport, Report},
+};
 use serde_json::json;
 
 use super::Link;
@@ -19,8 +22,9 @@ pub async fn fetch(link: &mut Link, args: &FetchArgs) -> Result<Exit> {
     let delivery = Delivery::prepare(&client, &args.run, args.repo.as_deref()).await?;
     let refs = delivery.refs().await?;
     let branch = delivery.branch(args.branch.as_deref()).await?;
+    let mut branches = delivery.parts(args.branch.as_deref());
     let pull_request = match Publisher::prepare(&delivery.folder, &args.publish).await? {
-        Some(publisher) => publish(&publisher, &client, &args.run, args.branch.as_deref()).await?,
+        Some(publisher) => publish(&publisher, &client, &args.run, args.branch.as_deref(), &mut branches).await?,
         None => None,
     };
     let patches = &delivery.patches.patches;
@@ -31,8 +35,11 @@ pub async fn fetch(link: &mut Link, args: &FetchArgs) -> Result<Exit> {
             entry
         };
         let patches: Vec<_> = patches.iter().zip(&refs).map(entry).collect();
-        return output::json(&json!({"branch": branch, "pull_request": pull_request, "patches": patches}))
-            .map(|()| Exit::Succeeded);
+        let mut fetched = json!({"branch": branch, "pull_request": pull_request, "patches": patches});
+        if !branches.is_empty() {
+            fetched["branches"] = json!(branches);
+        }
+        return output::json(&fetched).map(|()| Exit::Succeeded);
     }
     if patches.is_empty() {
         output::note("The run has made no patch.");
@@ -43,22 +50,30 @@ pub async fn fetch(link: &mut Link, args: &FetchArgs) -> Result<Exit> {
             delivery.folder.display()
         ));
     }
+    if !branches.is_empty() {
+        output::note(summary::split(&branches).trim_end());
+    }
     output::note(&branch.map_or("The run has no result, and so no branch.".into(), |name| {
         format!("The result is on the branch {name}.")
     }));
     Ok(Exit::Succeeded)
 }
 
-/// Gives the pull request's address, if there is one.
+/// Gives the pull request's address, if there is just one. Those of a split go in its `branches`.
 pub async fn publish(
     publisher: &Publisher,
     client: &Client,
     run: &RunId,
     name: Option<&str>,
+    branches: &mut Vec<BranchReport>,
 ) -> Result<Option<String>> {
     Ok(match publisher.publish(client, run, name).await? {
         Published::Opened(url) | Published::Existing(url) => Some(url),
         Published::Pushed => None,
+        Published::Split(published) => {
+            *branches = published;
+            None
+        }
         Published::Nothing(why) => {
             output::note(&format!("Nothing is pushed, since {why}."));
             None

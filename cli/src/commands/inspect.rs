@@ -12,6 +12,8 @@ use crate::{
     exit::Exit,
     output,
     output::{streamed, summary},
+    repo,
+    repo::Delivery,
 };
 
 pub async fn list(link: &mut Link, json: bool) -> Result<Exit> {
@@ -33,10 +35,20 @@ pub async fn list(link: &mut Link, json: bool) -> Result<Exit> {
 
 pub async fn status(link: &mut Link, shown: &Shown) -> Result<Exit> {
     let client = link.client().await?;
+    let run = &shown.run;
+    let mut report =
+        if shown.json { client.bounded_head(run).await? } else { client.brief(run, summary::MOST_LISTED).await? };
+    // On a machine that lacks the repository, there is no remote to ask about.
+    if !report.findings.branches.is_empty()
+        && let Ok(delivery) = Delivery::prepare(&client, run, None).await
+        && let Err(error) = repo::look_up(&delivery, &mut report.findings.branches).await
+    {
+        output::note(&format!("Warning: the state of its pull requests is unknown: {error:#}"));
+    }
     if shown.json {
-        streamed::report(&client, &client.bounded_head(&shown.run).await?, &mut output::print_part).await?
+        streamed::report(&client, &report, &mut output::print_part).await?
     } else {
-        output::print(&summary::status(&client.brief(&shown.run, summary::MOST_LISTED).await?))?
+        output::print(&summary::status(&report))?
     }
     Ok(Exit::Succeeded)
 }

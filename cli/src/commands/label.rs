@@ -101,7 +101,7 @@ async fn survey(
     fate: &mut Fate,
 ) -> Result<Option<Work>> {
     let github = github(publisher)?;
-    if let Some(url) = github.pull_request(&issue_branch(fate.issue)).await? {
+    if let Some(url) = github.pull_request(&issue_branch(fate.issue)).await?.map(|pull| pull.url) {
         fate.status = "existing";
         fate.pull_request = Some(url);
         return Ok(None);
@@ -155,6 +155,9 @@ async fn conclude(mut going: Going, publisher: &Publisher, client: &Client, fate
         Exit::Succeeded | Exit::Partial => match publisher.publish(client, run, None).await {
             Ok(Published::Opened(url)) => ("opened", Some(url), None),
             Ok(Published::Existing(url)) => ("existing", Some(url), None),
+            Ok(Published::Split(branches)) => {
+                ("opened", branches.into_iter().find_map(|branch| branch.pull_request), None)
+            }
             Ok(Published::Nothing(why)) => ("failed", None, Some(why.into())),
             Ok(Published::Pushed) => anyhow::bail!("no pull request was asked for"),
             Err(error) => ("failed", None, Some(format!("{error:#}"))),

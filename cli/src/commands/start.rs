@@ -24,6 +24,7 @@ use crate::{
     outbox::UploadNote,
     output,
     output::{pilot, planned, progress, streamed, summary},
+    repo,
     repo::Publisher,
     spec,
 };
@@ -172,7 +173,7 @@ pub async fn restart(link: &mut Link, run: &RunId, changes: Restart, slots: u16,
 }
 
 pub async fn begin(link: &mut Link, loaded: job::Loaded, slots: u16, plan_only: bool) -> Result<Going> {
-    let job::Loaded { mut submission, outbox, source } = loaded;
+    let job::Loaded { mut submission, mut outbox, source } = loaded;
     submission.plan_only = plan_only;
     let mut run = submission.run.clone().context("the submission has no id")?;
     check_pool(link, submission.pool.as_ref())?;
@@ -182,6 +183,9 @@ pub async fn begin(link: &mut Link, loaded: job::Loaded, slots: u16, plan_only: 
         settle_models(&mut submission, settings).map_err(|faults| source.place(faults))?;
     }
     let client = link.client().await?;
+    if let Some(snapshot) = &mut submission.repository {
+        repo::share_pack(&client, snapshot, &mut outbox).await?;
+    }
     let upload = outbox.send(&client, &mut run).await?;
     submission.run = Some(run.clone());
     let mut worker = None;
@@ -192,10 +196,10 @@ pub async fn begin(link: &mut Link, loaded: job::Loaded, slots: u16, plan_only: 
     }
     client.post::<Progress>("runs", &submission).await.map_err(|error| source.explain(error))?;
     upload.into_iter().for_each(UploadNote::remove);
-    // The coordinator reads the rows, and what it doubts of them is worth knowing before they are paid for.
-    let said = match submission.job.table() {
-        Some(_) => client.brief_head(&run).await?.findings.warnings,
-        None => submission
+    // The coordinator reads the rows and orders the files, and what it doubts of them is worth knowing before they are paid for.
+    let said = match submission.job.table().is_some() || submission.job.is_ordered() {
+        true => client.brief_head(&run).await?.findings.warnings,
+        false => submission
             .repository
             .into_iter()
             .flat_map(|snapshot| snapshot.warnings)
@@ -249,14 +253,18 @@ impl Going {
         // The branch is there before any program that reads the report looks for it.
         let mut delivered = fetch::hand_over(&self.client, &report).await;
         if let Some(publisher) = publisher.filter(|_| delivered.is_ok()) {
-            delivered =
-                fetch::publish(&publisher, &self.client, &self.run, None).await.map(|url| report.pull_request = url);
+            let published =
+                fetch::publish(&publisher, &self.client, &self.run, None, &mut report.findings.branches).await;
+            delivered = published.map(|url| report.pull_request = url);
         }
         let is_omitted = report.findings.omitted_bytes.is_some();
         match (&report.findings.result, &report.findings.branch, progress.status) {
             _ if json => streamed::report(&self.client, &report, &mut output::print_part).await?,
             _ if is_pilot => pilot::show(&self.client, &report).await?,
             _ if report.pull_request.is_some() => output::print(report.pull_request.as_deref().unwrap_or_default())?,
+            _ if !report.findings.branches.is_empty() => {
+                output::print(&output::branches::lines(&report.findings.branches))?
+            }
             // What a codemod prints for each file is seldom wanted, and `muster result` has it.
             (Some(result), Some(branch), _) if !result.get().starts_with('"') => output::print(branch)?,
             (_, None, RunStatus::Succeeded | RunStatus::Partial) if is_omitted || !report.findings.steps.is_empty() => {

@@ -1,5 +1,6 @@
 //! What the CLI writes. Results go to standard output and all else to standard error.
 
+pub mod branches;
 pub mod export;
 pub mod folder;
 pub mod html;

@@ -1,14 +1,16 @@
 //! A pull request's title and body. All that a user or a model wrote is in code spans, where GitHub reads no markup,
 //! no mention and no closing keyword.
 
+use std::collections::HashSet;
+
 use muster_jobfile::job::Job;
 use muster_types::{
-    report::{Cost, HelperReport, Report, SubtaskReport},
+    report::{BranchReport, Cost, HelperReport, Report, SubtaskReport},
     status::{Metering, RunStatus, Status},
     text,
 };
 
-use super::summary;
+use super::{branches, summary};
 
 /// GitHub takes a body of 65,536 characters.
 const TABLE_BYTES: usize = 40_000;
@@ -42,6 +44,35 @@ pub fn body(report: &Report, job: &Job, issue: Option<u64>) -> String {
         Some(table(subtasks)),
         Some(list("Checks", checks(job, subtasks)).unwrap_or("No check ran: the job has none.".into())),
         list("Warnings", findings.warnings.iter().map(|warning| code(warning, 400)).collect()),
+    ];
+    sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n") + "\n"
+}
+
+/// That of one branch of a split. `stacked_on` is the branch that it goes into, unless that is the run's own base.
+pub fn branch_body(
+    report: &Report,
+    job: &Job,
+    issue: Option<u64>,
+    branch: &BranchReport,
+    stacked_on: Option<&str>,
+) -> String {
+    let Report { progress, findings, subtasks, .. } = report;
+    let files: HashSet<&String> = branch.files.iter().collect();
+    let own = subtasks.iter().flatten().filter(|subtask| subtask.files.iter().any(|file| files.contains(file)));
+    let own: Vec<SubtaskReport> = own.cloned().collect();
+    let share = format!(
+        "This changes {}. It is one of {} from the muster run `{}`.",
+        text::count(files.len(), "file"),
+        branches::count(findings.branches.len()),
+        progress.run
+    );
+    let sections = [
+        issue.map(|number| format!("Part of #{number}.")),
+        Some(share),
+        stacked_on.map(|base| format!("It needs {}, so merge that first.", code(base, 300))),
+        list("Owners", branch.owners.iter().map(|owner| code(owner, 200)).collect()),
+        (!own.is_empty()).then(|| table(&own)),
+        Some(list("Checks", checks(job, &own)).unwrap_or("No check ran: the job has none.".into())),
     ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n") + "\n"
 }

@@ -10,15 +10,15 @@ use muster_types::{
     money::{BudgetUnit, Usd},
     plan::Origin,
     report::{
-        Accuracy, Analysis, AttemptLog, Confusion, Cost, FailureGroup, Findings, Progress, Report, Savings, StepReport,
-        SubtaskReport, Support, Usage,
+        Accuracy, Analysis, AttemptLog, BranchReport, Confusion, Cost, FailureGroup, Findings, Progress, Report,
+        Savings, StepReport, SubtaskReport, Support, Usage,
     },
     status::{Counts, Metering, RunStatus, Stage, Status},
     text,
 };
 use serde_json::value::RawValue;
 
-use super::savings;
+use super::{branches, savings};
 
 /// The subtasks that `status` lists. `--json` has them all.
 pub const MOST_LISTED: usize = 50;
@@ -82,7 +82,8 @@ pub fn conclusion(report: &Report) -> String {
         && matches!(progress.status, RunStatus::Partial | RunStatus::Failed | RunStatus::Cancelled);
     let fetch =
         has_leavings.then(|| format!("\nGet every patch, failed ones too, with: muster fetch {}", progress.run));
-    remarks(report)
+    split(&findings.branches)
+        + &remarks(report)
         + &steps(findings)
         + &accuracy(findings)
         + &kept(findings)
@@ -110,6 +111,10 @@ pub fn seconds(seconds: f64) -> String {
 pub fn subtask_cost(it: &Cost) -> String {
     let lead = if it.reserved.is_some() || it.unmetered.is_some() { "at most " } else { "" };
     format!("{lead}{}", cost(it.tokens, it.usd))
+}
+
+pub fn split(all: &[BranchReport]) -> String {
+    if all.is_empty() { String::new() } else { table(branches::HEADINGS, all.iter().map(branches::row)) }
 }
 
 fn steps(findings: &Findings) -> String {

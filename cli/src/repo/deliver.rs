@@ -12,6 +12,7 @@ use muster_types::{
     code::is_object_id,
     ids::{AttemptId, RunId},
     pattern::name_of,
+    report::BranchReport,
 };
 
 use super::partial::fetch_missing;
@@ -20,7 +21,8 @@ use crate::{client::Client, exit::Exit};
 pub struct Delivery<'a> {
     client: &'a Client,
     run: &'a RunId,
-    git: Git,
+    /// At the repository's top.
+    pub(super) git: Git,
     pub folder: PathBuf,
     pub patches: Patches,
 }
@@ -34,6 +36,8 @@ impl<'a> Delivery<'a> {
             // A partial clone would ask its remote for each commit and file that the run has made.
             let git = Git::of_user(&folder).with("GIT_NO_LAZY_FETCH", "1");
             if git.has_commit(&patches.base.commit).await {
+                let top = folder.join(git.text(&["rev-parse", "--show-cdup"]).await?);
+                let git = git.within(&top);
                 return Ok(Self { client, run, git, folder, patches });
             }
         }
@@ -44,23 +48,45 @@ impl<'a> Delivery<'a> {
     }
 
     /// Makes the result's branch, under its own name or `name`, and returns that. There is none without a result.
+    /// The branches of a split are made too.
     pub async fn branch(&self, name: Option<&str>) -> Result<Option<String>> {
         let Some(branch) = &self.patches.branch else { return Ok(None) };
+        let parts = self.parts(name);
         let name = name.unwrap_or(&branch.name);
-        if let Some(attempt) = branch.attempt {
-            self.bring(attempt, &branch.commit).await?;
+        for (name, commit) in
+            parts.iter().map(|part| (part.name.as_str(), &part.commit)).chain([(name, &branch.commit)])
+        {
+            if let Some(attempt) = branch.attempt {
+                self.bring(attempt, commit).await?;
+            }
+            self.make_branch(name, commit).await?;
         }
+        Ok(Some(name.into()))
+    }
+
+    /// The branches of a split, as they are named if the result's branch is `name`.
+    pub fn parts(&self, name: Option<&str>) -> Vec<BranchReport> {
+        let renamed = |own: &String| {
+            let names = name.zip(self.patches.branch.as_ref());
+            names
+                .and_then(|(name, whole)| Some(format!("{name}{}", own.strip_prefix(&whole.name)?)))
+                .unwrap_or(own.clone())
+        };
+        let rename =
+            |part: &BranchReport| BranchReport { name: renamed(&part.name), base: renamed(&part.base), ..part.clone() };
+        self.patches.branches.iter().map(rename).collect()
+    }
+
+    async fn make_branch(&self, name: &str, commit: &str) -> Result<()> {
+        ensure!(is_object_id(commit), "the server named no commit");
         let reference = format!("refs/heads/{name}");
+        let made = self.git.run(&["update-ref", "-m", "muster", &reference, commit, ""]).await;
         // The user may have committed to it since.
-        let holds_it =
-            async || self.git.run(&["merge-base", "--is-ancestor", &branch.commit, &reference]).await.is_ok();
-        ensure!(is_object_id(&branch.commit), "the server named no commit");
-        let made = self.git.run(&["update-ref", "-m", "muster", &reference, &branch.commit, ""]).await;
-        if !holds_it().await {
+        if made.is_err() && self.git.run(&["merge-base", "--is-ancestor", commit, &reference]).await.is_err() {
             let remedy = format!("choose another name with `muster fetch {} --branch NAME`", self.run);
             made.with_context(|| format!("cannot make the branch {name} in {}; {remedy}", self.folder.display()))?;
         }
-        Ok(Some(name.into()))
+        Ok(())
     }
 
     /// What the result's branch changes, once it has been made.

@@ -5,10 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use muster_git::Git;
 use muster_jobfile::submission::Planned;
-use muster_types::ids::RunId;
-use reqwest::Url;
+use muster_types::{ids::RunId, report::BranchReport};
 
-use super::Delivery;
+use super::{Delivery, pull_requests::Stack, remote::repository_of};
 use crate::{
     args::PublishArgs,
     client::Client,
@@ -17,7 +16,8 @@ use crate::{
     output::receipt,
     services::{
         github,
-        github::{GitHub, PullRequest},
+        github::GitHub,
+        pulls::{Pull, PullRequest},
     },
 };
 
@@ -32,6 +32,8 @@ pub enum Published {
     Opened(String),
     Existing(String),
     Pushed,
+    /// The branches of a split, with their pull requests if any were asked for.
+    Split(Vec<BranchReport>),
     /// With the reason.
     Nothing(&'static str),
 }
@@ -91,7 +93,7 @@ impl Publisher {
         let head = issue_branch(number);
         let remote = &self.remote;
         let why = match github.pull_request(&head).await? {
-            Some(url) => format!(
+            Some(Pull { url, .. }) => format!(
                 "issue #{number} has a pull request already, {url}; for another, run without --pr, then `muster fetch RUN --pr --branch NAME`"
             ),
             None if self.git.text(&["ls-remote", "--", remote, &format!("refs/heads/{head}")]).await?.is_empty() => {
@@ -107,14 +109,24 @@ impl Publisher {
     pub async fn publish(&self, client: &Client, run: &RunId, name: Option<&str>) -> Result<Published> {
         let patches = Delivery::prepare(client, run, Some(self.git.folder())).await?;
         let Some(local) = patches.branch(name).await? else { return Ok(Published::Nothing("the run has no result")) };
-        let Some(branch) = patches.patches.branch.filter(|branch| branch.attempt.is_some()) else {
+        let Some(branch) = patches.patches.branch.as_ref().filter(|branch| branch.attempt.is_some()) else {
             return Ok(Published::Nothing("the run changed nothing"));
         };
         let Planned { job, .. }: Planned = client.get(&format!("runs/{run}/plan"), &[]).await?;
         let issue = job.source.as_deref().and_then(|source| self.issue_at(source));
+        if !patches.patches.branches.is_empty() {
+            let report = client.report(run).await?;
+            let stack = Stack { git: &self.git, remote: &self.remote, job: &job, report: &report, issue };
+            let mut branches = patches.parts(name);
+            match &self.github {
+                Some((github, base)) => stack.open(github, base, &mut branches).await?,
+                None => stack.push(branches.iter()).await?,
+            }
+            return Ok(Published::Split(branches));
+        }
         let head = issue.filter(|_| name.is_none()).map_or(local, issue_branch);
         let existing = match &self.github {
-            Some((github, _)) => github.pull_request(&head).await?,
+            Some((github, _)) => github.pull_request(&head).await?.map(|pull| pull.url),
             None => None,
         };
         if let Some(url) = existing {
@@ -129,7 +141,7 @@ impl Publisher {
         let Some((github, base)) = &self.github else { return Ok(Published::Pushed) };
         let title = receipt::title(&job);
         let body = receipt::body(&client.report(run).await?, &job, issue);
-        let url = github.open(PullRequest { title: &title, head: &head, base, body: &body }).await;
+        let url = github.open(PullRequest { title: &title, head: &head, base, body: &body }).await.map(|pull| pull.url);
         let url = url.with_context(|| format!("cannot open the pull request; `{again}` tries again"))?;
         output::note(&format!("The pull request is {url}"));
         Ok(Published::Opened(url))
@@ -140,30 +152,5 @@ impl Publisher {
         let (place, number) = source.rsplit_once("/issues/")?;
         let own = &self.github.as_ref()?.0.repository;
         repository_of(place).filter(|it| it.eq_ignore_ascii_case(own)).and(number.parse().ok())
-    }
-}
-
-/// OWNER/NAME, from any of the ways to write a remote on GitHub.
-fn repository_of(remote: &str) -> Option<String> {
-    let url = Url::parse(&if remote.contains("://") {
-        remote.into()
-    } else {
-        format!("ssh://{}", remote.replacen(':', "/", 1))
-    })
-    .ok()?;
-    let path = url.path().trim_matches('/').trim_end_matches(".git");
-    github::serves(url.host_str()?).then(|| path.into())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_remote_is_read_in_each_of_its_forms() {
-        for remote in
-            ["git@github.com:o/r.git", "https://user:secret@github.com/o/r/", "ssh://git@ssh.github.com:443/o/r.git"]
-        {
-            assert_eq!(super::repository_of(remote).as_deref(), Some("o/r"), "{remote}");
-        }
-        assert_eq!(["git@gitlab.com:o/r.git", "/srv/o/r.git"].map(super::repository_of), [None, None]);
     }
 }

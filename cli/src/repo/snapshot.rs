@@ -1,26 +1,19 @@
 //! Taking the repository as it is at HEAD, and saying what a run will not see of it.
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use muster_git::{Git, fields, records};
-use muster_jobfile::{
-    job::{Against, Job},
-    submission::{Snapshot, Upload},
-};
+use anyhow::{Context, Result, anyhow};
+use muster_git::{Git, records};
+use muster_jobfile::{job::Job, submission::Snapshot};
 use muster_types::{
-    code::Base,
+    code::{Base, CODEOWNERS, SplitBy},
     fault::Faults,
-    limits,
     pattern::{FileIndex, name_of},
     text, time,
 };
 
-use super::partial::fetch_missing;
-use crate::files::expand_home;
+use super::{listing::Listing, packing, partial::fetch_missing, selection::Selection};
+use crate::{files::expand_home, outbox::Outbox};
 
 /// The folder that a job's `repo` names.
 pub fn locate(repo: &str, base: &Path) -> Result<PathBuf, Faults> {
@@ -35,22 +28,24 @@ pub fn locate(repo: &str, base: &Path) -> Result<PathBuf, Faults> {
 }
 
 /// `job`'s patterns must already start from `folder`.
-pub async fn snapshot(job: &mut Job, folder: &Path) -> Result<Snapshot, Faults> {
+pub async fn snapshot(job: &mut Job, folder: &Path, outbox: &mut Outbox) -> Result<Snapshot, Faults> {
     let git = Git::of_user(folder);
     let refusal = |error: anyhow::Error| Faults::one("repo", format!("{error:#}"));
     let mut base = base(&git, folder).await.map_err(refusal)?;
     fetch_missing(&git, &base.commit).await.map_err(refusal)?;
-    let listing = list(&git, &base.commit).await.map_err(refusal)?;
+    let listing = Listing::read(&git, &base).await.map_err(refusal)?;
     listing.refuse_foreign(job)?;
     base.has_lfs = !listing.in_lfs.is_empty();
-    let bundle = Upload::new("base.bundle".into(), &bundle(folder, &base).await.map_err(refusal)?, false);
+    check_owners(job, &listing)?;
+    let selection = Selection::read(&git, job, &base, &listing).await.map_err(refusal)?;
+    let bundle = packing::small_bundle(&base, &listing, outbox).await.map_err(refusal)?;
     let uncommitted = uncommitted(&git).await;
     let assets = job.assets.iter().chain(job.each.iter().flat_map(|each| &each.rows));
     let sent = FileIndex::new(uncommitted.iter().map(String::as_str));
     // Assets are sent from the disk, so the run does see those that are not tracked.
     let sent: Vec<u32> = assets.flat_map(|pattern| sent.select(&format!("{}{pattern}", base.prefix))).collect();
-    let is_tracked =
-        |name: &str| listing.files.iter().any(|(tracked, _)| name.strip_prefix(&base.prefix) == Some(tracked));
+    let tracked = FileIndex::new(listing.files.iter().map(|(name, _)| name.as_str()));
+    let is_tracked = |name: &str| name.strip_prefix(&base.prefix).is_some_and(|name| tracked.exact(name).is_some());
     let unseen = uncommitted.iter().zip(0..).filter(|(name, at)| !sent.contains(at) || is_tracked(name));
     let unseen: Vec<String> = unseen.map(|(name, _)| name.clone()).collect();
     let warnings = [
@@ -62,7 +57,17 @@ pub async fn snapshot(job: &mut Job, folder: &Path) -> Result<Snapshot, Faults> 
     let warnings = warnings
         .map(|(what, names)| format!("{what} {}.", text::some_of(names.iter().map(String::as_str), 5)))
         .collect();
-    Ok(Snapshot { base, bundle, files: listing.files, warnings })
+    let Selection { matching, imports } = selection;
+    Ok(Snapshot { base, bundle, pack: None, files: listing.files, matching, imports, warnings })
+}
+
+fn check_owners(job: &Job, listing: &Listing) -> Result<(), Faults> {
+    let is_by_owners = job.split.is_some_and(|split| split.by == Some(SplitBy::Owners));
+    if is_by_owners && !listing.all.iter().any(|file| CODEOWNERS.contains(&file.path.as_str())) {
+        let why = format!("HEAD has none of {}; commit one, or split by folder or size", text::some_of(CODEOWNERS, 3));
+        return Err(Faults::one("split.by", why));
+    }
+    Ok(())
 }
 
 async fn base(git: &Git, folder: &Path) -> Result<Base> {
@@ -83,79 +88,6 @@ async fn base(git: &Git, folder: &Path) -> Result<Base> {
         path: folder.to_string_lossy().into(),
         has_lfs: false,
     })
-}
-
-/// What is in the job's folder at one commit.
-struct Listing {
-    files: Vec<(String, u64)>,
-    submodules: Vec<String>,
-    in_lfs: Vec<String>,
-}
-
-async fn list(git: &Git, commit: &str) -> Result<Listing> {
-    let mut listing = Listing { files: vec![], submodules: vec![], in_lfs: vec![] };
-    let mut paths = vec![];
-    let size = |words: &[&str]| words.get(3).and_then(|size| size.parse::<u64>().ok());
-    for (words, path) in records(&git.run(&["ls-tree", "-r", "-l", "-z", commit]).await?).map(fields) {
-        match size(&words) {
-            // A codemod that is given a link replaces it, or edits another subtask's file.
-            Some(_) if words[0] == "120000" => {}
-            Some(size) => {
-                listing.files.push((name_of(path), size));
-                paths.extend(path.iter().chain(&[0]));
-            }
-            None => listing.submodules.push(name_of(path)),
-        }
-    }
-    let whole = git.run(&["ls-tree", "-r", "-l", "-z", "--full-tree", commit]).await?;
-    let bytes = records(&whole).filter_map(|record| size(&fields(record).0)).sum();
-    if let Some(message) = limits::past_repository(listing.files.len(), bytes) {
-        bail!(message);
-    }
-    let filters = git.feed(&["check-attr", "-z", "--stdin", "filter"], &paths).await?;
-    let filters: Vec<&[u8]> = filters.split(|byte| *byte == 0).collect();
-    listing.in_lfs =
-        filters.chunks_exact(3).filter(|answer| answer[2] == b"lfs").map(|answer| name_of(answer[0])).collect();
-    let in_lfs = FileIndex::new(listing.in_lfs.iter().map(String::as_str));
-    listing.files.retain(|(name, _)| in_lfs.exact(name).is_none());
-    Ok(listing)
-}
-
-impl Listing {
-    /// Refuses a job that is to change what is stored elsewhere.
-    fn refuse_foreign(&self, job: &mut Job) -> Result<(), Faults> {
-        let mut faults = Faults::default();
-        let in_lfs = FileIndex::new(self.in_lfs.iter().map(String::as_str));
-        let others = FileIndex::new(self.files.iter().map(|(name, _)| name.as_str()));
-        let named = job
-            .patterns_mut()
-            .into_iter()
-            .filter(|(key, against, _)| *against != Against::Sent && !key.contains("reads["));
-        for (key, _, pattern) in named {
-            if let Some(submodule) = self.submodules.iter().find(|it| Path::new(pattern).starts_with(it)) {
-                faults.add(
-                    key,
-                    format!("`{pattern}` is in the submodule `{submodule}`; run a job with that as its `repo`"),
-                );
-            } else if let Some(&first) = in_lfs.select(pattern).first().filter(|_| others.select(pattern).is_empty()) {
-                let name = &self.in_lfs[first as usize];
-                faults.add(key, format!("`{name}` is in Git LFS, whose files muster does not change; leave it out"));
-            }
-        }
-        faults.into_result()
-    }
-}
-
-/// The commit and its tree. Telling git that the commit has no parents keeps the history out.
-async fn bundle(folder: &Path, Base { commit, prefix, .. }: &Base) -> Result<Vec<u8>> {
-    // Anywhere but at the top, git 2.39 takes `-` for the name of a file.
-    let git = Git::of_user(&folder.join("../".repeat(prefix.matches('/').count())));
-    let mut shallow = tempfile::NamedTempFile::new()?;
-    writeln!(shallow, "{commit}")?;
-    let bundle = git.with("GIT_SHALLOW_FILE", shallow.path()).run(&["bundle", "create", "-q", "-", "HEAD"]).await?;
-    let header = String::from_utf8_lossy(&bundle[..bundle.len().min(400)]);
-    ensure!(header.contains(commit), "HEAD moved while it was being read; try again");
-    Ok(bundle)
 }
 
 /// The changed and the untracked files, from the top of the repository. A bare repository has none.

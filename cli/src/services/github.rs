@@ -1,11 +1,13 @@
-//! GitHub's REST API: issues to read, and pull requests to open.
+//! GitHub's REST API: a repository, and its issues.
+
+use std::collections::VecDeque;
 
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 use muster_service::variable;
 use muster_types::text;
-use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{Access, Service, Spec, items, words};
 
@@ -20,16 +22,11 @@ const MOST_PAGES: u32 = 100;
 
 /// One repository there.
 pub struct GitHub {
-    service: Service,
+    pub(super) service: Service,
+    /// When each request that made something was sent, over the last hour.
+    pub(super) writes: Mutex<VecDeque<Instant>>,
     /// As OWNER/NAME.
     pub repository: String,
-}
-
-pub struct PullRequest<'a> {
-    pub title: &'a str,
-    pub head: &'a str,
-    pub base: &'a str,
-    pub body: &'a str,
 }
 
 pub fn token() -> Option<String> {
@@ -52,10 +49,10 @@ impl GitHub {
             repository.split('/').count() == 2 && repository.split('/').all(is_name),
             "`{repository}` is not OWNER/NAME"
         );
-        Ok(Self { service: Service::new(ACCESS, token())?, repository: repository.into() })
+        Ok(Self { service: Service::new(ACCESS, token())?, writes: Mutex::default(), repository: repository.into() })
     }
 
-    fn path(&self, rest: &str) -> String {
+    pub(super) fn path(&self, rest: &str) -> String {
         format!("/repos/{}{rest}", self.repository)
     }
 
@@ -66,7 +63,7 @@ impl GitHub {
         Ok(words(&found["default_branch"]).into())
     }
 
-    async fn all(&self, rest: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+    pub(super) async fn all(&self, rest: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
         let mut all = vec![];
         for page in (1..=MOST_PAGES).map(|page| page.to_string()) {
             let answer =
@@ -121,21 +118,5 @@ impl GitHub {
             }
         }
         Ok(Spec { text, source: words(&issue["html_url"]).into() })
-    }
-
-    /// The address of a pull request from `head`, whether it is open, merged or closed.
-    pub async fn pull_request(&self, head: &str) -> Result<Option<String>> {
-        let head = format!("{}:{head}", self.repository.split('/').next().unwrap_or_default());
-        let found = self.service.get(&self.path("/pulls"), &[("head", &head), ("state", "all")]).await?.body;
-        Ok(found[0]["html_url"].as_str().map(Into::into))
-    }
-
-    /// GitHub refuses a second from the same branch, which is how a repeat after a lost answer shows.
-    pub async fn open(&self, PullRequest { title, head, base, body }: PullRequest<'_>) -> Result<String> {
-        let request = json!({"title": title, "head": head, "base": base, "body": body});
-        match self.service.call(Method::POST, &self.path("/pulls"), &[], Some(&request)).await {
-            Ok(made) => Ok(words(&made.body["html_url"]).into()),
-            Err(error) => self.pull_request(head).await.ok().flatten().ok_or(error),
-        }
     }
 }

@@ -5,6 +5,7 @@ pub mod figma;
 pub mod github;
 pub mod linear;
 pub mod notion;
+pub mod pulls;
 
 use std::time::Duration;
 
@@ -22,6 +23,9 @@ use crate::{exit::Exit, output};
 const TRIES: u32 = 5;
 /// A longer wait for a rate limit is the user's to decide on.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+/// What GitHub says to wait after a secondary rate limit that names no time.
+const SECONDARY_WAIT: Duration = Duration::from_secs(60);
 
 /// A task as a service gave it.
 pub struct Spec {
@@ -41,6 +45,14 @@ pub struct Service {
 pub struct Answer {
     pub body: Value,
     pub headers: HeaderMap,
+}
+
+/// An answer that is an error.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Refusal {
+    status: StatusCode,
+    message: String,
 }
 
 /// How a service is reached. `{NAME}_API_URL` moves it.
@@ -111,10 +123,13 @@ impl Service {
             let body: Option<Value> = serde_json::from_slice(&response.bytes().await.map_err(unreachable)?).ok();
             let is_json = body.is_some();
             let body = body.unwrap_or_default();
+            // Only its words tell this limit of GitHub's from a token that lacks a permission.
+            let is_secondary = words(&body["message"]).contains("secondary rate limit");
+            let asked = asked_wait(&headers).or(is_secondary.then_some(SECONDARY_WAIT));
             let is_limited = status == StatusCode::TOO_MANY_REQUESTS
-                || status == StatusCode::FORBIDDEN && asked_wait(&headers).is_some()
+                || status == StatusCode::FORBIDDEN && asked.is_some()
                 || body["errors"][0]["extensions"]["code"] == "RATELIMITED";
-            let wait = asked_wait(&headers).filter(|_| is_limited).unwrap_or_else(|| backoff.next_delay());
+            let wait = asked.filter(|_| is_limited).unwrap_or_else(|| backoff.next_delay());
             if status.is_success() && is_json && body["errors"].is_null() {
                 return Ok(Answer { body, headers });
             } else if is_limited && wait > LONGEST_WAIT {
@@ -135,7 +150,7 @@ impl Service {
             404 => format!("; check the address, and that {} may see it", self.variable),
             _ => String::new(),
         };
-        anyhow!("{} answered {status}{said}{remedy}", self.name)
+        Refusal { status, message: format!("{} answered {status}{said}{remedy}", self.name) }.into()
     }
 }
 

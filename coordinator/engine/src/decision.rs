@@ -161,8 +161,8 @@ pub enum Decision {
         node: NodeId,
         failure: Failure,
     },
-    /// An accepted patch has to be made again, on top of its `rivals` or, for a failed check, of all that is joined
-    /// before it. What was built on it goes again too, and so does the join.
+    /// An accepted patch has to be made again, on top of its `rivals` or, for a failed check, of all the
+    /// others. What was built on it goes again too, and so does the join.
     #[serde(rename = "reopened")]
     PatchRejected {
         node: NodeId,
@@ -171,6 +171,8 @@ pub enum Decision {
         rivals: Vec<NodeId>,
         /// Whether the worker model is to resolve the conflict, even for a command's subtask.
         resolver: bool,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        evidence: Vec<u64>,
     },
     Waiting {
         reason: Option<String>,

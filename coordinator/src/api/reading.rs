@@ -19,6 +19,7 @@ use muster_engine::{
 use muster_service::compute;
 use muster_types::{
     api::Page,
+    code::Landing,
     failure::Cause,
     fault::suggest,
     ids::{ModelName, Pool, RunId},
@@ -39,6 +40,7 @@ use super::{
     Api, ApiError, Shared, accuracy,
     body::RunPath,
     paging::{MOST_PER_PAGE, PAGE_BYTES, Paging},
+    patches,
     records::{is_slow_to_trace, row_json},
     streamed::{Outputs, Streamed},
 };
@@ -144,6 +146,7 @@ async fn find(bus: &Bus, run: &RunState, detail: &Detail, outputs: &mut Outputs)
         }),
     };
     let accuracy = accuracy::accuracy(bus, run).await?;
+    let Landing { branches, still_matching } = patches::landing(bus, run).await?;
     let (citations, flags) = match report::citations(run) {
         Some(checked) => (Some(bus.get_record(run.id(), &checked.output.blob).await?), checked.conflicts.clone()),
         None => (None, vec![]),
@@ -155,6 +158,8 @@ async fn find(bus: &Bus, run: &RunState, detail: &Detail, outputs: &mut Outputs)
         omitted_bytes,
         job_file: run.spec().job_file.clone(),
         branch: report::branch(run),
+        branches,
+        still_matching,
         base: run.spec().repository.as_ref().map(|repository| repository.base.commit.clone()),
         conflicts: report::conflicts(run),
         sources: report::sources(run),

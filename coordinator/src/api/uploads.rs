@@ -17,7 +17,10 @@ use axum::{
 use bytes::{Buf, Bytes};
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use muster_bus::Bus;
-use muster_jobfile::{compile::ObjectStore, submission::Submission};
+use muster_jobfile::{
+    compile::ObjectStore,
+    submission::{Stored, Submission},
+};
 use muster_types::{
     blob::{Blob, Object},
     fault::Faults,
@@ -98,6 +101,12 @@ async fn stored_bytes(bus: &Bus, run: &RunId) -> anyhow::Result<BTreeMap<String,
 }
 
 pub(super) async fn check_complete(bus: &Bus, run: &RunId, submission: &Submission) -> Result<(), ApiError> {
+    if *run == RunId::repositories() {
+        return Err(Faults::one("run", format!("the id {run} is muster's own; choose another")).into());
+    }
+    if let Some(pack) = submission.repository.as_ref().and_then(|snapshot| snapshot.pack.as_ref()) {
+        hold_pack(bus, run, pack).await?;
+    }
     if submission.stored().next().is_none() {
         return Ok(());
     }
@@ -109,6 +118,18 @@ pub(super) async fn check_complete(bus: &Bus, run: &RunId, submission: &Submissi
         }
     }
     Ok(faults.into_result()?)
+}
+
+/// The hold comes first, so that a pack which is found is not deleted before the run starts.
+async fn hold_pack(bus: &Bus, run: &RunId, pack: &Stored) -> Result<(), ApiError> {
+    if is_sha256(&pack.sha256) {
+        bus.hold_pack(run, &pack.sha256).await?;
+        if stored_bytes(bus, &RunId::repositories()).await?.get(&pack.sha256).is_some_and(|bytes| *bytes >= pack.size) {
+            return Ok(());
+        }
+    }
+    Err(Faults::one("repo", "its `pack` has not been sent in full, or has been deleted since; run the command again")
+        .into())
 }
 
 /// A run's objects, for a compiler on a thread that may block.

@@ -20,6 +20,7 @@ mod journal;
 mod lease;
 mod objects;
 mod oversize;
+mod packs;
 mod purge;
 mod queue;
 mod requests;

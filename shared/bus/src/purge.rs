@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::SystemTime};
 use anyhow::Result;
 use muster_types::ids::RunId;
 
-use crate::{Bus, JOURNAL, OBJECTS, journal::run_in, store::with_retries};
+use crate::{Bus, JOURNAL, OBJECTS, journal::run_in, packs::chunks_of, store::with_retries};
 
 impl Bus {
     /// The journal goes first, in one step, so that no record is left that refers to a missing object.
@@ -20,7 +20,17 @@ impl Bus {
     }
 
     pub async fn purge_objects(&self, run: &RunId) -> Result<()> {
-        self.purge_subjects(OBJECTS, &format!("muster.object.{run}.>"), 0).await
+        let packs = self.packs_of(run).await?;
+        self.purge_subjects(OBJECTS, &format!("muster.object.{run}.>"), 0).await?;
+        for pack in packs {
+            self.purge_pack(&pack).await?;
+        }
+        Ok(())
+    }
+
+    /// Unless a run holds it.
+    pub async fn purge_pack(&self, sha256: &str) -> Result<()> {
+        if self.is_held(sha256).await? { Ok(()) } else { self.purge_subjects(OBJECTS, &chunks_of(sha256), 0).await }
     }
 
     async fn purge_subjects(&self, stream: &str, filter: &str, before: u64) -> Result<()> {
@@ -33,7 +43,10 @@ impl Bus {
 
     /// Every run that has objects, whether or not it has a journal.
     pub async fn object_owners(&self) -> Result<BTreeSet<RunId>> {
-        self.subjects(OBJECTS, "muster.object.*.*.*.0").await?.iter().map(|subject| run_in(subject)).collect()
+        let subjects = self.subjects(OBJECTS, "muster.object.*.*.*.0").await?;
+        let mut owners: BTreeSet<RunId> = subjects.iter().map(|subject| run_in(subject)).collect::<Result<_>>()?;
+        owners.remove(&RunId::repositories());
+        Ok(owners)
     }
 
     /// When the run's newest object was stored.

@@ -4,17 +4,26 @@
 
 use std::{
     ffi::{OsStr, OsString},
+    fs::File,
     io,
+    io::BufRead,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    pin::pin,
     process::{Output, Stdio},
+    sync::LazyLock,
 };
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt, stream, stream::BoxStream};
 use muster_types::{code::is_object_id, text};
 use tokio::{io::AsyncWriteExt, process::Command};
 
 /// The first with `merge-tree --write-tree`, which merges without a checkout.
 pub const OLDEST: (u32, u32) = (2, 38);
+
+const BLOBS_AT_ONCE: usize = 500;
 
 /// git is missing or too old.
 #[derive(Debug, thiserror::Error)]
@@ -70,27 +79,72 @@ impl Git {
 
     /// Whatever git's exit code.
     pub async fn output(&self, args: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Output> {
-        let mut command = Command::new("git");
+        self.exchange(args, stream::iter([Ok(input)]), Stdio::piped()).await
+    }
+
+    async fn exchange(
+        &self,
+        args: &[impl AsRef<OsStr>],
+        input: impl Stream<Item = Result<impl AsRef<[u8]>>>,
+        stdout: Stdio,
+    ) -> Result<Output> {
+        let mut command = Command::new(program());
         command.args(&self.options).args(args).current_dir(&self.folder);
         // Ctrl-C is for muster, which still needs git to save what was done.
         command.env_clear().envs(self.variables.iter().cloned()).process_group(0).kill_on_drop(true);
-        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let spawned = command.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::piped()).spawn();
         let mut child = spawned.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound if self.folder.is_dir() => Unusable("git is not on PATH".into()).into(),
             _ => anyhow::Error::from(error).context(format!("cannot run git in {}", self.folder.display())),
         })?;
         let mut stdin = child.stdin.take().context("git has no standard input")?;
-        // If git stops reading, its exit code says why.
-        let feed = async move { stdin.write_all(input).await.ok() };
-        Ok(tokio::join!(feed, child.wait_with_output()).1?)
+        let feed = async move {
+            let mut input = pin!(input);
+            while let Some(piece) = input.try_next().await? {
+                // If git stops reading, its exit code says why.
+                if stdin.write_all(piece.as_ref()).await.is_err() {
+                    break;
+                }
+            }
+            anyhow::Ok(())
+        };
+        let (fed, output) = tokio::join!(feed, child.wait_with_output());
+        fed.and(Ok(output?))
     }
 
     /// Its standard output, if it succeeds.
     pub async fn feed(&self, args: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Vec<u8>> {
-        let Output { status, stdout, stderr } = self.output(args, input).await?;
-        let said = text::line(&String::from_utf8_lossy(&stderr), 600);
-        ensure!(status.success(), "git {} failed: {said}", args[0].as_ref().display());
-        Ok(stdout)
+        succeeded(args, self.output(args, input).await?)
+    }
+
+    /// For output that is too large for memory.
+    pub async fn write_to(&self, args: &[&str], input: &[u8], file: File) -> Result<()> {
+        succeeded(args, self.exchange(args, stream::iter([Ok(input)]), file.into()).await?).map(drop)
+    }
+
+    /// Adds the objects of a pack that is too large for memory.
+    pub async fn index_pack(&self, pack: BoxStream<'static, Result<Bytes>>) -> Result<()> {
+        let args = ["index-pack", "--stdin", "--fix-thin"];
+        succeeded(&args, self.exchange(&args, pack, Stdio::piped()).await?).map(drop)
+    }
+
+    /// Gives `visit` the position and the contents of each of `ids` in turn. Only a few are in memory at once.
+    pub async fn read_blobs(&self, ids: &[&str], mut visit: impl FnMut(usize, &[u8])) -> Result<()> {
+        for (number, some) in ids.chunks(BLOBS_AT_ONCE).enumerate() {
+            let printed = self
+                .feed(&["cat-file", "--batch=%(objectsize)", "--buffer"], (some.join("\n") + "\n").as_bytes())
+                .await?;
+            let mut rest = &printed[..];
+            for (at, id) in some.iter().enumerate() {
+                let mut size = String::new();
+                rest.read_line(&mut size)?;
+                let size: usize = size.trim_end().parse().ok().with_context(|| format!("git lacks the object {id}"))?;
+                let (contents, after) = rest.split_at_checked(size + 1).context("git gave a file in part")?;
+                visit(number * BLOBS_AT_ONCE + at, &contents[..size]);
+                rest = after;
+            }
+        }
+        Ok(())
     }
 
     pub async fn run(&self, args: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
@@ -110,6 +164,12 @@ impl Git {
         Ok(version.into())
     }
 
+    /// For commits that only help a merge along, and are then thrown away.
+    pub fn anonymous(&self) -> Self {
+        let git = self.clone().configured("user.name", "muster").configured("user.email", "muster@localhost");
+        git.with("GIT_AUTHOR_DATE", "@0 +0000").with("GIT_COMMITTER_DATE", "@0 +0000")
+    }
+
     pub async fn has_commit(&self, commit: &str) -> bool {
         is_object_id(commit) && self.run(&["cat-file", "-e", &format!("{commit}^{{commit}}")]).await.is_ok()
     }
@@ -124,6 +184,24 @@ impl Git {
             if objects < 100 { &["unpack-objects", "-q"] } else { &["index-pack", "--stdin", "--fix-thin"] };
         self.feed(args, pack).await.map(drop)
     }
+}
+
+/// Given a bare name and a new environment, the standard library copies the whole process to start a child.
+fn program() -> &'static Path {
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let is_program = |file: &PathBuf| {
+            file.is_absolute() && file.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
+        };
+        std::env::split_paths(&path).map(|folder| folder.join("git")).find(is_program).unwrap_or("git".into())
+    });
+    &PROGRAM
+}
+
+fn succeeded(args: &[impl AsRef<OsStr>], Output { status, stdout, stderr }: Output) -> Result<Vec<u8>> {
+    let said = text::line(&String::from_utf8_lossy(&stderr), 600);
+    ensure!(status.success(), "git {} failed: {said}", args[0].as_ref().display());
+    Ok(stdout)
 }
 
 /// The records of output that git has ended with NULs.

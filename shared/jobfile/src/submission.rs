@@ -6,9 +6,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use muster_types::{
     api::Estimate,
+    blob::Object,
     breaker::BreakerSettings,
     code::Base,
-    ids::{ModelName, Pool, RunId},
+    ids::{ModelName, Pool, RunId, Writer},
     model::Delivery,
     spec::{Attachment, JobFile},
     strict,
@@ -64,8 +65,17 @@ pub struct Submission {
 #[serde(deny_unknown_fields)]
 pub struct Snapshot {
     pub base: Base,
-    /// A git bundle that holds the commit and its whole tree.
+    /// A git bundle that holds the commit, and all of its tree that is not in `pack`.
     pub bundle: Upload,
+    /// A git pack that runs share. It is sent in pieces as a file of the run `muster-repositories`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pack: Option<Stored>,
+    /// For a job with `containing`: those of its files that match.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub matching: Option<Vec<String>>,
+    /// For a job that is planned or has `each.order`: the files that each file imports.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub imports: BTreeMap<String, Vec<String>>,
     /// The name and size of each file in the job's folder.
     pub files: Vec<(String, u64)>,
     /// What the run will not see, for its report.
@@ -130,7 +140,8 @@ pub struct Earlier {
 impl Submission {
     /// All that it expects to have been sent ahead.
     pub fn stored(&self) -> impl Iterator<Item = (&str, &Stored)> {
-        let uploads = self.files.iter().chain(&self.keep).flat_map(|upload| {
+        let bundle = self.repository.iter().map(|snapshot| &snapshot.bundle);
+        let uploads = self.files.iter().chain(&self.keep).chain(bundle).flat_map(|upload| {
             let text = if let Some(Converted::Text(text)) = &upload.converted { Some(&**text) } else { None };
             [upload].into_iter().chain(text)
         });
@@ -138,20 +149,27 @@ impl Submission {
     }
 }
 
+impl Stored {
+    pub fn object(&self) -> Object {
+        Object { writer: Writer::coordinator(), sha256: self.sha256.clone(), size: self.size }
+    }
+}
+
 impl Upload {
     pub fn new(name: String, bytes: &[u8], executable: bool) -> Self {
-        Self {
-            name,
-            text: None,
-            base64: Some(BASE64_STANDARD.encode(bytes)),
-            executable,
-            stored: None,
-            converted: None,
-        }
+        Self { base64: Some(BASE64_STANDARD.encode(bytes)), executable, ..Self::empty(name) }
     }
 
     pub fn stored(name: String, stored: Stored, executable: bool) -> Self {
-        Self { name, text: None, base64: None, executable, stored: Some(stored), converted: None }
+        Self { executable, stored: Some(stored), ..Self::empty(name) }
+    }
+
+    pub fn empty(name: String) -> Self {
+        Self { name, text: None, base64: None, executable: false, stored: None, converted: None }
+    }
+
+    pub fn has_contents(&self) -> bool {
+        self.text.is_some() || self.base64.is_some() || self.stored.is_some()
     }
 
     /// Takes the contents out, if they were given in exactly one valid form.

@@ -11,6 +11,7 @@ use crate::{
     fault::Faults,
     ids::{AttemptId, RunId},
     money::Usd,
+    report::BranchReport,
 };
 
 /// All the code that a run has made.
@@ -19,6 +20,9 @@ pub struct Patches {
     pub base: Base,
     /// The result, once it has passed the job's check.
     pub branch: Option<Branch>,
+    /// With `split`: the branches that together give the result. The bundle of its `attempt` holds them too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub branches: Vec<BranchReport>,
     pub patches: Vec<PatchReport>,
     /// What the branch changes. A long one is cut short, and has a line for each file.
     #[serde(default)]

@@ -1,9 +1,13 @@
 //! A code job's repository, and the patches that its subtasks make.
 
+use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::blob::Blob;
+use crate::{
+    blob::{Blob, Object},
+    report::BranchReport,
+};
 
 /// The most of other subtasks' changes that a model is shown as a diff.
 pub const DIFF_BYTES: u64 = 16 << 10;
@@ -28,8 +32,11 @@ pub struct Base {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Repository {
     pub base: Base,
-    /// The base commit and its tree, without its history.
+    /// The base commit and its tree, without its history, and without what `pack` holds.
     pub bundle: Blob,
+    /// Most of a large repository, as a git pack. Runs share it, so it is stored under `RunId::repositories`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pack: Option<Object>,
     /// How many of the run's files, from the first, are the repository's. Their contents are in the bundle alone.
     pub tracked: u32,
 }
@@ -41,6 +48,46 @@ pub struct Patch {
     pub bundle: Blob,
     /// How many files it changes.
     pub files: u32,
+}
+
+/// Where GitHub looks for a repository's owners, in order.
+pub const CODEOWNERS: [&str; 3] = [".github/CODEOWNERS", "CODEOWNERS", "docs/CODEOWNERS"];
+
+/// How a result is divided into branches.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BranchSplit {
+    pub by: SplitBy,
+    pub max_files: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SplitBy {
+    /// Files that have the same owners in CODEOWNERS go together.
+    Owners,
+    /// Files in the same folder go together.
+    Folder,
+    /// Each branch is filled up to `max_files`.
+    Size,
+}
+
+/// What a join found out about its tree, for the report.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Landing {
+    /// A branch comes after the one that it stacks on. Each is named by what follows the name of the run's branch.
+    pub branches: Vec<BranchReport>,
+    pub still_matching: Option<Vec<String>>,
+}
+
+/// A job's `containing`. As in grep, `^` and `$` are the ends of a line.
+pub fn containing(expression: &str) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(expression).multi_line(true).crlf(true).build()
+}
+
+/// Whether a file matches a job's `containing`. One that is not text in `encoding` is searched as it is.
+pub fn contains(expression: &Regex, file: &[u8], encoding: &'static encoding_rs::Encoding) -> bool {
+    crate::text::decode(file, encoding)
+        .map_or_else(|_| expression.is_match(file), |text| expression.is_match(text.as_bytes()))
 }
 
 /// Whether `text` is a whole SHA-1 or SHA-256 object id, and so can be no option and no other revision.

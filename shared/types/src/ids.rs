@@ -111,6 +111,11 @@ impl RunId {
         &self.0
     }
 
+    /// No run has this id. The packs of large repositories, which runs share, are stored under it.
+    pub fn repositories() -> Self {
+        Self("muster-repositories".into())
+    }
+
     /// Whether it has the form that `generate` gives.
     pub fn is_generated(&self) -> bool {
         self.0.split('-').map(str::len).eq([8, 6, 8])

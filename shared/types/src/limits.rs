@@ -21,9 +21,9 @@ pub const MATERIAL_BYTES: u64 = 64 << 30;
 /// A table of rows, which is never in memory whole.
 pub const TABLE_BYTES: u64 = 4 << 30;
 /// The files of a repository at HEAD.
-pub const REPOSITORY_BYTES: u64 = 512 * MIB;
-/// One HTTP request: a repository, with room for its JSON encoding.
-pub const REQUEST_BYTES: u64 = 2 * REPOSITORY_BYTES;
+pub const REPOSITORY_BYTES: u64 = 4 << 30;
+/// One HTTP request.
+pub const REQUEST_BYTES: u64 = 1 << 30;
 /// An object is stored in chunks of this size: half of NATS's default `max_payload`, since a read gives Base64.
 pub const CHUNK_BYTES: usize = 512 << 10;
 

@@ -112,6 +112,12 @@ pub struct Findings {
     pub job_file: Option<JobFile>,
     /// The git branch that holds the work. A job without a repository has none.
     pub branch: Option<String>,
+    /// With `split`: the branches that together give `branch`. Each comes after the one that it stacks on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub branches: Vec<BranchReport>,
+    /// With `containing`: the inputs and the new files that still match on `branch`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub still_matching: Option<Vec<String>>,
     /// The commit that a code job started from.
     pub base: Option<String>,
     /// Disagreements between results, as the synthesis reported them.
@@ -151,6 +157,35 @@ pub struct Findings {
     /// With a `forecast`: keys that would save real money on the rest of the job.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub advice: Vec<String>,
+}
+
+/// One of the branches of a job with `split`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BranchReport {
+    pub name: String,
+    pub commit: String,
+    /// Those that it changes.
+    pub files: Vec<String>,
+    /// Theirs, in CODEOWNERS.
+    pub owners: Vec<String>,
+    /// The commit that the run started from, or the name of the branch that this one stacks on.
+    pub base: String,
+    /// Its address, from a command that asked GitHub.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<String>,
+    /// That of its pull request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<PullRequestState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PullRequestState {
+    Open,
+    Merged,
+    Closed,
+    /// It is open, and cannot be merged as it is.
+    Conflict,
 }
 
 /// What splitting the job has cost, in tokens and in time.

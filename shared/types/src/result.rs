@@ -54,6 +54,9 @@ pub struct AttemptResult {
     /// The leader acts on this, and records none here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cascade: Option<Box<CascadeResult>>,
+    /// A join's encoded `Landing`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landing: Option<Box<Blob>>,
 }
 
 impl AttemptResult {
@@ -80,6 +83,7 @@ impl AttemptResult {
             failed_inputs: vec![],
             records: None,
             cascade: None,
+            landing: None,
         }
     }
 }

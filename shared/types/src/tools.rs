@@ -1,7 +1,9 @@
 //! The names of tools, and the capabilities that a worker announces for tools and agents.
 
 /// The tools that every worker has. Any other is `mcp:SERVER` or `mcp:SERVER/TOOL`.
-pub const TOOLS: [&str; 4] = ["read", "search", "fetch", "delegate"];
+pub const TOOLS: [&str; 5] = ["read", "search", "fetch", "delegate", SHELL];
+/// With this, a code job's agent runs commands of its own, so only a worker that allows commands takes its work.
+pub const SHELL: &str = "shell";
 
 /// The MCP server of a name in `tools`, and the one tool of it that is meant, if only one is.
 pub fn mcp_tool(name: &str) -> Option<(&str, Option<&str>)> {

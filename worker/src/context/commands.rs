@@ -1,6 +1,6 @@
 //! Running an attempt's commands and checks.
 
-use std::ffi::OsString;
+use std::{ffi::OsString, time::Duration};
 
 use anyhow::Result;
 use muster_jobfile::script::Script;
@@ -53,16 +53,34 @@ impl Commands<'_> {
         site: &CommandSite<'_>,
         stdin: &[u8],
     ) -> Result<Finished, Halt> {
-        self.require()?;
-        let mut script =
+        let script =
             Script::new(command, &site.files, &site.row).map_err(|why| Failure::new(Cause::CommandFailed, why))?;
-        script.variables.extend(self.variables());
         self.log.add(what, command);
-        let mut running = Running::start(&script, site.folder, stdin, &self.host.settings.commands).await?;
-        let ended = self.timer.run(running.wait()).await;
+        self.run_script(what, script, site.folder, stdin, Duration::MAX).await
+    }
+
+    /// Runs an agent's own command as it is written. It is ended after `limit`, and the attempt goes on.
+    pub async fn execute_for_agent(&self, command: &str, folder: &Folder, limit: Duration) -> Result<Finished, Halt> {
+        self.log.add("shell", command);
+        let script = Script { text: command.into(), arguments: vec![], variables: vec![] };
+        self.run_script("shell", script, folder, &[], limit).await
+    }
+
+    async fn run_script(
+        &self,
+        what: &str,
+        mut script: Script,
+        folder: &Folder,
+        stdin: &[u8],
+        limit: Duration,
+    ) -> Result<Finished, Halt> {
+        self.require()?;
+        script.variables.extend(self.variables());
+        let mut running = Running::start(&script, folder, stdin, &self.host.settings.commands).await?;
+        let ended = self.timer.run(tokio::time::timeout(limit, running.wait())).await;
         let finished = running.finish().await;
         self.log.add(&format!("{what} output"), &finished.printed());
-        ended.map(|()| finished)
+        ended.map(|_| finished)
     }
 }
 

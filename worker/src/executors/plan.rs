@@ -16,6 +16,7 @@ use muster_types::{
     plan::PlanScope,
     spec::{File, LABEL_BYTES, Merge, RunSpec},
     text,
+    tools::SHELL,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -207,7 +208,8 @@ pub fn grant_rules(spec: &RunSpec) -> impl Iterator<Item = String> {
         .map(|checks| format!("`check` is null, or names a check that the subtask's result must pass: {checks}."));
     let tools = (!spec.job.tools.is_empty()).then(|| {
         let meanings = "`read` and `search` are for the job's files, `fetch` is for URLs, and `delegate` has subagents read many sources";
-        format!("`tools` lists those that the subtask needs, from {}. {meanings}.", Value::from(spec.job.tools.clone()))
+        let shell = if spec.job.tools.iter().any(|tool| tool == SHELL) { " `shell` runs commands." } else { "" };
+format!("`tools` lists those that the subtask needs, from {}. {meanings}.{shell}", Value::from(spec.job.tools.clone()))
     });
     let done_when =
         spec.job.critic.then(|| "`done_when` tells a critic how to see that the subtask is finished.".into());

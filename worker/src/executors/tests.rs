@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::Result;
 use bytes::Bytes;
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, future::BoxFuture, stream::BoxStream};
 use muster_jobfile::settings::Settings;
 use muster_types::{
-    blob::Blob,
+    blob::{Blob, Object},
     failure::Cause,
     ids::{AttemptId, RunId},
     wire::{LeaderRequest, Permission, Saved, Ticket},
@@ -35,6 +35,10 @@ impl Backend for Refusing {
     fn get<'a>(&'a self, _: &'a RunId, blob: &'a Blob) -> BoxFuture<'a, Result<Bytes>> {
         let Blob::Inline(bytes) = blob else { panic!("nothing is stored") };
         async { Ok(bytes.clone()) }.boxed()
+    }
+
+    fn get_chunks(&self, _: &RunId, _: &Object) -> BoxStream<'static, Result<Bytes>> {
+        panic!("nothing is stored")
     }
 
     fn store<'a>(&'a self, _: &'a RunId, _: &'a Blob, _: Bytes) -> BoxFuture<'a, Result<()>> {

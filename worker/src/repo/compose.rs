@@ -26,7 +26,7 @@ pub struct MergeConflict {
 }
 
 impl Cache {
-    pub async fn compose(&self, links: &[AcceptedPatch]) -> Result<Composition> {
+    pub async fn compose(&self, links: &[&AcceptedPatch]) -> Result<Composition> {
         let reads: Vec<_> = links.iter().map(|link| self.changes(&link.patch)).collect();
         let all: Vec<_> = stream::iter(reads).buffered(8).try_collect().await?;
         let mut line = Composition { tree: self.tree.clone(), steps: vec![], clashes: vec![] };
@@ -57,8 +57,7 @@ impl Cache {
         // Giving the tree the patch's parent makes that the base of the merge.
         let tree = format!("{}^{{tree}}", self.start_at(tree).await?.commit);
         let parent = format!("{}^", patch.commit);
-        let git = self.git.clone().configured("user.name", "muster").configured("user.email", "muster@localhost");
-        let git = git.with("GIT_AUTHOR_DATE", "@0 +0000").with("GIT_COMMITTER_DATE", "@0 +0000");
+        let git = self.git.anonymous();
         let ours = git.text(&["commit-tree", "-p", &parent, "-m", "Joined so far", &tree]).await?;
         let git = git.configured("merge.directoryRenames", "false").configured("merge.conflictStyle", "diff3");
         let merged =

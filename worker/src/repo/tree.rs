@@ -118,6 +118,10 @@ impl Tree {
             .collect()
     }
 
+    pub fn base_files(&self) -> usize {
+        self.base.len()
+    }
+
     /// How many files may differ from the base's.
     pub fn changed_files(&self) -> usize {
         self.changed.len()

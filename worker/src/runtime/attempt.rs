@@ -158,6 +158,7 @@ fn to_outcome(result: Result<WorkResult, Halt>, assignment: &Assignment, store: 
             kept: made.kept,
             records: made.records,
             cascade: made.cascade,
+            landing: made.landing,
             failed_inputs: made
                 .failed_inputs
                 .into_iter()

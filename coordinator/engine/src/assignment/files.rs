@@ -43,7 +43,7 @@ pub(super) fn add(state: &RunState, id: NodeId, assignment: &mut Assignment) -> 
         assignment.conventions = state.plan()?.conventions.clone();
     } else if node.kind == NodeKind::Cite && !state.is_code() {
         assignment.files = files_at(spec, shown_to_subtasks(state));
-    } else if runs_a_command {
+    } else if runs_a_command || node.kind == NodeKind::Join {
         // The job's check sees the inputs, though the synthesis that it checks does not.
         assignment.files = spec.inputs().map(|(_, file)| file).filter(|file| !file.row).cloned().collect();
     }

@@ -15,7 +15,7 @@ use muster_types::{
     model::Role,
     result::AttemptResult,
     steps::JobStep,
-    tools::mcp_tool,
+    tools::{SHELL, mcp_tool},
     wire::{Assignment, AttemptLimits, CacheOptions, DelegationResult, DependencyResult, Purpose, ResearchContext},
 };
 
@@ -120,7 +120,7 @@ fn delegation_result(state: &RunState, child: NodeId) -> Option<DelegationResult
 /// `None` for the fallback model's work, and for any that can see the world outside the job.
 fn cache_options(state: &RunState, id: NodeId) -> Option<CacheOptions> {
     let node = &state[id];
-    let is_outside = |tool: &String| tool == "fetch" || mcp_tool(tool).is_some();
+    let is_outside = |tool: &String| tool == "fetch" || tool == SHELL || mcp_tool(tool).is_some();
     let sees_outside = state.step(state.root_of(id)).is_some_and(|step| step.tools.iter().any(is_outside));
     let judged = node.parent.filter(|_| node.child_role() == Some(&ChildRole::Critic {}));
     (state.job().cache && !sees_outside && !node.tries.fell_back).then(|| CacheOptions {

@@ -1,5 +1,5 @@
-//! How a code job ends: its patches are joined and checked, a patch at fault is made again, and a tree that fails as
-//! its base does is repaired. Only a join that passed the check makes a branch.
+//! How a code job ends: its patches are joined and checked, a patch at fault is made again, and a tree whose failure
+//! is no one patch's is repaired. Only a join that passed the check makes a branch.
 
 use muster_types::{failure::Cause, ids::NodeId, model::Role, status::Status, time::Millis, wire::PatchRejection};
 
@@ -32,7 +32,7 @@ pub(super) fn advance(state: &RunState, now: Millis) -> Decisions {
 
 /// Has a patch made again, because it conflicts with another or fails the job's check.
 pub(super) fn reject_patch(state: &RunState, rejection: PatchRejection) -> Decisions {
-    let PatchRejection { node, commit, failure, rivals, feedback } = rejection;
+    let PatchRejection { node, commit, failure, rivals, feedback, evidence } = rejection;
     let is_accepted = |&node: &NodeId| {
         state.graph().contains(node) && state[node].is_subtask() && state[node].status == Status::Succeeded
     };
@@ -50,7 +50,7 @@ pub(super) fn reject_patch(state: &RunState, rejection: PatchRejection) -> Decis
     } else {
         state[node].tries.errors.len() + 1 >= state.job().attempts as usize
     };
-    let rejected = Decision::PatchRejected { node, failure: failure.clone(), feedback, rivals, resolver };
+    let rejected = Decision::PatchRejected { node, failure: failure.clone(), feedback, rivals, resolver, evidence };
     Decisions::of(rejected).then_all(Decisions::of(FollowUp::GiveUp { node, failure }).only_if(is_out_of_tries))
 }
 
@@ -79,6 +79,7 @@ mod tests {
             failure,
             rivals: vec![run.node("a")],
             feedback: None,
+            evidence: vec![],
         }
     }
 
@@ -90,6 +91,20 @@ mod tests {
 
         let again = run.expect_dispatch("b");
         assert_eq!(run.assignment(again).code.unwrap().patches[0].subtask, "a");
+    }
+
+    #[test]
+    fn a_patch_at_fault_is_made_again_among_all_the_others() {
+        let mut run = ready_to_join();
+        let join = run.expect_dispatch("@join");
+        let failure = Failure::new(Cause::CheckFailed, "a is wrong");
+        let rejection =
+            PatchRejection { node: run.node("a"), failure, rivals: vec![], evidence: vec![7], ..conflict(&run, "a") };
+        run.report(join, Outcome::Blamed { rejections: vec![rejection] });
+
+        let again = run.expect_dispatch("a");
+        let code = run.assignment(again).code.unwrap();
+        assert_eq!((code.later_patches[0].subtask.as_str(), code.evidence), ("b", vec![7]));
     }
 
     #[test]

@@ -42,5 +42,5 @@ pub fn patches(state: &RunState) -> Option<Patches> {
         }
     }
     patches.reverse();
-    Some(Patches { base, branch, patches, diff: None })
+    Some(Patches { base, branch, branches: vec![], patches, diff: None })
 }

@@ -131,8 +131,11 @@ fn about_code(state: &RunState) -> Vec<String> {
             && node.role().is_some()
             && node.rework.as_ref().is_some_and(|rework| rework.conflicts > 0)
     }));
+    if state.closing().repair.is_some() {
+        warnings.push("No patch could be singled out for the failure of the job's check, so an agent was given the whole tree to repair.".into());
+    }
     let join_notes = state.passed_join().and_then(|join| join.result.as_ref()).map(|result| result.notes.clone());
-    warnings.extend(join_notes.filter(|notes| !notes.is_empty()));
+    warnings.extend(join_notes.iter().flat_map(|notes| notes.lines()).map(Into::into));
     if let Some(merge) = state.closing().merge.filter(|&merge| state[merge].status == Status::Failed) {
         warnings.push(format!("There is no summary, because {}.", wording::outcome(state, merge)));
     }

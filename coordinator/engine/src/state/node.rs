@@ -162,8 +162,10 @@ pub struct Rework {
     /// Subtasks that it does not depend on, but whose patches it now starts from.
     pub rivals: BTreeSet<NodeId>,
     pub conflicts: u32,
-    /// It starts from all that is joined before it, and must pass the job's check.
+    /// It starts from all the other patches, and the job's check judges its work.
     pub is_at_fault: bool,
+    /// The errors that it was last blamed for.
+    pub evidence: Vec<u64>,
     /// Its result from before a dependency was sent back.
     pub carried: Option<AttemptResult>,
 }

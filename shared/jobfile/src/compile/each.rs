@@ -2,7 +2,7 @@
 //! file that is too big for the model.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
 };
 
@@ -20,7 +20,7 @@ use muster_types::{
 };
 use serde_json::value::RawValue;
 
-use super::{Objects, cascade, inputs::Input, kept::EarlierResult};
+use super::{Objects, cascade, inputs::Input, kept::EarlierResult, order::ImportOrder};
 use crate::job::Cascade;
 
 /// Inputs of different lanes share no batch, and the lanes are planned in this order.
@@ -41,6 +41,8 @@ pub struct Options<'a> {
     pub key: &'a str,
     pub pilot: Option<u32>,
     pub cascade: Option<&'a Cascade>,
+    /// Whether files go after those that they import.
+    pub is_ordered: bool,
 }
 
 struct Planner<'a> {
@@ -58,7 +60,7 @@ struct Planner<'a> {
 pub fn add_subtasks(
     mut plan: Plan,
     inputs: &[Input<'_>],
-    &Options { key, pilot, cascade }: &Options<'_>,
+    &Options { key, pilot, cascade, is_ordered }: &Options<'_>,
     spec: &RunSpec,
     objects: &mut Objects,
 ) -> Result<Plan, Faults> {
@@ -87,15 +89,24 @@ pub fn add_subtasks(
         _ => Lane::New,
     };
 
+    let order = is_ordered.then(|| ImportOrder::of(spec));
     let mut sampled = 0;
-    for lane in [Lane::Sample, Lane::CascadeSample, Lane::New, Lane::Kept, Lane::Repeat] {
-        let own: Vec<&Input<'_>> = inputs.iter().copied().filter(|input| lane_of(input) == lane).collect();
-        planner.add_lane(&own, lane)?;
-        if lane == Lane::Sample {
-            sampled = planner.subtasks.len();
+    match &order {
+        Some(order) => planner.add_in_order(&inputs, order)?,
+        None => {
+            for lane in [Lane::Sample, Lane::CascadeSample, Lane::New, Lane::Kept, Lane::Repeat] {
+                let own: Vec<&Input<'_>> = inputs.iter().copied().filter(|input| lane_of(input) == lane).collect();
+                planner.add_lane(&own, lane)?;
+                if lane == Lane::Sample {
+                    sampled = planner.subtasks.len();
+                }
+            }
         }
     }
     let mut subtasks = planner.subtasks;
+    if let Some(order) = &order {
+        order.link(&mut subtasks)?;
+    }
     check_count(&subtasks, step, key, spec)?;
     name(&mut subtasks, spec);
 
@@ -140,6 +151,30 @@ impl Planner<'_> {
                     self.subtasks.push(Subtask { kept, cascade: self.cascade_part(lane), ..subtask });
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// A batch is of one level, so that no two batches wait for each other.
+    fn add_in_order(&mut self, inputs: &[&Input<'_>], order: &ImportOrder) -> Result<(), Faults> {
+        let by_position: HashMap<u32, &Input<'_>> = inputs.iter().map(|input| (input.position, *input)).collect();
+        for level in &order.levels {
+            let (lone, cycles): (Vec<_>, Vec<_>) = level.iter().partition(|files| files.len() == 1);
+            for files in cycles {
+                let kept = self.keep(files.iter().filter_map(|file| Some((*file, by_position[file].kept?.clone()))));
+                let reads = self.step.reads.iter().copied().filter(|file| !files.contains(file)).collect();
+                self.subtasks.push(Subtask {
+                    step: JobStep::single(0),
+                    files: files.clone(),
+                    reads,
+                    kept,
+                    ..Subtask::default()
+                });
+            }
+            let (kept, new): (Vec<_>, Vec<_>) =
+                lone.iter().map(|files| by_position[&files[0]]).partition(|input| input.kept.is_some());
+            self.add_lane(&new, Lane::New)?;
+            self.add_lane(&kept, Lane::Kept)?;
         }
         Ok(())
     }
@@ -244,11 +279,12 @@ fn check_count(subtasks: &[Subtask], step: &JobStep, key: &str, spec: &RunSpec) 
     }
 }
 
-/// Names the batches, and keeps made-up ids clear of any file's name.
+/// Names the batches and the import cycles, and keeps made-up ids clear of any file's name.
 fn name(subtasks: &mut [Subtask], spec: &RunSpec) {
     let taken: BTreeSet<&str> = spec.inputs().map(|(_, file)| file.name.as_str()).collect();
-    for (batch, number) in subtasks.iter_mut().filter(|subtask| subtask.files.len() > 1).zip(1..) {
-        batch.id = format!("batch-{number}");
+    for (word, is_batched) in [("batch", true), ("cycle", false)] {
+        let own = subtasks.iter_mut().filter(|subtask| subtask.files.len() > 1 && subtask.is_batched() == is_batched);
+        own.zip(1..).for_each(|(subtask, number)| subtask.id = format!("{word}-{number}"));
     }
     for subtask in subtasks.iter_mut().filter(|subtask| subtask.files.len() > 1 || subtask.part.is_some()) {
         while taken.contains(subtask.id.as_str()) {

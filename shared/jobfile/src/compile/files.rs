@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use encoding_rs::Encoding;
 use muster_types::{
-    blob::{Blob, Object},
+    blob::Blob,
     fault::{Faults, suggest},
-    ids::Writer,
     limits,
     pattern::{FileIndex, S3, is_inside, normalise},
     spec::{Conversion, File},
@@ -16,7 +15,7 @@ use muster_types::{
 use super::Objects;
 use crate::{
     job::{Against, Job},
-    submission::{Converted, Stored, Upload},
+    submission::{Converted, Upload},
 };
 
 pub struct Material {
@@ -34,6 +33,7 @@ pub struct Material {
 pub fn sort(
     job: &mut Job,
     mut files: Vec<File>,
+    matching: Option<&HashSet<String>>,
     mut uploads: Vec<Upload>,
     objects: &mut Objects,
 ) -> Result<Material, Faults> {
@@ -91,6 +91,16 @@ pub fn sort(
     if has_exclusions && inputs.is_empty() {
         return Err(Faults::one("exclude", "leaves none of `files`; narrow it"));
     }
+    if let Some(matching) = matching {
+        let selected = text::count(inputs.len(), "file");
+        inputs.retain(|position| matching.contains(name(position)));
+        if inputs.is_empty() {
+            let why = format!(
+                "of the {selected} that `files` names, none matches at HEAD; the work is done, or the expression is wrong"
+            );
+            return Err(Faults::one("containing", why));
+        }
+    }
     job.subtasks().for_each(|subtask| inputs.extend(select(own, &subtask.files)));
     let assets = Vec::from_iter(select(Against::Sent, &job.assets));
     let all_each = job.each.iter().map(Some).chain(job.steps.iter().map(|step| step.each.as_ref()));
@@ -136,9 +146,7 @@ pub fn receive(mut upload: Upload, encoding: &'static Encoding, objects: &mut Ob
             let is_blank = text.as_ref().is_some_and(|text| text.trim().is_empty());
             (objects.add(bytes.clone()), text.map(|text| text.len() as u64), is_blank)
         }
-        (None, Some(Stored { sha256, size, text_bytes, is_blank })) => {
-            (Blob::Object(Object { writer: Writer::coordinator(), sha256, size }), text_bytes, is_blank)
-        }
+        (None, Some(stored)) => (Blob::Object(stored.object()), stored.text_bytes, stored.is_blank),
         _ => {
             return Err(Faults::one(
                 "files",

@@ -12,6 +12,7 @@ mod header;
 mod inputs;
 mod kept;
 mod objects;
+mod order;
 mod pitfalls;
 mod prices;
 mod repository;
@@ -106,8 +107,9 @@ pub fn compile(submission: Submission, settings: &Settings, objects: &mut Object
     }
     faults.into_result()?;
 
-    let repository::Received { repository, tracked, warnings } = repository::receive(&job, repository, objects)?;
-    let material = files::sort(&mut job, tracked, files, objects)?;
+    let repository::Received { repository, tracked, matching, imports, warnings } =
+        repository::receive(&job, repository, objects)?;
+    let material = files::sort(&mut job, tracked, matching.as_ref(), files, objects)?;
     let mut spec = RunSpec {
         job: job.with_defaults(),
         files: material.files,
@@ -119,6 +121,7 @@ pub fn compile(submission: Submission, settings: &Settings, objects: &mut Object
         job_file,
         pages: vec![],
         gold: Gold::default(),
+        imports,
     };
     let plan = match &job.plan {
         _ if spec.job.split.is_by_input() => {
@@ -141,9 +144,17 @@ pub fn compile(submission: Submission, settings: &Settings, objects: &mut Object
             }
             let plan = steps::empty_plan(&job, &spec, material.reads, &inputs.columns)?;
             let key = table.map_or("files", |table| table.key);
-            let options = each::Options { key, pilot: pilot.map(u32::from), cascade: job.cascade.as_ref() };
+            let options = each::Options {
+                key,
+                pilot: pilot.map(u32::from),
+                cascade: job.cascade.as_ref(),
+                is_ordered: job.is_ordered(),
+            };
             let plan = each::add_subtasks(plan, &inputs.all, &options, &spec, objects)?;
             spec.warnings.extend(cascade::warning(&job, &plan));
+            if job.is_ordered() {
+                spec.warnings.extend(order::warnings(&plan, &spec));
+            }
             Some(plan)
         }
         Some(draft) => {

@@ -7,7 +7,7 @@ use muster_types::{
     spec::{CodeJob, CompiledJob, Merge, PlanLimits, Split},
 };
 
-use super::{Job, Roles};
+use super::{Job, Roles, SplitDraft};
 
 impl Job {
     pub fn with_defaults(&self) -> CompiledJob {
@@ -85,6 +85,9 @@ impl Job {
             cancel_losers: self.cancel_losers,
             judge: self.judge,
             allow_unmetered: self.allow_unmetered,
+            containing: self.containing.clone(),
+            squash: self.squash,
+            split: self.split.map(SplitDraft::with_defaults),
         })
     }
 

@@ -1,5 +1,6 @@
 //! The job file. Doc comments here become the descriptions in `muster schema`.
 
+mod branches;
 mod defaults;
 mod lenient;
 mod research;
@@ -25,10 +26,11 @@ use serde::{Deserialize, Serialize};
 
 use self::lenient::{List, Switch, list, switch};
 pub use self::{
+    branches::SplitDraft,
     lenient::Batch,
     research::{Replan, Tools},
     roles::{Cascade, Roles},
-    split::{Each, LeftAloneDraft, PlanDraft, SubtaskDraft},
+    split::{Each, LeftAloneDraft, Order, PlanDraft, SubtaskDraft},
     steps::{Reduce, StepDraft, TableChoice},
     team::{editors, unmetered},
 };
@@ -50,6 +52,15 @@ pub struct Job {
     /// A git repository, or a folder in one. The run edits it from HEAD, and ends on a new branch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repo: Option<String>,
+    /// With `repo`: only those of `files` that match this regular expression.
+    #[serde(default, deserialize_with = "lenient::optional_text", skip_serializing_if = "Option::is_none")]
+    pub containing: Option<String>,
+    /// With `repo`: give the branch one commit, in place of one for each subtask.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub squash: bool,
+    /// With `repo`: also divide the result into branches of one commit, each of which passes `check`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<SplitDraft>,
     /// With `repo`: a command that installs the project's dependencies in a worktree.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<String>,
@@ -117,7 +128,7 @@ pub struct Job {
     /// fails.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_fallback: Option<PlanFallback>,
-    /// What subtasks may use: read, search, fetch, delegate, mcp:SERVER or mcp:SERVER/TOOL. Default: none.
+    /// What subtasks may use: read, search, fetch, delegate, mcp:SERVER, mcp:SERVER/TOOL, or with `repo`, shell. Default: none.
     #[serde(default, deserialize_with = "list", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "List")]
     pub tools: Vec<String>,
@@ -247,6 +258,11 @@ impl Job {
 
     pub fn needs_planner(&self) -> bool {
         self.each.is_none() && self.plan.is_none() && self.steps.is_empty() && !self.is_whole()
+    }
+
+    /// Whether its files go after those that they import.
+    pub fn is_ordered(&self) -> bool {
+        self.each.as_ref().is_some_and(|each| each.order == Some(Order::Imports))
     }
 
     /// The subtasks of the job's own plan.

@@ -40,6 +40,9 @@ pub struct Each {
     /// Inputs per subtask. `auto` groups small ones by size: up to 20, and 5 for an 8K context. Default: 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<Batch>,
+    /// With `repo`: `imports` does a Python, JavaScript or TypeScript file after those that it imports. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
     /// Give one answer for a file that is too big for the model, in place of one for each of its parts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub combine: bool,
@@ -64,6 +67,13 @@ pub struct Each {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(deserialize_with = "strict::keys")]
     pub budget: Budget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// A file starts from the patches of those that it imports. Files that import each other are one subtask.
+    Imports,
 }
 
 /// A plan as a person or the planner writes it.

@@ -4,7 +4,7 @@ use muster_types::{
     agents::{AgentSpec, Strategy, Team},
     fault::{Faults, filled, suggest, within},
     spec::CompiledJob,
-    tools::{TOOLS, is_granted, mcp_tool},
+    tools::{SHELL, TOOLS, is_granted, mcp_tool},
 };
 
 use crate::{
@@ -84,9 +84,11 @@ pub(crate) fn check_tools(faults: &mut Faults, job: &CompiledJob, key: &str, too
         let fault = if !by_user && !is_granted(&job.tools, tool) {
             "is not one of the job's `tools`; choose among those".into()
         } else if !is_named && !TOOLS.contains(&tool.as_str()) {
-            format!("is not a tool; {}", suggest(tool, TOOLS, "use read, search, fetch, delegate or mcp:SERVER"))
+            format!("is not a tool; {}", suggest(tool, TOOLS, "use read, search, fetch, delegate, shell or mcp:SERVER"))
         } else if tool == "delegate" && job.code.is_some() {
             "is not for a code job, whose planner divides the work; remove it".into()
+        } else if tool == SHELL && job.code.is_none() {
+            "is for an agent that edits a repository; add `repo`, or remove it".into()
         } else {
             continue;
         };

@@ -1,6 +1,8 @@
 //! What can be checked of a job without its files or a model.
 
+mod code;
 mod steps;
+
 use std::collections::BTreeSet;
 
 use muster_types::{
@@ -30,14 +32,7 @@ impl Job {
         within(&mut faults, "max_waves", self.max_waves, 1..=limits::SUBTASKS as u32);
         within(&mut faults, "max_iterations", self.max_iterations, 1..=1000);
         check_timeout(&mut faults, "rate_limit_wait", self.rate_limit_wait);
-        filled(&mut faults, "repo", self.repo.as_ref());
-        filled(&mut faults, "setup", self.setup.as_ref());
-        let writes = self.each.as_ref().is_some_and(|each| !each.writes.is_empty());
-        for (key, is_set) in [("setup", self.setup.is_some()), ("each.writes", writes)] {
-            if is_set && self.repo.is_none() {
-                faults.add(key, "applies only to a job that edits a repository; add `repo`, or remove this key");
-            }
-        }
+        self.check_code(&mut faults);
         check_tolerate(&mut faults, self.tolerate);
         within(&mut faults, "priority", Some(self.priority), -100..=100);
         within(&mut faults, "attempts", self.attempts, 1..=100);

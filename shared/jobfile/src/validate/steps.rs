@@ -55,6 +55,11 @@ impl Job {
             ),
             ("rows", each.rows.is_some() && !is_first, "only the first step has inputs of its own; remove this key"),
             (
+                "order",
+                each.order.is_some() && !self.steps.is_empty(),
+                "applies only to a job that edits a repository; remove this key",
+            ),
+            (
                 "writes",
                 !each.writes.is_empty() && !self.steps.is_empty(),
                 "applies only to a job that edits a repository; remove this key",

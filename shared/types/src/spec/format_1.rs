@@ -132,6 +132,7 @@ impl JobFileKeys {
                 cancel_losers: self.cancel_losers,
                 judge: self.judge,
                 allow_unmetered: self.allow_unmetered,
+                ..CodeJob::default()
             }),
             cites: self.citations.unwrap_or(!is_code && !all_tools.is_empty()),
             tools: self.tools,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     agents::{AgentSpec, Strategy},
+    code::BranchSplit,
     failure::PlanLimit,
     ids::{ModelName, Pool},
     money::Budget,
@@ -111,6 +112,14 @@ pub struct CodeJob {
     pub cancel_losers: bool,
     pub judge: bool,
     pub allow_unmetered: bool,
+    /// The regular expression that chose its files.
+    #[serde(default)]
+    pub containing: Option<String>,
+    /// Whether its branch has one commit.
+    #[serde(default)]
+    pub squash: bool,
+    #[serde(default)]
+    pub split: Option<BranchSplit>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

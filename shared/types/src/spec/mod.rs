@@ -24,6 +24,7 @@ use crate::{
     pattern::FileIndex,
     plan::{Action, Plan, Step, Subtask},
     text,
+    tools::SHELL,
 };
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -42,6 +43,8 @@ pub struct RunSpec {
     /// The table's, and then those that the run's steps have made so far.
     pub pages: Vec<RowPage>,
     pub gold: Gold,
+    /// In a code job that is planned or ordered: the files that each file imports, by position.
+    pub imports: BTreeMap<u32, Vec<u32>>,
 }
 
 /// The stored form of a spec.
@@ -66,6 +69,8 @@ struct Stored<J> {
     pages: Vec<RowPage>,
     #[serde(default, skip_serializing_if = "is_default")]
     gold: Gold,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    imports: BTreeMap<u32, Vec<u32>>,
 }
 
 /// Reads only the job, as it was written, from an encoded spec.
@@ -76,10 +81,22 @@ pub struct WrittenJob {
 
 impl From<Stored<JobFileKeys>> for RunSpec {
     fn from(stored: Stored<JobFileKeys>) -> Self {
-        let Stored { job, compiled, files, assets, models, breaker, repository, warnings, job_file, pages, gold } =
-            stored;
+        let Stored {
+            job,
+            compiled,
+            files,
+            assets,
+            models,
+            breaker,
+            repository,
+            warnings,
+            job_file,
+            pages,
+            gold,
+            imports,
+        } = stored;
         let job = compiled.unwrap_or_else(|| job.compile(models.contains_key(&Role::Synthesizer)));
-        Self { job, files, assets, models, breaker, repository, warnings, job_file, pages, gold }
+        Self { job, files, assets, models, breaker, repository, warnings, job_file, pages, gold, imports }
     }
 }
 
@@ -95,7 +112,7 @@ impl RunSpec {
     /// Its stored form, which also holds the job as it was `written`.
     pub fn encode(self, written: &impl Serialize) -> Bytes {
         let format = if self.needs_format_2() { 2 } else { 1 };
-        let Self { job, files, assets, models, breaker, repository, warnings, job_file, pages, gold } = self;
+        let Self { job, files, assets, models, breaker, repository, warnings, job_file, pages, gold, imports } = self;
         let compiled = Some(job);
         codec::encode_as(
             format,
@@ -111,13 +128,18 @@ impl RunSpec {
                 job_file,
                 pages,
                 gold,
+                imports,
             },
         )
     }
 
     /// A coordinator that cannot read a run's spec leaves the whole run to one that can.
     fn needs_format_2(&self) -> bool {
-        self.job.split.is_by_input() || self.files.iter().any(|file| file.conversion.is_some()) || self.has_discounts()
+        let has_conversions = self.files.iter().any(|file| file.conversion.is_some());
+        let has_pack = self.repository.as_ref().is_some_and(|repository| repository.pack.is_some());
+        let has_new_keys = self.job.code_has(|code| code.containing.is_some() || code.squash || code.split.is_some());
+        let has_shell = self.job.all_tools.iter().any(|tool| tool == SHELL);
+        self.job.split.is_by_input() || has_conversions || self.has_discounts() || has_pack || has_new_keys || has_shell
     }
 
     /// Whether its job has a `delivery` other than live.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     blob::Blob,
-    code::{Patch, Repository},
+    code::{BranchSplit, Patch, Repository},
     failure::Failure,
     ids::NodeId,
     money::Usd,
@@ -26,6 +26,9 @@ pub struct AcceptedPatch {
     /// The earlier stages of its pipeline, each with all the work up to it. Only a join is given them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<AcceptedPatch>,
+    /// Whether its files have nothing to do with each other, and so may go to different branches.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_divisible: bool,
 }
 
 /// What an attempt in a code job is given, beyond the rest of its assignment.
@@ -36,8 +39,11 @@ pub struct CodeContext {
     /// The job's named checks, which an agent may run.
     pub checks: IndexMap<String, String>,
     pub job_check: Option<String>,
-    /// Whether its patch made the job's check fail, so that it must now pass that too.
+    /// Whether its patch made the job's check fail, so that the check now judges its work too.
     pub is_at_fault: bool,
+    /// The failure that it was blamed for, as in `PatchRejection`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evidence: Vec<u64>,
     /// Whether its command runs again after a conflict, and so must make the checkpoint's edit once more.
     pub is_replay: bool,
     /// Patterns that it may write, beyond its files. `.` is anywhere.
@@ -49,6 +55,11 @@ pub struct CodeContext {
     pub is_planned: bool,
     /// What it starts from, in the order in which they are joined.
     pub patches: Vec<AcceptedPatch>,
+    /// One at fault also starts from these, which are joined after it, where they leave its files alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub later_patches: Vec<AcceptedPatch>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub join: Option<JoinContext>,
     /// The id and the intent of each subtask whose patch its own conflicted with.
     pub rivals: Vec<(String, String)>,
     /// Its result from before a dependency was reopened. It stands if the checkpoint's patch still applies and passes.
@@ -59,6 +70,18 @@ pub struct CodeContext {
     /// What such an agent may still spend.
     #[serde(default)]
     pub usd_left: Option<Usd>,
+}
+
+/// What only a join is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JoinContext {
+    /// For each subtask that has a result and any dependency, those. Each comes after its own.
+    pub dependencies: Vec<(NodeId, Vec<NodeId>)>,
+    /// The files of the subtasks that have no result.
+    pub unfinished: Vec<String>,
+    pub containing: Option<String>,
+    pub squash: bool,
+    pub split: Option<BranchSplit>,
 }
 
 /// An accepted patch that has to be made again.
@@ -72,4 +95,8 @@ pub struct PatchRejection {
     /// The earlier nodes that changed the files in conflict.
     pub rivals: Vec<NodeId>,
     pub feedback: Option<Blob>,
+    /// Hashes of the errors that it is blamed for. A new patch is refused if the check still gives one of them, or with
+    /// none here, if the check fails at all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evidence: Vec<u64>,
 }

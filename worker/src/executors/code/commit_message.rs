@@ -1,11 +1,17 @@
-//! The message of a subtask's commit. Its subject is what was asked, and its body what the agent said that it did.
+//! The messages of a run's commits. A subject is what was asked, and a body what the agents said that they did.
 
+use indexmap::IndexMap;
 use muster_types::{ids::RunId, text, wire::AcceptedPatch};
+
+use crate::context::AttemptContext;
 
 /// git's custom, for a subject and for each line of the body.
 const WIDTH: usize = 72;
 /// What a subject may say after even a long id.
 const LEAST_ROOM: usize = 50;
+
+/// The most subtasks that one message tells of.
+const MOST_LISTED: usize = 30;
 
 pub fn commit_message(
     run: &RunId,
@@ -22,6 +28,47 @@ pub fn commit_message(
         _ => wrap(&text::line(message, 1000)) + "\n\n",
     };
     format!("{lead}: {summary}\n\n{body}Muster-Run: {run}\nMuster-Subtask: {}", text::line(subtask, 1024))
+}
+
+/// That of one commit for all of `patches`. `part` is its number among the branches of a split, and their count.
+pub fn squashed_message(
+    cx: &AttemptContext<'_>,
+    part: Option<(usize, usize)>,
+    patches: &[&AcceptedPatch],
+    files: usize,
+) -> String {
+    let task = cx.assignment.step.action.text().trim();
+    let first_line = text::line(task.lines().next().unwrap_or_default(), 200);
+    let changed = format!("Change {}", text::count(files, "file"));
+    let summary = first_sentence(&first_line, WIDTH).unwrap_or(&changed);
+    let place = part.filter(|(_, count)| *count > 1).map(|(number, count)| format!(" ({number} of {count})"));
+    let mut paragraphs = vec![format!("{summary}{}", place.unwrap_or_default())];
+    if task.trim_end_matches('.') != summary {
+        paragraphs.extend(
+            text::clip(task, 3000)
+                .split("\n\n")
+                .map(|paragraph| wrap(text::line(paragraph, 3000).trim_start_matches(['#', '-', ' ']))),
+        );
+    }
+
+    // A command says only the task again, and the agents of one rule often say the same.
+    let mut by_account: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    for patch in patches.iter().filter(|patch| patch.message != text::line(task, 800)) {
+        by_account.entry(&patch.message).or_default().push(&patch.subtask);
+    }
+    let item = |(account, subtasks): (&&str, &Vec<&str>)| {
+        let said =
+            text::line(&format!("* {}: {account}", text::some_of(subtasks.iter().copied(), 3).replace('`', "")), 400);
+        wrap(&said).replace('\n', "\n  ")
+    };
+    let more = (by_account.len() > MOST_LISTED).then(|| format!("* and {} more", by_account.len() - MOST_LISTED));
+    paragraphs.push(by_account.iter().take(MOST_LISTED).map(item).chain(more).collect::<Vec<_>>().join("\n"));
+
+    let check = cx.assignment.step.check.as_ref().map(|check| format!(", and passes `{}`", text::line(check, 200)));
+    paragraphs.push(wrap(&format!("It changes {}{}.", text::count(files, "file"), check.unwrap_or_default())));
+    paragraphs.push(format!("Muster-Run: {}", cx.ticket.run));
+    paragraphs.retain(|paragraph| !paragraph.is_empty());
+    paragraphs.join("\n\n")
 }
 
 /// The first sentence, or else its first clause, if that fits whole and has no placeholder.

@@ -1,7 +1,9 @@
 //! Attempts in a code job. Success is decided by the diff and the checks.
 
+mod checker;
 mod codemod;
 mod commit_message;
+mod complaints;
 mod edit;
 mod join;
 mod outside_agent;
@@ -30,9 +32,10 @@ const MOST_REJECTIONS: usize = 200;
 
 pub async fn execute<'a>(cx: &mut AttemptContext<'a>, code: &'a CodeContext) -> Result<WorkResult, Halt> {
     let cache = cx.host.repos.open(&cx.host.backend, &cx.ticket.run, &code.repository).await?;
-    let composition = cache.compose(&code.patches).await?;
+    let patches = starting_patches(cx, &cache, code).await?;
+    let composition = cache.compose(&patches).await?;
     if !composition.clashes.is_empty() {
-        return Err(reject_conflicts(cx, &code.patches, &composition));
+        return Err(reject_conflicts(cx, &patches, &composition));
     }
     match (&cx.assignment.purpose, &cx.assignment.step.action) {
         (Purpose::Plan { spec, scope }, _) => plan::execute(cx, cache, code, spec, scope.as_ref()).await,
@@ -43,10 +46,31 @@ pub async fn execute<'a>(cx: &mut AttemptContext<'a>, code: &'a CodeContext) -> 
     }
 }
 
+/// A later patch of one of its own files is left out, since the new patch has to apply before that.
+async fn starting_patches<'a>(
+    cx: &AttemptContext<'_>,
+    cache: &Cache,
+    code: &'a CodeContext,
+) -> Result<Vec<&'a AcceptedPatch>, Halt> {
+    let mut patches: Vec<&AcceptedPatch> = code.patches.iter().collect();
+    let earlier = cx.assignment.checkpoint.as_ref().and_then(|checkpoint| checkpoint.patch.as_ref());
+    if let Some(earlier) = earlier.filter(|_| !code.later_patches.is_empty()) {
+        let mut avoided = cache.changes(earlier).await?.to_vec();
+        for later in &code.later_patches {
+            let changes = cache.changes(&later.patch).await?;
+            match changes.iter().any(|change| avoided.iter().any(|own| own.meets(&change.path))) {
+                true => avoided.extend(changes.iter().cloned()),
+                false => patches.push(later),
+            }
+        }
+    }
+    Ok(patches)
+}
+
 /// The tree that the attempt starts from, unless its patches conflict.
 pub async fn starting_tree(cx: &AttemptContext<'_>, code: &CodeContext) -> Result<Option<(Arc<Cache>, Tree)>, Halt> {
     let cache = cx.host.repos.open(&cx.host.backend, &cx.ticket.run, &code.repository).await?;
-    let composition = cache.compose(&code.patches).await?;
+    let composition = cache.compose(&starting_patches(cx, &cache, code).await?).await?;
     Ok(composition.clashes.is_empty().then_some((cache, composition.tree)))
 }
 
@@ -74,7 +98,7 @@ pub async fn reapply_edit<'a>(
     Ok(Some(WorkResult { diff: workspace.diff_for_review(cx).await?, ..made }))
 }
 
-fn reject_conflicts(cx: &mut AttemptContext<'_>, patches: &[AcceptedPatch], composition: &Composition) -> Halt {
+fn reject_conflicts(cx: &mut AttemptContext<'_>, patches: &[&AcceptedPatch], composition: &Composition) -> Halt {
     let rejections = composition.clashes.iter().take(MOST_REJECTIONS).map(|(position, clash, rivals)| {
         let accepted = &patches[*position];
         let rivals = rivals.iter().map(|&rival| &patches[rival]);
@@ -91,7 +115,14 @@ fn reject_conflicts(cx: &mut AttemptContext<'_>, patches: &[AcceptedPatch], comp
         cx.log.add(&format!("conflict of {}", accepted.subtask), &clash.account);
         let failure = Failure::new(Cause::Conflict, reason);
         let rivals = rivals.map(|rival| rival.node).collect();
-        PatchRejection { node: accepted.node, commit: accepted.patch.commit.clone(), failure, rivals, feedback: None }
+        PatchRejection {
+            node: accepted.node,
+            commit: accepted.patch.commit.clone(),
+            failure,
+            rivals,
+            feedback: None,
+            evidence: vec![],
+        }
     });
     Halt::Blamed(rejections.collect())
 }

@@ -153,11 +153,25 @@ impl PlanTask<'_> {
             let text = self.workspace.files(cx, usize::MAX).text(&file.name).await;
             draft.tagged("file", &[("name", &file.name)], &text.unwrap_or_else(|why| format!("[{why}]")));
         }
+        self.add_imports(&mut draft, room as usize / 4);
         let inputs: Value = files.iter().filter(|file| file.input).map(|file| file.name.as_str()).collect();
         if inputs.get(0).is_some() {
             draft.paragraph(&format!("The files to deal with: {inputs}"));
         }
         Ok(Some(draft))
+    }
+
+    /// Says which of the files that it may hand out import which, in up to `room` bytes.
+    fn add_imports(&self, draft: &mut PromptBuilder, room: usize) {
+        let is_in_scope = |file: &u32| self.scope.is_none_or(|scope| scope.files.contains(file));
+        let describe = |(file, imported): (&u32, &Vec<u32>)| {
+            let names: Vec<String> = imported.iter().map(|&other| self.spec.name(other)).collect();
+            format!("{} imports {}\n", self.spec.name(*file), names.join(", "))
+        };
+        let lines: String = self.spec.imports.iter().filter(|(file, _)| is_in_scope(file)).map(describe).collect();
+        if !lines.is_empty() {
+            draft.tagged("imports", &[], &text::clip(&lines, room));
+        }
     }
 
     /// Says what is to be planned.
@@ -231,6 +245,7 @@ impl AgentTask for PlanTask<'_> {
                 draft.tagged(tag, &[("files", &sized.len().to_string())], &outline(&sized, room));
             }
         }
+        self.add_imports(&mut draft, room / 8);
         self.add_order(cx, &mut draft, room);
         Ok(draft)
     }

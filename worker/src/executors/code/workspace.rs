@@ -13,6 +13,7 @@ use muster_types::{
     wire::CodeContext,
 };
 
+use super::complaints;
 use crate::{
     context::{AttemptContext, CommandSite},
     outcome::Halt,
@@ -39,7 +40,15 @@ pub struct Workspace<'a> {
     is_resumed: bool,
     /// The changes that were in place when `setup` last ran.
     installed: Vec<Change>,
-    /// The tracked files that the last check changed.
+}
+
+/// How a check went.
+pub struct CheckRun {
+    /// If it failed, how: for people, and raw for a model.
+    pub verdict: Result<(), (Failure, String)>,
+    /// With paths that start from the repository's top.
+    pub printed: String,
+    /// The tracked files that it changed.
     pub touched: Vec<String>,
 }
 
@@ -79,7 +88,6 @@ impl<'a> Workspace<'a> {
             patch: None,
             is_resumed: false,
             installed: vec![],
-            touched: vec![],
         })
     }
 
@@ -96,8 +104,8 @@ impl<'a> Workspace<'a> {
     }
 
     /// Starts again from another commit.
-    pub async fn move_to(&mut self, commit: &str) -> Result<()> {
-        self.start = Start { commit: commit.into(), tree: None };
+    pub async fn move_to(&mut self, start: &Start) -> Result<()> {
+        self.start = start.clone();
         self.worktree().reset(&self.cache, &self.start).await
     }
 
@@ -228,19 +236,37 @@ impl<'a> Workspace<'a> {
     pub async fn site(&self, cx: &AttemptContext<'_>, command: &str, to_make: bool) -> Result<CommandSite<'_>> {
         let mut site = CommandSite::new(self.worktree().expose(), &cx.assignment.files)?;
         if template::names(command).any(|name| name == "files") {
-            let changed: BTreeSet<String> = self.changes.iter().filter_map(|change| self.name(change)).collect();
-            let own = self.worktree().files().await?.into_iter().filter(|(name, path)| {
-                let is_own = self.scope.owns(name) && !site.folder.start.join(path).is_symlink();
-                is_own || changed.contains(name)
-            });
-            site.files = own.map(|(_, path)| path).collect();
+            site.files = self.existing_files().await?;
             let is_unmade = |name: &&str| to_make && site.folder.start.join(name).symlink_metadata().is_err();
             site.files.extend(self.scope.literals(false).filter(is_unmade).map(OsString::from).collect::<Vec<_>>());
         }
         Ok(site)
     }
 
-    /// Runs a check on the work as it stands, undoes whatever the check itself changed, and gives what it printed.
+    /// Its own files but for links, and any others that it has changed.
+    async fn existing_files(&self) -> Result<Vec<OsString>> {
+        let changed: BTreeSet<String> = self.changes.iter().filter_map(|change| self.name(change)).collect();
+        let start = &self.worktree().folder.start;
+        // Listing a large repository takes longer than many a command does. A name with `%` may not be its file's path.
+        let names = self
+            .scope
+            .only_names()
+            .map(|names| names | &changed)
+            .filter(|names| names.iter().all(|name| !name.contains('%')));
+        let candidates = match names {
+            Some(names) => {
+                let exists = |name: &String| start.join(name).symlink_metadata().is_ok_and(|found| !found.is_dir());
+                names.into_iter().filter(exists).map(|name| (name.clone(), name.into())).collect()
+            }
+            None => self.worktree().files().await?,
+        };
+        let is_wanted = |(name, path): &(String, OsString)| {
+            self.scope.owns(name) && !start.join(path).is_symlink() || changed.contains(name)
+        };
+        Ok(candidates.into_iter().filter(is_wanted).map(|(_, path)| path).collect())
+    }
+
+    /// Fails unless the check passes, and gives what it printed.
     pub async fn check(
         &mut self,
         cx: &mut AttemptContext<'_>,
@@ -248,6 +274,18 @@ impl<'a> Workspace<'a> {
         command: &str,
         stdin: &str,
     ) -> Result<String, Halt> {
+        let CheckRun { verdict, printed, .. } = self.run_check(cx, what, command, stdin).await?;
+        verdict.map(|()| printed).map_err(with_feedback)
+    }
+
+    /// Runs a check on the work as it stands, and undoes whatever the check itself changed.
+    pub async fn run_check(
+        &mut self,
+        cx: &mut AttemptContext<'_>,
+        what: &str,
+        command: &str,
+        stdin: &str,
+    ) -> Result<CheckRun, Halt> {
         self.patch(cx).await?;
         // The work may have changed what there is to install.
         if self.code.setup.is_some() && self.installed != self.changes {
@@ -256,12 +294,10 @@ impl<'a> Workspace<'a> {
         }
         let site = self.site(cx, command, false).await?;
         let finished = cx.commands.execute(what, command, &site, stdin.as_bytes()).await;
-        let touched = self.worktree().touched().await?;
-        self.worktree().restore().await?;
+        let touched = self.worktree().undo().await?;
         let finished = finished?;
-        site.verdict(Cause::CheckFailed, what, command, &finished).map_err(with_feedback)?;
-        self.touched = touched;
-        Ok(finished.printed())
+        let printed = finished.printed().replace(&format!("{}/", site.folder.top.display()), "");
+        Ok(CheckRun { verdict: site.verdict(Cause::CheckFailed, what, command, &finished), printed, touched })
     }
 
     /// Passes only work that keeps to its files and passes its checks.
@@ -270,19 +306,40 @@ impl<'a> Workspace<'a> {
         if let Some((cause, why)) = self.objection().await? {
             return Err(with_feedback((Failure::new(cause, &why), why)));
         }
-        for (what, check) in [
-            ("check", &cx.assignment.step.check),
-            ("job's check", &self.code.job_check.clone().filter(|_| self.code.is_at_fault)),
-        ] {
-            if let Some(check) = check {
-                self.check(cx, what, check, output).await?;
-            }
+        if let Some(check) = &cx.assignment.step.check {
+            self.check(cx, "check", check, output).await?;
         }
-        Ok(())
+        match self.code.job_check.as_ref().filter(|_| self.code.is_at_fault) {
+            Some(check) => self.refuse_same_failure(cx, check, output).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The tree may lack other patches that are being made again, and fail for that. So work that was blamed is refused only for
+    /// the errors that it was blamed for. The next join judges the rest.
+    async fn refuse_same_failure(
+        &mut self,
+        cx: &mut AttemptContext<'_>,
+        check: &str,
+        output: &str,
+    ) -> Result<(), Halt> {
+        let CheckRun { verdict, printed, .. } = self.run_check(cx, "job's check", check, output).await?;
+        let Err((failure, raw)) = verdict else { return Ok(()) };
+        let mut tree = self.start.tree.as_ref().unwrap_or(&self.cache.tree).clone();
+        tree.apply(&self.changes);
+        let complaints = complaints::read(&printed, &complaints::files_of(&self.cache, &tree));
+        match complaints.iter().find(|complaint| self.code.evidence.contains(&complaint.key())) {
+            Some(same) if same.file.is_some() => {
+                let reason = format!("the job's check still fails: {}", same.shown());
+                Err(with_feedback((Failure::new(failure.cause, reason), raw)))
+            }
+            None if !self.code.evidence.is_empty() => Ok(()),
+            _ => Err(with_feedback((failure, raw))),
+        }
     }
 
     async fn objection(&self) -> Result<Option<(Cause, String)>> {
-        let shown = |change: &Change| self.name(change).unwrap_or_else(|| format!("/{}", name_of(&change.path)));
+        let shown = |change: &Change| self.cache.name_of(&change.path);
         let outside =
             self.changes.iter().filter(|change| !self.name(change).is_some_and(|name| self.scope.allows(&name)));
         let outside: Vec<String> = outside.map(shown).collect();

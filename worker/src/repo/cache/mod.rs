@@ -1,5 +1,6 @@
 //! One run's objects, in a bare repository. Attempts share it without locks: they only add objects, and refs of their own.
 
+mod watcher;
 pub mod worktree;
 
 use std::{
@@ -15,15 +16,20 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use muster_git::Git;
+use muster_git::{Git, records};
 use muster_types::{
     code::{Base, Patch, Repository, is_object_id},
     ids::RunId,
+    pattern::name_of,
 };
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::{Change, Tree, Worktree, locked, tree::Entry};
+use super::{
+    Change, Tree, Worktree, locked,
+    packs::{Pack, init_bare},
+    tree::Entry,
+};
 use crate::backend::Backend;
 
 /// A worktree holds each file exactly as it is committed, whatever the repository's own attributes say.
@@ -73,14 +79,14 @@ impl Cache {
         backend: &Arc<dyn Backend>,
         run: &RunId,
         Repository { base, bundle, .. }: &Repository,
+        pack: Option<&Pack>,
     ) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("run-").tempdir_in(home)?;
         let path = folder.path().join("git");
         let git = Git::isolated(folder.path());
         git.version().await?;
-        let format = if base.commit.len() == 40 { "--object-format=sha1" } else { "--object-format=sha256" };
-        let init = ["init", "-q", "--bare", "--template=", format, "git"];
-        git.clone().with("GIT_DEFAULT_REF_FORMAT", "files").run(&init).await?;
+        init_bare(&git, base).await?;
+        pack.iter().try_for_each(|pack| pack.link_into(&path))?;
         fs::create_dir_all(path.join("info"))?;
         fs::write(path.join("info/attributes"), ATTRIBUTES)?;
         fs::write(path.join("shallow"), format!("{}\n", base.commit))?;
@@ -128,6 +134,21 @@ impl Cache {
         Ok(Change::list(&self.git.run(&["diff-tree", "-r", "-z", "--no-renames", from, to]).await?))
     }
 
+    /// A path's name from the job's folder. One outside that starts with a slash.
+    pub fn name_of(&self, path: &[u8]) -> String {
+        path.strip_prefix(self.base.prefix.as_bytes()).map_or_else(|| format!("/{}", name_of(path)), name_of)
+    }
+
+    pub async fn read_blobs(&self, ids: &[&str], visit: impl FnMut(usize, &[u8])) -> Result<()> {
+        self.git.read_blobs(ids, visit).await
+    }
+
+    /// The names of the files of `commit` that have `word`.
+    pub async fn files_with(&self, commit: &str, word: &str) -> Result<Vec<String>> {
+        let found = self.git.output(&["grep", "-z", "-l", "-w", "-F", "-e", word, commit], &[]).await?.stdout;
+        Ok(records(&found).filter_map(|record| record.get(commit.len() + 1..)).map(|path| self.name_of(path)).collect())
+    }
+
     /// All that `commit` changes of the base, for a model to read. git's own headers say little for their tokens.
     pub async fn shown_diff(&self, commit: &str) -> Result<String> {
         let diff = self.compare(commit, &["--patch", "--unified=1", "--no-prefix"]).await?;
@@ -151,7 +172,7 @@ impl Cache {
         self.commit_on(&self.base.commit, commits).await
     }
 
-    async fn commit_on(&self, parent: &str, commits: &[(&str, &[Change])]) -> Result<Commits> {
+    pub async fn commit_on(&self, parent: &str, commits: &[(&str, &[Change])]) -> Result<Commits> {
         let name = format!("refs/muster/{}", self.refs.fetch_add(1, Ordering::Relaxed));
         let author = &self.base.author;
         let mut stream = format!("reset {name}\nfrom {parent}\n\n").into_bytes();
@@ -184,9 +205,11 @@ impl Cache {
         Ok(start)
     }
 
-    pub async fn bundle(&self, commits: &Commits, files: usize) -> Result<Bundled> {
-        let not_base = format!("^{}", self.base.commit);
-        let bundle = self.git.run(&["bundle", "create", "-q", "-", &commits.name, &not_base]).await?.into();
+    /// The bundle holds `others` too.
+    pub async fn bundle(&self, commits: &Commits, others: &[Commits], files: usize) -> Result<Bundled> {
+        let tips: String = [commits].into_iter().chain(others).map(|line| format!("{}\n", line.name)).collect();
+        let revisions = format!("{tips}^{}\n", self.base.commit);
+        let bundle = self.git.feed(&["bundle", "create", "-q", "-", "--stdin"], revisions.as_bytes()).await?.into();
         Ok(Bundled { commit: commits.head()?, bundle, files })
     }
 
@@ -196,12 +219,15 @@ impl Cache {
         let undone = changes.iter().map(|change| Change { new: change.old.clone(), ..change.clone() });
         let before = self.tree.clone().apply(&undone.collect::<Vec<_>>());
         let commits = [("The files as the subtask found them", &before[..]), (message, changes)];
-        self.bundle(&self.commit(&commits[usize::from(before.is_empty())..]).await?, changes.len()).await
+        let made =
+            self.bundle(&self.commit(&commits[usize::from(before.is_empty())..]).await?, &[], changes.len()).await?;
+        locked(&self.patches).insert(made.commit.clone(), Arc::new(OnceCell::from(Arc::new(changes.to_vec()))));
+        Ok(made)
     }
 }
 
 impl Commits {
-    fn head(&self) -> Result<String> {
+    pub fn head(&self) -> Result<String> {
         self.ids.last().cloned().context("git made no commit")
     }
 }

@@ -3,7 +3,14 @@
 //! muster's own git commands use the cache and an index that no confined command can write. The `.git` in the
 //! checkout is a throwaway for the job's commands, so nothing that they put there is ever obeyed.
 
-use std::{collections::BTreeSet, ffi::OsString, fs, os::unix::ffi::OsStringExt, path::Path, sync::Mutex};
+use std::{
+    collections::BTreeSet,
+    ffi::{OsStr, OsString},
+    fs,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::Path,
+    sync::Mutex,
+};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -13,8 +20,11 @@ use muster_types::{
     spec::File,
 };
 
-use super::{ATTRIBUTES, Cache, Change, Start, Tree, locked};
+use super::{ATTRIBUTES, Cache, Change, Start, Tree, locked, watcher::Watcher};
 use crate::{process::Folder, repo::home::remove_all};
+
+/// git looks through fewer files than this in a millisecond or two.
+const LEAST_WATCHED: usize = 500;
 
 pub struct Worktree {
     pub folder: Folder,
@@ -22,6 +32,8 @@ pub struct Worktree {
     /// The assets, and what `setup` made. They outlast a reset, and are no part of any patch.
     kept: BTreeSet<Vec<u8>>,
     known: Mutex<Known>,
+    /// Only a large worktree has one.
+    watcher: Mutex<Option<Watcher>>,
 }
 
 /// What is known of a worktree without looking. Each look through a large one takes tens of milliseconds.
@@ -33,6 +45,8 @@ struct Known {
     is_settled: bool,
     /// It has no other file or folder, but for those that are kept.
     is_tidy: bool,
+    /// It was settled and tidy when its watcher last forgot, so that has heard of all that differs.
+    is_watched: bool,
 }
 
 impl Cache {
@@ -54,13 +68,19 @@ impl Cache {
         let git = self.git.clone().within(&folder.top).with("GIT_WORK_TREE", &folder.top);
         let git =
             git.with("GIT_INDEX_FILE", folder.private("index")).configured("core.excludesFile", folder.private("kept"));
-        let mut worktree = Worktree { folder, git, kept: BTreeSet::new(), known: Mutex::default() };
+        let mut worktree =
+            Worktree { folder, git, kept: BTreeSet::new(), known: Mutex::default(), watcher: Mutex::default() };
         worktree.check_out(start).await?;
         locked(&worktree.known).is_tidy = true;
         if has_assets {
             worktree.keep_untracked().await?;
         }
         worktree.furnish(self, &start.commit)?;
+        if self.tree.base_files() >= LEAST_WATCHED {
+            let top = worktree.folder.top.clone();
+            let kept = worktree.kept.clone();
+            worktree.watcher = Mutex::new(tokio::task::spawn_blocking(move || Watcher::start(&top, &kept)).await?);
+        }
         Ok(worktree)
     }
 
@@ -85,9 +105,31 @@ impl Worktree {
     /// Its folder, for a command that may change anything in it.
     pub fn expose(&self) -> &Folder {
         let mut known = locked(&self.known);
+        if known.is_settled && known.is_tidy {
+            let mut watcher = locked(&self.watcher);
+            known.is_watched = watcher.as_mut().and_then(|watcher| watcher.forget(&self.kept)).is_some();
+            watcher.take_if(|_| !known.is_watched);
+        }
         known.is_settled = false;
         known.is_tidy = false;
         &self.folder
+    }
+
+    /// The tracked files that may have been written since it was exposed, if that is known to be all that has happened.
+    fn written(&self) -> Option<Vec<Vec<u8>>> {
+        let known = locked(&self.known);
+        let tree = known.tree.as_ref().filter(|_| known.is_watched)?;
+        let mut tracked = vec![];
+        for path in locked(&self.watcher).as_mut()?.written()? {
+            let exists = self.folder.top.join(OsStr::from_bytes(&path)).symlink_metadata().is_ok();
+            match (tree.get(&path).is_some(), exists) {
+                (true, true) => tracked.push(path),
+                // Many tools write a new file, and then move it over the old one.
+                (false, false) => {}
+                _ => return None,
+            }
+        }
+        Some(tracked)
     }
 
     /// Removes every file that is not in the last snapshot, ignored ones too, but for what `setup` made.
@@ -102,7 +144,7 @@ impl Worktree {
     }
 
     pub async fn check_out(&self, start: &Start) -> Result<()> {
-        let Known { tree, is_settled, is_tidy } = std::mem::take(&mut *locked(&self.known));
+        let Known { tree, is_settled, is_tidy, .. } = std::mem::take(&mut *locked(&self.known));
         let changes = tree.filter(|_| is_settled).zip(start.tree.as_ref()).map(|(held, wanted)| held.towards(wanted));
         // Only git's whole checkout deals with files and folders that come and go.
         match changes.filter(|changes| changes.iter().all(|change| change.old.is_some() && change.new.is_some())) {
@@ -116,7 +158,7 @@ impl Worktree {
             }
             None => drop(self.git.run(&["read-tree", "--reset", "-u", &start.commit]).await?),
         }
-        *locked(&self.known) = Known { tree: start.tree.clone(), is_settled: true, is_tidy };
+        *locked(&self.known) = Known { tree: start.tree.clone(), is_settled: true, is_tidy, is_watched: false };
         Ok(())
     }
 
@@ -158,9 +200,20 @@ impl Worktree {
 
     /// Takes in all that has changed, and says how it differs from `start`.
     pub async fn snapshot(&self, start: &Start) -> Result<Vec<Change>> {
-        *locked(&self.known) = Known::default();
-        let modified = self.git.run(&["diff-files", "-z", "--name-only", "--ignore-submodules"]);
-        let (modified, untracked) = tokio::try_join!(modified, self.untracked())?;
+        let written = self.written();
+        let held = std::mem::take(&mut *locked(&self.known)).tree;
+        if let (Some([]), Some(held), Some(first)) = (written.as_deref(), held, &start.tree) {
+            let changes = first.towards(&held);
+            *locked(&self.known) = Known { tree: Some(held), is_settled: true, is_tidy: true, is_watched: false };
+            return Ok(changes);
+        }
+        let (modified, untracked) = match written {
+            Some(written) => (written.iter().flat_map(|path| path.iter().copied().chain([0])).collect(), vec![]),
+            None => tokio::try_join!(
+                self.git.run(&["diff-files", "-z", "--name-only", "--ignore-submodules"]),
+                self.untracked()
+            )?,
+        };
         // Most work changes only files that are there, and then one look is enough.
         let is_plain = records(&untracked).all(|path| self.kept.contains(path))
             && (modified.is_empty() || self.git.feed(&["update-index", "-z", "--stdin"], &modified).await.is_ok());
@@ -174,7 +227,7 @@ impl Worktree {
             Change::list(&self.git.run(&["diff-index", "--cached", "-z", "--no-renames", &start.commit]).await?);
         let mut tree = start.tree.clone();
         tree.iter_mut().for_each(|tree| drop(tree.apply(&changes)));
-        *locked(&self.known) = Known { tree, is_settled: true, is_tidy: is_plain };
+        *locked(&self.known) = Known { tree, is_settled: true, is_tidy: is_plain, is_watched: false };
         Ok(changes)
     }
 
@@ -202,9 +255,17 @@ impl Worktree {
         cache.submodules.iter().filter(was_filled).collect::<Vec<_>>().pop()
     }
 
-    /// The tracked files that differ from the last snapshot.
-    pub async fn touched(&self) -> Result<Vec<String>> {
-        Ok(records(&self.git.run(&["diff", "--name-only", "-z", "--ignore-submodules"]).await?).map(name_of).collect())
+    /// Restores it after a check, and gives the tracked files that the check changed.
+    pub async fn undo(&self) -> Result<Vec<String>> {
+        if self.written().is_some_and(|written| written.is_empty()) {
+            let mut known = locked(&self.known);
+            known.is_settled = true;
+            known.is_tidy = true;
+            return Ok(vec![]);
+        }
+        let touched = self.git.run(&["diff", "--name-only", "-z", "--ignore-submodules"]).await?;
+        self.restore().await?;
+        Ok(records(&touched).map(name_of).collect())
     }
 
     /// Undoes what has changed since the last snapshot. Ignored files stay, so that a second build is quick.

@@ -37,6 +37,11 @@ impl Scope {
         self.names.contains(name) || self.given().any(|(_, pattern)| pattern.matches(name))
     }
 
+    /// The names of its own files, if it has no pattern that could match more.
+    pub fn only_names(&self) -> Option<&BTreeSet<String>> {
+        self.given().next().is_none().then_some(&self.names)
+    }
+
     /// The patterns that could be the name of one file: its own, or with `shared`, any.
     pub fn literals(&self, shared: bool) -> impl Iterator<Item = &str> {
         let texts = self.patterns.iter().map(|(text, _)| text.as_str()).filter(move |_| shared || !self.are_shared);

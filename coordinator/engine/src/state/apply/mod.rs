@@ -68,8 +68,8 @@ impl RunState {
                 self.send_back(*node, failure, feedback.clone(), *counts);
                 self.redirect(*node, redirect);
             }
-            Decision::PatchRejected { node, failure, feedback, rivals, resolver } => {
-                self.reject_patch(*node, failure, feedback.clone(), rivals, *resolver)
+            Decision::PatchRejected { node, failure, feedback, rivals, resolver, evidence } => {
+                self.reject_patch(*node, failure, feedback.clone(), rivals, *resolver, evidence)
             }
             Decision::GaveUp { node, failure } => {
                 self.graph.stop(*node, Status::Failed, NodeFailure::Recorded(failure.clone()));

@@ -7,7 +7,7 @@ use muster_types::{
     model::Role,
     plan::{Action, BYTES_PER_WEIGHT, Plan, Step},
     spec::RunSpec,
-    tools::{agent_capability, tool_capabilities},
+    tools::{SHELL, agent_capability, tool_capabilities},
 };
 
 use crate::state::{NodeKind, Requirements, Rounds, RunState, graph::Sizing, prefixes::PrefixGroups};
@@ -73,7 +73,8 @@ pub(super) fn requirements(spec: &RunSpec, step: &Step) -> Requirements {
     let job = &spec.job;
     let agents_run_commands =
         job.code_has(|code| code.setup.is_some() || job.check.is_some() || !job.checks.is_empty());
-    let runs_commands = matches!(step.action, Action::Run(_)) || step.check.is_some() || step.agent.is_some();
+    let runs_commands =
+        matches!(step.action, Action::Run(_)) || step.check.is_some() || step.agent.is_some() || step.has_tool(SHELL);
     let mut capabilities = tool_capabilities(&step.tools);
     capabilities.extend(step.agent.as_deref().map(agent_capability));
     Requirements {

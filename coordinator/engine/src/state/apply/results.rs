@@ -89,6 +89,7 @@ impl RunState {
         feedback: Option<Blob>,
         rivals: &[NodeId],
         has_resolver: bool,
+        evidence: &[u64],
     ) {
         self.drop_closing_nodes();
         self.invalidate(id);
@@ -101,6 +102,7 @@ impl RunState {
                 node.tries.is_replay = !has_resolver;
             } else {
                 rework.is_at_fault = true;
+                rework.evidence = evidence.to_vec();
                 node.base_requirements.commands = true;
                 node.tries.errors.push(failure.signature());
             }

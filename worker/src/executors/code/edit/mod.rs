@@ -4,6 +4,7 @@ mod format_1;
 mod judging;
 mod opening;
 mod rewrite;
+mod shell;
 mod written;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use muster_types::{
     code::Patch,
     failure::{Cause, Failure},
     result::AttemptResult,
+    tools::SHELL,
     wire::{Assignment, Checkpoint, CodeContext, Purpose},
 };
 use serde::Deserialize;
@@ -204,6 +206,7 @@ impl AgentTask for EditTask<'_> {
             }
             ("check", Ok(Arguments { name, .. })) => self.run_check(cx, name.as_deref()).await?,
             ("check", Err(why)) => Err(why.into()),
+            (SHELL, _) if cx.assignment.step.has_tool(SHELL) => shell::run(cx, &mut self.workspace, call, room).await?,
             ("diff", _) => {
                 self.workspace.patch(cx).await?;
                 let diff = self.workspace.diff().await?;
@@ -272,6 +275,7 @@ impl EditTask<'_> {
         if !checks.is_empty() {
             tools.push(Tool::new("check", format!("Run a check. {}", checks.join(" ")), &[("name?", "string")]));
         }
+        tools.extend(step.has_tool(SHELL).then(shell::tool));
         tools.extend(self.toolbox.tools(cx).into_iter().chain([give_up_tool()]));
         tools
     }

@@ -1,0 +1,173 @@
+//! The pull requests of a run with `split`: opening one for each branch, and finding out how they stand.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use muster_git::Git;
+use muster_jobfile::job::Job;
+use muster_types::{
+    blob::sha256,
+    code::is_object_id,
+    report::{BranchReport, PullRequestState, Report},
+    text,
+};
+
+use super::{Delivery, remote::repository_of};
+use crate::{
+    output,
+    output::receipt,
+    services::{
+        github,
+        github::GitHub,
+        pulls::{Pull, PullRequest},
+    },
+};
+
+const LOOKUPS_AT_ONCE: usize = 4;
+
+pub(super) struct Stack<'a> {
+    pub git: &'a Git,
+    pub remote: &'a str,
+    pub job: &'a Job,
+    pub report: &'a Report,
+    pub issue: Option<u64>,
+}
+
+/// The line of a pull request's body by which a later run of the same task knows it.
+fn task_mark(job: &Job) -> String {
+    format!("<!-- muster-task: {} -->", &sha256(job.task.as_bytes())[..16])
+}
+
+impl Stack<'_> {
+    pub async fn push(&self, branches: impl Iterator<Item = &BranchReport>) -> Result<()> {
+        let refs: Vec<String> =
+            branches.map(|branch| format!("{}:refs/heads/{}", branch.commit, branch.name)).collect();
+        if refs.is_empty() {
+            return Ok(());
+        }
+        let args = Vec::from_iter(["push", "-q", "--", self.remote].into_iter().chain(refs.iter().map(String::as_str)));
+        self.git.run(&args).await.context("cannot push; the branches are kept, and `muster fetch` tries again")?;
+        output::note(&format!("Pushed {} to {}.", output::branches::count(refs.len()), self.remote));
+        Ok(())
+    }
+
+    /// Gives each of `branches` a pull request, unless it has one, or an earlier run's is open with the very same change.
+    pub async fn open(&self, github: &GitHub, trunk: &str, branches: &mut [BranchReport]) -> Result<()> {
+        let mut earlier = github.open_pull_requests().await?;
+        earlier.retain(|pull| pull.body.contains(&task_mark(self.job)));
+        let mut existing = vec![];
+        for branch in branches.iter() {
+            existing.push(self.existing(github, branch, &earlier).await?);
+        }
+        self.push(branches.iter().zip(&existing).filter(|(_, pull)| pull.is_none()).map(|(branch, _)| branch)).await?;
+
+        // What a pull request goes into, by the name of the branch that it stacks on.
+        let mut targets: HashMap<String, String> = HashMap::new();
+        let count = branches.len();
+        for (at, (branch, existing)) in branches.iter_mut().zip(existing).enumerate() {
+            let base = targets.get(&branch.base).map_or(trunk, String::as_str).to_owned();
+            let is_new = existing.is_none();
+            let pull = match existing {
+                Some(pull) => pull,
+                None => self.open_one(github, branch, &base, (at + 1, count)).await?,
+            };
+            if is_new || github.lacks_reviewers(&pull).await? {
+                self.ask_owners(github, &pull, branch).await?;
+            }
+            self.track(&branch.name, &pull.head).await?;
+            targets.insert(branch.name.clone(), if pull.state == PullRequestState::Merged { base } else { pull.head });
+            earlier.retain(|other| other.number != pull.number);
+            branch.state = Some(pull.state);
+            branch.pull_request = Some(pull.url);
+        }
+        if !earlier.is_empty() {
+            let urls = text::some_of(earlier.iter().map(|pull| pull.url.as_str()), 20);
+            output::note(&format!(
+                "Warning: an earlier run of this task has other changes open in {urls}. Close any that these replace."
+            ));
+        }
+        Ok(())
+    }
+
+    async fn existing(&self, github: &GitHub, branch: &BranchReport, earlier: &[Pull]) -> Result<Option<Pull>> {
+        if let Some(own) = github.pull_request(&tracked(self.git, &branch.name).await.1).await? {
+            return Ok(Some(own));
+        }
+        let mark = self.change_mark(branch).await?;
+        Ok(earlier.iter().find(|pull| pull.body.contains(&mark)).cloned())
+    }
+
+    /// The same for the same edits to the same files, on any base.
+    async fn change_mark(&self, BranchReport { commit, .. }: &BranchReport) -> Result<String> {
+        let diff = self.git.run(&["diff-tree", "-p", "--binary", "--no-renames", "--no-commit-id", commit]).await?;
+        let id = self.git.feed(&["patch-id", "--stable"], &diff).await?;
+        Ok(format!("<!-- muster-change: {} -->", &sha256(&id)[..32]))
+    }
+
+    async fn open_one(
+        &self,
+        github: &GitHub,
+        branch: &BranchReport,
+        base: &str,
+        (number, count): (usize, usize),
+    ) -> Result<Pull> {
+        let title = format!("{} ({number} of {count})", receipt::title(self.job));
+        let stacked_on = Some(base).filter(|_| !is_object_id(&branch.base));
+        let body = receipt::branch_body(self.report, self.job, self.issue, branch, stacked_on);
+        let body = format!("{body}\n{}\n{}\n", task_mark(self.job), self.change_mark(branch).await?);
+        let opened = github.open(PullRequest { title: &title, head: &branch.name, base, body: &body }).await;
+        let run = &self.report.progress.run;
+        let pull = opened.with_context(|| {
+            format!("cannot open a pull request for {}; `muster fetch {run} --pr` goes on from there", branch.name)
+        })?;
+        output::note(&format!("Opened {}", pull.url));
+        Ok(pull)
+    }
+
+    async fn ask_owners(&self, github: &GitHub, pull: &Pull, branch: &BranchReport) -> Result<()> {
+        let refused = github.request_reviews(pull, &branch.owners).await?;
+        if !refused.is_empty() {
+            let names = text::some_of(refused.iter().map(String::as_str), 10);
+            output::note(&format!(
+                "Warning: {names} cannot be asked to review {}. GitHub takes a collaborator's or a team's name.",
+                pull.url
+            ));
+        }
+        Ok(())
+    }
+
+    /// Sets the branch's upstream, as `git push -u` does. That is how `status` finds its pull request.
+    async fn track(&self, name: &str, head: &str) -> Result<()> {
+        self.git.run(&["config", &format!("branch.{name}.remote"), self.remote]).await?;
+        self.git.run(&["config", &format!("branch.{name}.merge"), &format!("refs/heads/{head}")]).await.map(drop)
+    }
+}
+
+/// The remote that has the branch `name`, and its name there.
+async fn tracked(git: &Git, name: &str) -> (String, String) {
+    let setting = async |key: &str| git.text(&["config", "--get", &format!("branch.{name}.{key}")]).await.ok();
+    let head = setting("merge").await.and_then(|merge| Some(merge.strip_prefix("refs/heads/")?.to_owned()));
+    (setting("remote").await.unwrap_or("origin".into()), head.unwrap_or(name.into()))
+}
+
+/// Fills in each branch's pull request and its state. It does nothing where the remote is not on GitHub.
+pub async fn look_up(delivery: &Delivery<'_>, branches: &mut [BranchReport]) -> Result<()> {
+    let git = &delivery.git;
+    let Some(first) = branches.first() else { return Ok(()) };
+    let remote = tracked(git, &first.name).await.0;
+    let url = git.text(&["config", "--get", &format!("remote.{remote}.url")]).await.ok();
+    let Some(repository) = url.as_deref().and_then(repository_of) else { return Ok(()) };
+    github::token().context("GitHub needs a token; set GITHUB_TOKEN")?;
+    let mut github = GitHub::new(&repository)?;
+    github.default_branch().await?;
+    let github = &github;
+    let fill = async |branch: &mut BranchReport| {
+        if let Some(pull) = github.pull_request(&tracked(git, &branch.name).await.1).await? {
+            branch.state = Some(github.state_of(&pull).await?);
+            branch.pull_request = Some(pull.url);
+        }
+        anyhow::Ok(())
+    };
+    stream::iter(branches).map(fill).buffer_unordered(LOOKUPS_AT_ONCE).try_collect().await
+}
