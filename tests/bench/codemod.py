@@ -84,7 +84,9 @@ def main() -> None:
             {"id": name, "run": TIMED, "files": name, "depends_on": files[:at][-1:]} for at, name in enumerate(files)
         ]
         chain = {"merge": "collect", "plan": {"subtasks": links}}
-        for name, added, split in [("independent", 1, each), ("chain", 0, chain), ("three workers", 2, each)]:
+        batched = {"files": "**/*.py", "each": {"run": TIMED, "batch": "auto"}}
+        plans = [("independent", 1, each), ("chain", 0, chain), ("two workers", 1, each), ("batch: auto", 0, batched)]
+        for name, added, split in plans:
             for _ in range(added):
                 rig.add("worker", "--slots", "1", "--allow-commands")
             report, seconds = bench.run(split)
@@ -92,7 +94,7 @@ def main() -> None:
                 sys.exit(f"{name}: the tree differs from the serial run's")
             commits = bench.shell(f"git rev-list --count HEAD..{report['branch']}")
             line = f"{name:14} {seconds:5.1f} s, {commits} commits, the same tree"
-            if added < 2:
+            if name in ("independent", "chain"):
                 line += f"; {(seconds - serial) / len(files) * 1000:.0f} ms a subtask in all; gaps {gaps(report)}"
             print(line, flush=True)
 

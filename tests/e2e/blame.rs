@@ -54,15 +54,16 @@ fn three_bad_patches_among_two_hundred_are_named_and_no_other_is_made_again() {
     let bad = ["shop/m007.py", "shop/m090.py", "shop/m152.py"];
     assert_eq!((redone(&report), &report["failures"][0]["subtasks"]), (bad.to_vec(), &json!(bad)));
     assert_has(&report["subtasks"][90]["reason"], &["shop/m090.py", "NameError"]);
-    assert_has(&report["reason"], &["`shop/m007.py` lacks its change", "on the whole joined tree"]);
+    assert_has(&report["reason"], &["the change is missing from `shop/m007.py`", "on the whole joined tree"]);
 }
 
 #[test]
 fn bad_patches_that_hide_each_other_are_mended_in_turn_though_the_base_fails_too() {
     let user = Sandbox::default();
     commit_package(&user, 26, FIRST_ERROR);
-    let spoil = "[ $MUSTER_ATTEMPT != 1 ] || echo 'def (' >> {files}";
-    let report = user.run(rename("*007*|*020*", spoil, "python3 -B check.py && ! git grep -q old shop"), 0);
+    let spoil =
+        "case $MUSTER_ATTEMPT{files} in 1*007*|1*020*) echo 'def (';; *) echo '# More than a rename';; esac >> {files}";
+    let report = user.run(rename("*", spoil, "python3 -B check.py && ! git grep -q old shop"), 0);
 
     assert_eq!(redone(&report), ["shop/m007.py", "shop/m020.py"]);
     assert_lacks(user.delivered(&report, "shop/m020.py"), &["old", "def ("]);
@@ -72,8 +73,9 @@ fn bad_patches_that_hide_each_other_are_mended_in_turn_though_the_base_fails_too
 fn a_wrong_definition_is_blamed_for_the_errors_of_all_who_use_it() {
     let user = Sandbox::default();
     commit_package(&user, 12, EVERY_ERROR);
-    let report =
-        user.run(rename("*core*", "[ $MUSTER_ATTEMPT != 1 ] || sed -i s/new/nwe/ {files}", "python3 -B check.py"), 0);
+    let spoil =
+        "echo '# Each file gains this' >> {files}; [ $MUSTER_ATTEMPT != 1 ] || sed -i 's/def new/def nwe/' {files}";
+    let report = user.run(rename("*", spoil, "python3 -B check.py"), 0);
     assert_eq!(redone(&report), ["shop/core.py"]);
 }
 
@@ -81,11 +83,46 @@ fn a_wrong_definition_is_blamed_for_the_errors_of_all_who_use_it() {
 fn where_none_can_be_singled_out_the_run_says_so_and_shows_the_whole_trees_failure() {
     let user = Sandbox::default();
     commit_package(&user, 12, FIRST_ERROR);
-    let check = "python3 -B check.py && if grep -rq ZERO shop; then echo 'The total is wrong'; exit 1; fi";
-    let report = user.run(rename("*009*", "echo 'ZERO = 0' >> {files}", check), 1);
+    let check = "python3 -B check.py && if grep -rq 'ID.*009' shop; then echo 'The total is wrong'; exit 1; fi";
+    let report = user.run(rename("*", "echo \"ID = '{files}'\" >> {files}", check), 1);
 
     assert_eq!((redone(&report), &report["branch"]), (vec![], &Value::Null));
     assert_has(&report["reason"], &["no patch can be singled out", "The total is wrong"]);
+}
+
+#[test]
+fn in_a_rename_the_files_that_do_anything_else_are_found_though_the_check_says_nothing() {
+    let user = Sandbox::default();
+    commit_package(&user, 26, FIRST_ERROR);
+    let check = "python3 -B check.py 2>/dev/null && ! grep -rq 'X = 0' shop";
+    let job = |spoil: &str| {
+        rename(
+            "*003*|*011*|*024*",
+            &format!("case {{files}} in *011*) echo '# harmless';; *) {spoil};; esac >> {{files}}"),
+            check,
+        )
+    };
+    let report = user.run(job("[ $MUSTER_ATTEMPT != 1 ] || echo 'X = 0'"), 0);
+    assert_eq!(redone(&report), ["shop/m003.py", "shop/m024.py"]);
+
+    let missed = user.run(job("git checkout -q {files}"), 1);
+    assert_has(
+        &missed["reason"],
+        &["the change is missing from `shop/m003.py`, `shop/m024.py`, whose subtask changed nothing"],
+    );
+}
+
+#[test]
+fn a_check_that_is_itself_at_fault_is_said_to_be() {
+    let user = Sandbox::default();
+    commit_package(&user, 2, FIRST_ERROR);
+    assert_has(
+        &user.run(rename("none", "true", "pytestt -q"), 1)["reason"],
+        &["fails in the same way at HEAD", "not found"],
+    );
+
+    user.write("job.yaml", "task: t\nrepo: repo\nfiles: shop\neach: {run: 'true'}\ncheck: ! git grep -q old");
+    assert_has(user.muster(&["run", "job.yaml"]).exits(2).stderr, &["job.yaml:5:8: YAML reads a leading ! as a tag"]);
 }
 
 #[test]

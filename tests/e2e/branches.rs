@@ -129,7 +129,7 @@ fn each_branch_gets_one_pull_request_for_its_owners_and_status_follows_them() {
     assert_eq!(column(&pulls, "all", "base"), json!(["main", names[0], "main", "main", "main"]));
     assert_eq!(column(&pulls, "all", "reviewers"), json!([["core"], ["api"], [], ["w"], ["l"]]));
     assert_has(&ran.stderr, &["`r@example.com`, `@outsider` cannot be asked"]);
-    assert_has(&pulls["all"][1], &["Use the new name (2 of 5)", "so merge that first"]);
+    assert_has(&pulls["all"][1], &["Use the new name (2 of 5: acme-api)", "so merge that first"]);
     let (writes, took) = github.writes();
     assert!(took >= Duration::from_secs(writes as u64 - 3), "{writes} writes in {took:?}");
 
@@ -144,6 +144,7 @@ fn each_branch_gets_one_pull_request_for_its_owners_and_status_follows_them() {
     github.set(&names[2], "mergeable", json!(false));
     let again = user.muster(&["run", "job.yaml", "--keep", text(&report["run"]), "--pr", "--json"]).exits(0);
     assert_eq!(github.pulls().len(), 6, "only the change that conflicts is new");
+    assert_eq!(github.pulls()[1]["base"], "main");
     assert_has(&again.stderr, &["other changes open in `https://github.com/acme/shop/pull/102`"]);
 
     github.set(&names[3], "state", json!("closed"));

@@ -56,6 +56,11 @@ impl GitHub {
             let path: Vec<&str> = uri.path().split('/').skip(1).collect();
             match (method.as_str(), &path[..]) {
                 ("GET", ["repos", "acme", "shop", rest @ ..]) => shared.lock().unwrap().get(rest, &query),
+                ("PATCH", ["repos", "acme", "shop", "pulls", number]) => {
+                    let pull = &mut shared.lock().unwrap().pulls[number.parse::<usize>().unwrap() - FIRST_PULL];
+                    pull["base"] = serde_json::from_slice::<Value>(&body).unwrap()["base"].clone();
+                    Json(listed(pull)).into_response()
+                }
                 ("POST", ["repos", "acme", "shop", "pulls", rest @ ..]) => {
                     let mut state = shared.lock().unwrap();
                     state.writes.push(Instant::now());

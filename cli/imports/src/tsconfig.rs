@@ -52,7 +52,7 @@ impl Configs {
         places
     }
 
-    /// The configuration that is nearest to `importer`, and then those that it extends.
+    /// The configuration that is nearest to `importer`, and then those that it extends or refers to.
     fn chain(&self, importer: &str) -> Vec<(&String, &Value)> {
         let get = |folder: &str, name: &str| self.0.get_key_value(&normalise(&format!("./{folder}/{name}")));
         let nearest = folders_of(importer)
@@ -64,6 +64,9 @@ impl Configs {
             let extended = config["extends"].as_array().map_or(std::slice::from_ref(&config["extends"]), Vec::as_slice);
             let find =
                 |name: &str| get(folder_of(path), name).or_else(|| get(folder_of(path), &format!("{name}.json")));
+            // Vite keeps `paths` in a file that tsconfig.json only refers to.
+            let referred = config["references"].as_array().into_iter().flatten().rev();
+            next.extend(referred.filter_map(|reference| find(reference["path"].as_str()?)));
             next.extend(extended.iter().filter_map(Value::as_str).filter_map(find));
         }
         chain

@@ -17,6 +17,7 @@ pub fn job_file(Planned { job, estimate }: &Planned) -> Result<String> {
     let mut lines = vec![format!("{}, {}.", text::count(*subtasks, "subtask"), text::count(*calls, "model call"))];
     match &job.plan {
         Some(plan) => lines.extend(graph(&plan.subtasks)),
+        None if job.is_ordered() => {}
         None => lines.extend((*subtasks > 1).then(|| "  None waits for another.".into())),
     }
     if *calls > 0 {

@@ -258,6 +258,9 @@ fn revision(progress: &Progress, findings: Option<&Findings>) -> String {
     if progress.planned_by != Some(Origin::Each) || !starts_with_each || progress.counts.succeeded == 0 {
         return String::new();
     }
+    if progress.failed_stage.is_some() && findings.is_some_and(|findings| findings.base.is_some()) {
+        return "\nTo have every patch made again, run the job without --keep.".into();
+    }
     let here = std::env::current_dir().unwrap_or_default();
     let path = findings.and_then(|findings| findings.job_file.as_ref()).map(|file| Path::new(&file.path));
     let path = path.and_then(|path| path.strip_prefix(&here).unwrap_or(path).to_str()).filter(|path| is_plain(path));

@@ -56,27 +56,30 @@ impl Stack<'_> {
     pub async fn open(&self, github: &GitHub, trunk: &str, branches: &mut [BranchReport]) -> Result<()> {
         let mut earlier = github.open_pull_requests().await?;
         earlier.retain(|pull| pull.body.contains(&task_mark(self.job)));
-        let mut existing = vec![];
-        for branch in branches.iter() {
-            existing.push(self.existing(github, branch, &earlier).await?);
-        }
-        self.push(branches.iter().zip(&existing).filter(|(_, pull)| pull.is_none()).map(|(branch, _)| branch)).await?;
+        let placed = self.place(github, trunk, branches, &earlier).await?;
+        self.push(branches.iter().zip(&placed).filter(|(_, (_, pull))| pull.is_none()).map(|(branch, _)| branch))
+            .await?;
 
-        // What a pull request goes into, by the name of the branch that it stacks on.
-        let mut targets: HashMap<String, String> = HashMap::new();
         let count = branches.len();
-        for (at, (branch, existing)) in branches.iter_mut().zip(existing).enumerate() {
-            let base = targets.get(&branch.base).map_or(trunk, String::as_str).to_owned();
+        for (at, (branch, (base, existing))) in branches.iter_mut().zip(placed).enumerate() {
             let is_new = existing.is_none();
             let pull = match existing {
                 Some(pull) => pull,
                 None => self.open_one(github, branch, &base, (at + 1, count)).await?,
             };
+            // GitHub does this itself only if the branch that was merged is deleted.
+            if pull.state == PullRequestState::Open && pull.base != base && github.is_merged(&pull.base).await? {
+                github.change_base(&pull, &base).await?;
+                output::note(&format!(
+                    "{} now goes into {base}, since the branch that it stacked on is merged.",
+                    pull.url
+                ));
+            }
             if is_new || github.lacks_reviewers(&pull).await? {
                 self.ask_owners(github, &pull, branch).await?;
             }
             self.track(&branch.name, &pull.head).await?;
-            targets.insert(branch.name.clone(), if pull.state == PullRequestState::Merged { base } else { pull.head });
+
             earlier.retain(|other| other.number != pull.number);
             branch.state = Some(pull.state);
             branch.pull_request = Some(pull.url);
@@ -90,12 +93,35 @@ impl Stack<'_> {
         Ok(())
     }
 
-    async fn existing(&self, github: &GitHub, branch: &BranchReport, earlier: &[Pull]) -> Result<Option<Pull>> {
-        if let Some(own) = github.pull_request(&tracked(self.git, &branch.name).await.1).await? {
-            return Ok(Some(own));
+    /// For each branch: the branch that its pull request is to go into, and that pull request if there is one.
+    async fn place(
+        &self,
+        github: &GitHub,
+        trunk: &str,
+        branches: &[BranchReport],
+        earlier: &[Pull],
+    ) -> Result<Vec<(String, Option<Pull>)>> {
+        // By the name of the branch that is stacked on.
+        let mut targets: HashMap<&String, String> = HashMap::new();
+        let mut placed = vec![];
+        for branch in branches {
+            let base = targets.get(&branch.base).map_or(trunk, String::as_str).to_owned();
+            let mut pull = github.pull_request(&tracked(self.git, &branch.name).await.1).await?;
+            let mark = self.change_mark(branch).await?;
+            if let Some(same) = earlier.iter().find(|other| pull.is_none() && other.body.contains(&mark))
+                && (same.base == base || github.is_merged(&same.base).await?)
+            {
+                pull = Some(same.clone());
+            }
+            let target = match &pull {
+                Some(pull) if pull.state == PullRequestState::Merged => &base,
+                Some(pull) => &pull.head,
+                None => &branch.name,
+            };
+            targets.insert(&branch.name, target.clone());
+            placed.push((base, pull));
         }
-        let mark = self.change_mark(branch).await?;
-        Ok(earlier.iter().find(|pull| pull.body.contains(&mark)).cloned())
+        Ok(placed)
     }
 
     /// The same for the same edits to the same files, on any base.
@@ -112,7 +138,10 @@ impl Stack<'_> {
         base: &str,
         (number, count): (usize, usize),
     ) -> Result<Pull> {
-        let title = format!("{} ({number} of {count})", receipt::title(self.job));
+        // A branch's name ends with its number, and then its owners or its folder.
+        let label =
+            branch.name.rsplit('.').next().and_then(|end| end.split_once('-')).map(|(_, label)| format!(": {label}"));
+        let title = format!("{} ({number} of {count}{})", receipt::title(self.job), label.unwrap_or_default());
         let stacked_on = Some(base).filter(|_| !is_object_id(&branch.base));
         let body = receipt::branch_body(self.report, self.job, self.issue, branch, stacked_on);
         let body = format!("{body}\n{}\n{}\n", task_mark(self.job), self.change_mark(branch).await?);

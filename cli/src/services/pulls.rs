@@ -31,6 +31,7 @@ pub struct Pull {
     pub number: u64,
     pub url: String,
     pub head: String,
+    pub base: String,
     pub body: String,
     /// A list does not say which are in conflict.
     pub state: PullRequestState,
@@ -50,6 +51,7 @@ impl Pull {
             number: pull["number"].as_u64().unwrap_or_default(),
             url: words(&pull["html_url"]).into(),
             head: words(&pull["head"]["ref"]).into(),
+            base: words(&pull["base"]["ref"]).into(),
             body: words(&pull["body"]).into(),
             state,
             author: format!("@{}", words(&pull["user"]["login"])),
@@ -67,6 +69,11 @@ impl GitHub {
         Ok(items(&found).first().map(|pull| Pull { head: head.into(), ..Pull::read(pull) }))
     }
 
+    /// Whether the pull request from the branch `head` is.
+    pub async fn is_merged(&self, head: &str) -> Result<bool> {
+        Ok(self.pull_request(head).await?.is_some_and(|pull| pull.state == PullRequestState::Merged))
+    }
+
     /// Those from the repository's own branches. Anyone can open one from a fork, and write anything in it.
     pub async fn open_pull_requests(&self) -> Result<Vec<Pull>> {
         let all = self.all("/pulls", &[("state", "open")]).await?;
@@ -76,10 +83,17 @@ impl GitHub {
 
     /// GitHub refuses a second from the same branch, which is how a repeat after a lost answer shows.
     pub async fn open(&self, PullRequest { title, head, base, body }: PullRequest<'_>) -> Result<Pull> {
-        match self.write("/pulls", json!({"title": title, "head": head, "base": base, "body": body})).await {
+        match self
+            .write(Method::POST, "/pulls", json!({"title": title, "head": head, "base": base, "body": body}))
+            .await
+        {
             Ok(made) => Ok(Pull { head: head.into(), ..Pull::read(&made) }),
             Err(error) => self.pull_request(head).await.ok().flatten().ok_or(error),
         }
+    }
+
+    pub async fn change_base(&self, pull: &Pull, base: &str) -> Result<()> {
+        self.write(Method::PATCH, &format!("/pulls/{}", pull.number), json!({"base": base})).await.map(drop)
     }
 
     pub async fn state_of(&self, pull: &Pull) -> Result<PullRequestState> {
@@ -125,7 +139,7 @@ impl GitHub {
         let users: Vec<&str> = names.iter().filter(|name| !name.contains('/')).map(|name| &name[1..]).collect();
         let teams: Vec<&str> = names.iter().filter_map(|name| Some(name.split_once('/')?.1)).collect();
         let request = json!({"reviewers": users, "team_reviewers": teams});
-        match self.write(&format!("/pulls/{}/requested_reviewers", pull.number), request).await {
+        match self.write(Method::POST, &format!("/pulls/{}/requested_reviewers", pull.number), request).await {
             Err(error)
                 if error.downcast_ref().is_some_and(|it: &Refusal| it.status == StatusCode::UNPROCESSABLE_ENTITY) =>
             {
@@ -135,7 +149,7 @@ impl GitHub {
         }
     }
 
-    async fn write(&self, path: &str, body: Value) -> Result<Value> {
+    async fn write(&self, method: Method, path: &str, body: Value) -> Result<Value> {
         let mut writes = self.writes.lock().await;
         if let Some(last) = writes.back() {
             sleep_until(*last + BETWEEN_WRITES).await;
@@ -147,7 +161,7 @@ impl GitHub {
             output::note(&format!("GitHub takes {WRITES_AN_HOUR} such requests an hour, so the next waits {wait}."));
             sleep_until(first + HOUR).await;
         }
-        let answer = self.service.call(Method::POST, &self.path(path), &[], Some(&body)).await;
+        let answer = self.service.call(method, &self.path(path), &[], Some(&body)).await;
         writes.push_back(Instant::now());
         Ok(answer?.body)
     }

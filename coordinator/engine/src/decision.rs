@@ -171,8 +171,8 @@ pub enum Decision {
         rivals: Vec<NodeId>,
         /// Whether the worker model is to resolve the conflict, even for a command's subtask.
         resolver: bool,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        evidence: Vec<u64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        evidence: Option<Vec<u64>>,
     },
     Waiting {
         reason: Option<String>,

@@ -11,7 +11,7 @@ use serde::{
     de,
     de::{DeserializeOwned, DeserializeSeed, IgnoredAny},
 };
-use serde_saphyr::{Spanned, UserMessageFormatter};
+use serde_saphyr::{Spanned, UserMessageFormatter, granit_parser::Parser};
 
 pub struct Document {
     name: String,
@@ -52,6 +52,10 @@ impl Document {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Rejected> {
+        if let Some(place) = self.find_tag() {
+            let message = "YAML reads a leading ! as a tag, and drops it; put the value in quotes".into();
+            return Err(Rejected(self.describe(&Fault { key: String::new(), message, limit: None }, Some(place))));
+        }
         let mut track = serde_path_to_error::Track::new();
         let parsed = if self.json {
             let mut json = serde_json::Deserializer::from_str(&self.text);
@@ -89,6 +93,15 @@ impl Document {
             .enumerate()
             .map(|(nth, fault)| self.describe(fault, (nth < searches).then(|| self.find(&fault.key)).flatten()));
         Rejected(described.collect::<Vec<_>>().join("\n"))
+    }
+
+    /// Where the first tag that is not YAML's own is. Without its `!`, a check would mean the opposite.
+    fn find_tag(&self) -> Option<Place> {
+        let text = (!self.json && self.text.contains('!')).then_some(&self.text)?;
+        let mut events = Parser::new_from_str(text).map_while(Result::ok);
+        let (_, span) = events.find(|(event, _)| event.tag().is_some_and(|tag| tag.original_handle() != "!!"))?;
+        let start = span.tag_start().unwrap_or(span.start);
+        Some((start.line(), start.col() + 1))
     }
 
     fn find(&self, key: &str) -> Option<Place> {
@@ -167,7 +180,7 @@ const WORDINGS: &[(&str, &str)] = &[
     ("tabs disallowed", "YAML does not allow tabs for indentation; use spaces"),
     ("duplicate mapping key", "this key appears twice; keep one"),
     ("unexpected end of file", "the file is empty or ends early; complete it"),
-    ("expected mapping start", "keys are expected here; write `key: value` lines"),
+    ("expected mapping start", "keys are expected here; write `key: value` lines, or `{key: value}`"),
     ("expected sequence start", "a list is expected here; start each item with `- `"),
     ("expected string scalar", "text is expected here; if it starts with { or [, put it in quotes"),
 ];

@@ -121,7 +121,7 @@ impl<'a> CommandSite<'a> {
             }
             _ => "",
         };
-        let reason = match finished.excerpt().as_str() {
+        let reason = match finished.excerpt().replace(&format!("{}/", self.folder.start.display()), "").as_str() {
             "" => format!("the {what} {how}{hint}"),
             said => format!("the {what} {how}: {said}{hint}"),
         };

@@ -22,7 +22,7 @@ use tokio::{sync::OnceCell, task::spawn_blocking, time::Instant};
 pub use self::{
     cache::{Bundled, Cache, Commits, Start, worktree::Worktree},
     compose::{Composition, MergeConflict},
-    tree::{Change, Tree},
+    tree::{Change, Entry, Tree},
 };
 use self::{home::Home, packs::Pack};
 use crate::backend::Backend;

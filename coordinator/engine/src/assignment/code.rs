@@ -42,7 +42,7 @@ pub(super) fn context(state: &RunState, id: NodeId, step: &Step) -> Option<CodeC
         checks: job.checks.clone(),
         job_check: job.check.as_ref().map(|check| job.check_command(check).into()),
         is_at_fault,
-        evidence: rework.map(|rework| rework.evidence.clone()).unwrap_or_default(),
+        evidence: rework.and_then(|rework| rework.evidence.clone()),
         is_replay: node.tries.is_replay,
         writes_are_shared: step.rule.is_some() || origin == Some(Origin::Each),
         is_planned: origin == Some(Origin::Planner),

@@ -5,7 +5,7 @@ use muster_types::{
     cascade::CascadePart,
     model::{Delivery, Model, Role},
     money::{Amount, Tokens, Usd},
-    plan::{Action, Plan, Step, Subtask},
+    plan::{Action, Origin, Plan, Step, Subtask},
     spec::{Merge, RunSpec, Split},
     text,
 };
@@ -122,10 +122,20 @@ pub fn estimate(spec: &RunSpec, plan: &Plan, slots: usize) -> Estimate {
         tokens: [low.0.tokens, high.0.tokens],
         usd: low.0.usd.zip(high.0.usd).map(Into::into),
         seconds: [low.1, high.1],
-        assumptions: assumptions(spec, plan, slots, low.0.calls > 0.0),
+        assumptions: import_order(plan).into_iter().chain(assumptions(spec, plan, slots, low.0.calls > 0.0)).collect(),
         advice: advice(spec, plan, low.0.usd),
         warnings: plan.mending_warnings().chain(unsplit(spec, plan)).chain(many_batches(spec, plan)).collect(),
     }
+}
+
+/// What `order: imports` has made of a job's files.
+fn import_order(plan: &Plan) -> Option<String> {
+    let cycles = plan.subtasks.iter().filter(|subtask| !subtask.is_batched()).map(|subtask| subtask.files.len());
+    let largest =
+        cycles.max().filter(|files| *files > 1).map(|files| format!(" The largest import cycle has {files} files."));
+    let waves = plan.waves();
+    let chain = format!("By their imports, they go in {}.", text::count(waves as usize, "wave"));
+    (plan.origin == Origin::Each && (waves > 1 || largest.is_some())).then(|| chain + &largest.unwrap_or_default())
 }
 
 fn assumptions(spec: &RunSpec, plan: &Plan, slots: usize, has_calls: bool) -> Vec<String> {

@@ -79,7 +79,7 @@ mod tests {
             failure,
             rivals: vec![run.node("a")],
             feedback: None,
-            evidence: vec![],
+            evidence: None,
         }
     }
 
@@ -98,13 +98,18 @@ mod tests {
         let mut run = ready_to_join();
         let join = run.expect_dispatch("@join");
         let failure = Failure::new(Cause::CheckFailed, "a is wrong");
-        let rejection =
-            PatchRejection { node: run.node("a"), failure, rivals: vec![], evidence: vec![7], ..conflict(&run, "a") };
+        let rejection = PatchRejection {
+            node: run.node("a"),
+            failure,
+            rivals: vec![],
+            evidence: Some(vec![7]),
+            ..conflict(&run, "a")
+        };
         run.report(join, Outcome::Blamed { rejections: vec![rejection] });
 
         let again = run.expect_dispatch("a");
         let code = run.assignment(again).code.unwrap();
-        assert_eq!((code.later_patches[0].subtask.as_str(), code.evidence), ("b", vec![7]));
+        assert_eq!((code.later_patches[0].subtask.as_str(), code.evidence), ("b", Some(vec![7])));
     }
 
     #[test]

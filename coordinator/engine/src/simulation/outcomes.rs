@@ -80,7 +80,7 @@ impl World {
                     failure: Failure::new(cause, "it does not fit"),
                     rivals: Vec::from_iter((cause == Cause::Conflict).then_some(first.node)),
                     feedback: None,
-                    evidence: vec![],
+                    evidence: None,
                 };
                 Outcome::Blamed { rejections: vec![rejection] }
             }

@@ -165,7 +165,7 @@ pub struct Rework {
     /// It starts from all the other patches, and the job's check judges its work.
     pub is_at_fault: bool,
     /// The errors that it was last blamed for.
-    pub evidence: Vec<u64>,
+    pub evidence: Option<Vec<u64>>,
     /// Its result from before a dependency was sent back.
     pub carried: Option<AttemptResult>,
 }

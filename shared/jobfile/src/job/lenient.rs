@@ -135,6 +135,6 @@ pub fn optional_text<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Resul
         serde_json::Value::Null => Ok(None),
         serde_json::Value::String(text) => Ok(Some(text)),
         serde_json::Value::Number(number) => Ok(Some(number.to_string())),
-        _ => Err(serde::de::Error::custom("expected text; put it in quotes")),
+        _ => Err(serde::de::Error::custom("one piece of text is expected here, not a list or keys")),
     }
 }

@@ -44,10 +44,9 @@ impl Job {
             // The lines before the last draw the expression.
             let error = error.to_string();
             let why = text::line(error.lines().last().unwrap_or_default().trim_start_matches("error: "), 200);
-            faults.add(
-                "containing",
-                format!("is not a regular expression ({why}); put `\\` before a `(` or `[` that stands for itself"),
-            );
+            let remedy =
+                if why.starts_with("unclosed") { "; put `\\` before a `(` or `[` that stands for itself" } else { "" };
+            faults.add("containing", format!("is not a regular expression ({why}){remedy}"));
         }
     }
 }

@@ -42,8 +42,8 @@ pub struct CodeContext {
     /// Whether its patch made the job's check fail, so that the check now judges its work too.
     pub is_at_fault: bool,
     /// The failure that it was blamed for, as in `PatchRejection`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub evidence: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Vec<u64>>,
     /// Whether its command runs again after a conflict, and so must make the checkpoint's edit once more.
     pub is_replay: bool,
     /// Patterns that it may write, beyond its files. `.` is anywhere.
@@ -95,8 +95,8 @@ pub struct PatchRejection {
     /// The earlier nodes that changed the files in conflict.
     pub rivals: Vec<NodeId>,
     pub feedback: Option<Blob>,
-    /// Hashes of the errors that it is blamed for. A new patch is refused if the check still gives one of them, or with
-    /// none here, if the check fails at all.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub evidence: Vec<u64>,
+    /// Hashes of the errors that it is blamed for. A new patch is refused if the check still gives one of them, or
+    /// without this, if the check fails at all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Vec<u64>>,
 }

@@ -121,7 +121,7 @@ fn reject_conflicts(cx: &mut AttemptContext<'_>, patches: &[&AcceptedPatch], com
             failure,
             rivals,
             feedback: None,
-            evidence: vec![],
+            evidence: None,
         }
     });
     Halt::Blamed(rejections.collect())

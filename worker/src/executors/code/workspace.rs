@@ -36,6 +36,8 @@ pub struct Workspace<'a> {
     start: Start,
     changes: Vec<Change>,
     patch: Option<Patch>,
+    /// The patch as text.
+    diff: String,
     /// Whether it started from an earlier patch, and so may hold the markers of a conflict.
     is_resumed: bool,
     /// The changes that were in place when `setup` last ran.
@@ -86,6 +88,7 @@ impl<'a> Workspace<'a> {
             start,
             changes: vec![],
             patch: None,
+            diff: String::new(),
             is_resumed: false,
             installed: vec![],
         })
@@ -189,8 +192,11 @@ impl<'a> Workspace<'a> {
             let changes = self.worktree().snapshot(&self.start).await?;
             if changes.is_empty() {
                 self.patch = None;
+                self.diff.clear();
             } else if changes != self.changes {
-                let made = self.cache.patch(&text::line(&cx.assignment.subtask, 200), &changes).await?;
+                let message = text::line(&cx.assignment.subtask, 200);
+                let made;
+                (made, self.diff) = tokio::try_join!(self.cache.patch(&message, &changes), self.diff())?;
                 self.patch = Some(keep_patch(cx, made));
             }
             self.changes = changes;
@@ -222,14 +228,13 @@ impl<'a> Workspace<'a> {
 
     /// Logs the diff, keeps it for the cache, and gives it for the critic, if the subtask has one.
     pub async fn diff_for_review(&self, cx: &mut AttemptContext<'_>) -> Result<Option<Box<Blob>>> {
-        let diff = if self.changes.is_empty() { String::new() } else { self.diff().await? };
-        cx.log.add("diff", &diff);
+        cx.log.add("diff", &self.diff);
         if cx.assignment.caching.is_some() && !self.changes.is_empty() {
             let exact = ["diff", "--cached", "--binary", "--full-index", "--no-renames", &self.start.commit];
             cx.edit_diff = Some(self.worktree().git().run(&exact).await?.into());
             cx.files_seen.changed.extend(self.changes.iter().filter_map(|change| self.name(change)));
         }
-        Ok(cx.assignment.step.critic.then(|| Box::new(cx.store.keep(diff.into(), 0))))
+        Ok(cx.assignment.step.critic.then(|| Box::new(cx.store.keep(self.diff.clone().into(), 0))))
     }
 
     /// `{files}` is those of the subtask's that exist now, with any others that it has changed, and with `to_make`, those that it names and has yet to make.
@@ -325,16 +330,17 @@ impl<'a> Workspace<'a> {
     ) -> Result<(), Halt> {
         let CheckRun { verdict, printed, .. } = self.run_check(cx, "job's check", check, output).await?;
         let Err((failure, raw)) = verdict else { return Ok(()) };
+        let Some(evidence) = &self.code.evidence else { return Err(with_feedback((failure, raw))) };
         let mut tree = self.start.tree.as_ref().unwrap_or(&self.cache.tree).clone();
         tree.apply(&self.changes);
         let complaints = complaints::read(&printed, &complaints::files_of(&self.cache, &tree));
-        match complaints.iter().find(|complaint| self.code.evidence.contains(&complaint.key())) {
+        match complaints.iter().find(|complaint| evidence.contains(&complaint.key())) {
             Some(same) if same.file.is_some() => {
                 let reason = format!("the job's check still fails: {}", same.shown());
                 Err(with_feedback((Failure::new(failure.cause, reason), raw)))
             }
-            None if !self.code.evidence.is_empty() => Ok(()),
-            _ => Err(with_feedback((failure, raw))),
+            None => Ok(()),
+            Some(_) => Err(with_feedback((failure, raw))),
         }
     }
 

@@ -143,10 +143,15 @@ impl Cache {
         self.git.read_blobs(ids, visit).await
     }
 
-    /// The names of the files of `commit` that have `word`.
-    pub async fn files_with(&self, commit: &str, word: &str) -> Result<Vec<String>> {
+    /// Gives its id.
+    pub async fn write_blob(&self, contents: &[u8]) -> Result<String> {
+        Ok(String::from_utf8(self.git.feed(&["hash-object", "-w", "--stdin"], contents).await?)?.trim_end().into())
+    }
+
+    /// The paths of the files of `commit` that have `word`.
+    pub async fn files_with(&self, commit: &str, word: &str) -> Result<Vec<Vec<u8>>> {
         let found = self.git.output(&["grep", "-z", "-l", "-w", "-F", "-e", word, commit], &[]).await?.stdout;
-        Ok(records(&found).filter_map(|record| record.get(commit.len() + 1..)).map(|path| self.name_of(path)).collect())
+        Ok(records(&found).filter_map(|record| record.get(commit.len() + 1..)).map(Vec::from).collect())
     }
 
     /// All that `commit` changes of the base, for a model to read. git's own headers say little for their tokens.

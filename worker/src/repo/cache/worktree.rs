@@ -26,6 +26,9 @@ use crate::{process::Folder, repo::home::remove_all};
 /// git looks through fewer files than this in a millisecond or two.
 const LEAST_WATCHED: usize = 500;
 
+/// A saved index is replaced once it is out of date for this many files.
+const MOST_STALE: usize = 64;
+
 pub struct Worktree {
     pub folder: Folder,
     git: Git,
@@ -34,6 +37,14 @@ pub struct Worktree {
     known: Mutex<Known>,
     /// Only a large worktree has one.
     watcher: Mutex<Option<Watcher>>,
+    saved_index: Mutex<Option<SavedIndex>>,
+}
+
+/// An earlier index. Going back to its tree needs only a link to it, where git would write a whole new one.
+struct SavedIndex {
+    tree: Tree,
+    /// How many files have been written since. git has to read those again whenever it looks through the worktree.
+    stale: usize,
 }
 
 /// What is known of a worktree without looking. Each look through a large one takes tens of milliseconds.
@@ -68,8 +79,14 @@ impl Cache {
         let git = self.git.clone().within(&folder.top).with("GIT_WORK_TREE", &folder.top);
         let git =
             git.with("GIT_INDEX_FILE", folder.private("index")).configured("core.excludesFile", folder.private("kept"));
-        let mut worktree =
-            Worktree { folder, git, kept: BTreeSet::new(), known: Mutex::default(), watcher: Mutex::default() };
+        let mut worktree = Worktree {
+            folder,
+            git,
+            kept: BTreeSet::new(),
+            known: Mutex::default(),
+            watcher: Mutex::default(),
+            saved_index: Mutex::default(),
+        };
         worktree.check_out(start).await?;
         locked(&worktree.known).is_tidy = true;
         if has_assets {
@@ -149,17 +166,43 @@ impl Worktree {
         // Only git's whole checkout deals with files and folders that come and go.
         match changes.filter(|changes| changes.iter().all(|change| change.old.is_some() && change.new.is_some())) {
             Some(changes) if changes.is_empty() => {}
+            Some(changes) if self.go_back_to_saved_index(start, changes.len())? => {
+                self.git.feed(&["checkout-index", "--force", "-z", "--stdin"], &paths(&changes)).await?;
+            }
             Some(changes) => {
                 let entries = changes.iter().filter_map(|change| Some((change.new.as_ref()?, &change.path)));
                 let entries = entries
                     .flat_map(|(new, path)| [format!("{} {}\t", new.mode, new.id).as_bytes(), path, b"\0"].concat());
                 self.git.feed(&["update-index", "-z", "--index-info"], &entries.collect::<Vec<u8>>()).await?;
                 self.git.feed(&["checkout-index", "--force", "--index", "-z", "--stdin"], &paths(&changes)).await?;
+                self.save_index(start)?;
             }
             None => drop(self.git.run(&["read-tree", "--reset", "-u", &start.commit]).await?),
         }
         *locked(&self.known) = Known { tree: start.tree.clone(), is_settled: true, is_tidy, is_watched: false };
         Ok(())
+    }
+
+    /// git never writes to an index, but puts a new file in its place, so a link keeps the old one.
+    fn save_index(&self, start: &Start) -> Result<()> {
+        remove_all(&self.folder.private("saved-index"));
+        fs::hard_link(self.folder.private("index"), self.folder.private("saved-index"))?;
+        *locked(&self.saved_index) = start.tree.clone().map(|tree| SavedIndex { tree, stale: 0 });
+        Ok(())
+    }
+
+    /// Makes the saved index the current one, if that is of `start`. The caller then writes the `files` that differ.
+    fn go_back_to_saved_index(&self, start: &Start, files: usize) -> Result<bool> {
+        let mut saved = locked(&self.saved_index);
+        let is_usable = |saved: &&mut SavedIndex| {
+            saved.stale + files <= MOST_STALE
+                && start.tree.as_ref().is_some_and(|tree| saved.tree.towards(tree).is_empty())
+        };
+        let Some(saved) = saved.as_mut().filter(is_usable) else { return Ok(false) };
+        saved.stale += files;
+        fs::remove_file(self.folder.private("index"))?;
+        fs::hard_link(self.folder.private("saved-index"), self.folder.private("index"))?;
+        Ok(true)
     }
 
     /// Makes the scratch space, and a `.git` in which `git diff` and `git mv` work.

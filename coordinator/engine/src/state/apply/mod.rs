@@ -69,7 +69,7 @@ impl RunState {
                 self.redirect(*node, redirect);
             }
             Decision::PatchRejected { node, failure, feedback, rivals, resolver, evidence } => {
-                self.reject_patch(*node, failure, feedback.clone(), rivals, *resolver, evidence)
+                self.reject_patch(*node, failure, feedback.clone(), rivals, *resolver, evidence.clone())
             }
             Decision::GaveUp { node, failure } => {
                 self.graph.stop(*node, Status::Failed, NodeFailure::Recorded(failure.clone()));

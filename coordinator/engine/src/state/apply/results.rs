@@ -89,7 +89,7 @@ impl RunState {
         feedback: Option<Blob>,
         rivals: &[NodeId],
         has_resolver: bool,
-        evidence: &[u64],
+        evidence: Option<Vec<u64>>,
     ) {
         self.drop_closing_nodes();
         self.invalidate(id);
@@ -102,7 +102,7 @@ impl RunState {
                 node.tries.is_replay = !has_resolver;
             } else {
                 rework.is_at_fault = true;
-                rework.evidence = evidence.to_vec();
+                rework.evidence = evidence;
                 node.base_requirements.commands = true;
                 node.tries.errors.push(failure.signature());
             }

@@ -48,7 +48,8 @@ impl KnownFiles {
     /// The file at `path`, or the only one that ends so, since a check may run in any folder.
     pub fn at(&self, path: &str) -> Option<&str> {
         let path = normalise(path.trim_start_matches("file://"));
-        let path = path.strip_prefix(&self.prefix).unwrap_or(&path);
+        let path = path.trim_start_matches("../");
+        let path = path.strip_prefix(&self.prefix).unwrap_or(path);
         let names = self.by_stem.get(stem_of(path))?;
         let exact = names.iter().find(|name| *name == path);
         exact.or_else(|| only(names.iter().filter(|name| ends_with_parts(name, path)))).map(String::as_str)

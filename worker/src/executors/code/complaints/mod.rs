@@ -30,11 +30,17 @@ expression!(
 expression!(LAST_FRAME, r"^([^\s:]+):\d+: ([A-Z]\w+)\s*$");
 // A frame that comes after those that it calls, as in JavaScript and Java.
 expression!(INNER_FRAME, r"^\s+(?:at|❯) (?:(?:.*[( ])?((?:file://)?[^\s():]+):\d+)?");
+// The same in the TAP of Node's test runner.
+expression!(BARE_FRAME, r"^\s+(?:\S.* \()?((?:file://)?[^\s():]+):\d+:\d+\)?$");
 expression!(DIAGNOSTIC, r"([\w./@+~\-\[\]]+)[:(]\d+\b");
-expression!(ERROR, r"^(?:E\s+|\s*)((?:[\w.]*(?:Error|Exception)\b|assert ).*)");
+expression!(ERROR, r"^(?:E\s+|\s*)((?:[\w.]*(?:Error|Exception)\b|assert |error: ['|]).*)");
 expression!(SECTION, r"^(?:____|====|Traceback \()");
 expression!(HARMLESS, r"(?i)warning\b|\bnote:");
-expression!(ASSERTION, r"(?i)assert|expect|^Failed");
+// A test fails for a fault anywhere. These are faults in its own text.
+expression!(
+    OF_THE_TEXT,
+    r"(?:Syntax|Indentation|Name|Reference|Import|ModuleNotFound|Attribute)Error|is not defined|^\S+[:(]\d+.*(?:error|[A-Z]\d{3})"
+);
 expression!(MISSING_NAME, r"(?i)cannot import|no attribute|export");
 expression!(QUOTED, r#"['"`]+([\w./\-]+)['"`]"#);
 expression!(NUMBER, r"\b(?:0x[0-9a-f]+|\d+(?:\.\d+)?(?:m?s)?)\b");
@@ -137,7 +143,9 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn read_line(&mut self, line: &'a str) {
-        if let Some(frame) = INNER_FRAME.captures(line) {
+        if let Some(frame) =
+            INNER_FRAME.captures(line).or_else(|| BARE_FRAME.captures(line).filter(|_| !line.contains("--> ")))
+        {
             return self.read_inner_frame(frame.get(1).and_then(|path| self.files.at(path.as_str())));
         }
         if let Some(frame) = LAST_FRAME.captures(line) {
@@ -162,7 +170,8 @@ impl<'a> Reader<'a> {
             }
         } else if ends_traceback {
             self.message = Some(line);
-        } else if let Some(error) = ERROR.captures(line).filter(|_| self.context == Context::Plain && !is_source(line))
+        } else if let Some(error) =
+            ERROR.captures(line).filter(|_| self.context == Context::Plain && !is_source(line, self.last_line))
         {
             self.message = self.message.or(error.get(1).map(|message| message.as_str()));
         } else if self.context == Context::Plain {
@@ -205,7 +214,7 @@ impl<'a> Reader<'a> {
     }
 
     fn add_error(&mut self, file: &str, message: &str) {
-        let kind = if is_test(file) && ASSERTION.is_match(message) { Kind::FailedTest } else { Kind::Located };
+        let kind = if is_test(file) && !OF_THE_TEXT.is_match(message) { Kind::FailedTest } else { Kind::Located };
         let missing = MISSING_NAME.is_match(message).then(|| self.missing_name(message)).flatten();
         self.errors.push(Complaint { kind, file: Some(file.into()), text: text::line(message, 400), missing });
     }
@@ -220,7 +229,10 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// pytest shows a test's source above its error.
-fn is_source(line: &str) -> bool {
-    line.starts_with(' ') && line.trim_start().starts_with("assert ")
+/// pytest shows a test's source above its error, and a syntax error's line below its place.
+fn is_source(line: &str, last_line: &str) -> bool {
+    let is_assertion = line.trim_start_matches(['E', ' ']).starts_with("assert ");
+    is_assertion
+        && (line.starts_with(' ')
+            || OUTER_FRAME.captures(last_line).is_some_and(|frame| frame.name("quoted").is_some()))
 }

@@ -23,15 +23,21 @@ fn an_error_lies_in_the_innermost_frame_of_the_repository() {
     let long = "____ test_total ____\n    def test_total():\n        assert x\n>       assert total()\n\ntests/test_cart.py:5: \n_ _ _ _\n\
         shop/cart.py:4: in total\n    return add()\n_ _ _ _\n>       return oops\nE       NameError: name 'oops' is not defined\n\n\
         shop/money.py:7: NameError\n==== warnings summary ====\n  shop/cart.py:1: DeprecationWarning: old";
-    for printed in
-        [python, collecting, long, "shop/money.py:3:1: F821 undefined name", "\x1b[1mmoney.py\x1b[0m:3: error: no"]
-    {
+    for printed in [
+        python,
+        collecting,
+        long,
+        "shop/money.py:3:1: F821 undefined name",
+        "E   NameError: no\n../shop/money.py:5: NameError",
+        "\x1b[1mmoney.py\x1b[0m:3: error: no",
+    ] {
         assert_eq!(of_kind(Kind::Located, printed), ["shop/money.py"], "{printed}");
         assert_eq!(of_kind(Kind::Named, printed), [""; 0], "{printed}");
     }
     let syntax = "web/cart.js:3\nconst (\n      ^\n\nSyntaxError: Unexpected token\n    at wrap (node:internal/loader:1:2)\n    at Object.<anonymous> (web/app.js:1:1)";
     let thrown = "TypeError: f is not a function\n    at total (web/cart.js:3:9)\n    at web/app.js:2:1";
-    for printed in [syntax, thrown, "web/cart.js(3,1): error TS2304: Cannot find name 'x'."] {
+    let tap = "not ok 1 - total\n  error: 'x is not defined'\n  stack: |-\n    exports.f (web/cart.js:4:3)\n    web/app.js:1:1";
+    for printed in [syntax, thrown, tap, "web/cart.js(3,1): error TS2304: Cannot find name 'x'."] {
         assert_eq!(of_kind(Kind::Located, printed), ["web/cart.js"], "{printed}");
     }
     assert_eq!(
@@ -46,6 +52,10 @@ fn a_failed_assertion_does_not_accuse_its_test() {
         tests/test_cart.py:5: AssertionError\n==== short test summary info ====\nFAILED tests/test_cart.py::test_total";
     assert_eq!(of_kind(Kind::FailedTest, printed), ["tests/test_cart.py"]);
     assert!(of_kind(Kind::Located, printed).is_empty() && of_kind(Kind::Named, printed).is_empty());
+
+    let unparsed =
+        "E     File \"tests/test_cart.py\", line 28\nE       assert first(\nE   SyntaxError: '(' was never closed";
+    assert_eq!(of_kind(Kind::Located, unparsed), ["tests/test_cart.py"]);
 }
 
 #[test]

@@ -4,10 +4,12 @@
 //! so it is safe to repeat.
 
 mod blame;
+mod experiments;
 mod history;
 mod minimal;
 mod patches;
 mod rejections;
+mod renames;
 mod split;
 
 use std::{collections::BTreeSet, sync::Arc};

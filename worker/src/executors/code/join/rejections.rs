@@ -9,7 +9,8 @@ use muster_types::{
 
 use super::{
     blame,
-    blame::{Case, Experiments, Patches, Verdict},
+    blame::{Case, Charge, Finding},
+    experiments::OnTrees,
     patches::JoinedPatches,
 };
 use crate::{
@@ -18,7 +19,7 @@ use crate::{
         MOST_REJECTIONS,
         checker::{Checker, Trial},
         complaints,
-        complaints::{Complaint, KnownFiles},
+        complaints::Complaint,
     },
     outcome::Halt,
     prompt::failure_alone,
@@ -28,14 +29,6 @@ use crate::{
 /// Of the complaints against one patch, those that its next attempt must be rid of.
 const MOST_EVIDENCE: usize = 100;
 const MOST_SHOWN: usize = 5;
-
-struct OnTrees<'r, 'cx, 'a> {
-    cx: &'r mut AttemptContext<'cx>,
-    checker: &'r mut Checker<'a>,
-    patches: &'r JoinedPatches<'r>,
-    head: &'r str,
-    files: &'r KnownFiles,
-}
 
 /// `trial` is the failed one of the `whole` tree.
 pub async fn explain(
@@ -50,43 +43,54 @@ pub async fn explain(
     let Failure { cause, reason, .. } = trial.objection.unwrap_or_else(|| Failure::new(Cause::CheckFailed, ""));
     let output =
         format!("$ {}\n{}", checker.command(), if trial.printed.is_empty() { &reason } else { &trial.printed });
-    let count = patches.accepted.len();
-    if !may_blame || count == 0 {
-        let failure = Failure::new(cause, format!("on the joined tree, {reason}"));
-        return Ok(Halt::Failed { failure, feedback: failure_alone(&output) });
-    }
-
     let files = complaints::files_of(&checker.cache, &patches.composition.tree);
     let complaints = complaints::read(&trial.printed, &files);
-    let lacking =
-        unfinished.iter().find(|name| complaints.iter().any(|complaint| complaint.file.as_ref() == Some(name)));
-    let case = Case { patches: count, by_file: patches.by_file(), unfinished };
-    let mut experiments = OnTrees { cx, checker, patches, head: &whole.commit, files: &files };
-    let blamed = blame::find(&mut experiments, &case, complaints).await?;
-    if blamed.is_empty() {
-        let lead = lacking.map_or("no patch can be singled out".into(), |name| {
-            format!("`{name}` lacks its change, since its subtask has no result")
-        });
-        let failure = Failure::new(cause, format!("{lead}; on the whole joined tree, {reason}"));
-        return Ok(Halt::Failed { failure, feedback: failure_alone(&output) });
+    // A test runner's last lines may only count its failures.
+    let reason = match complaints.iter().find(|it| it.is_error()).filter(|first| !reason.contains(&first.text)) {
+        Some(first) => format!("{reason}; its first error is {}", first.shown()),
+        None => reason,
+    };
+    let failed = |lead: &str| {
+        let failure = Failure::new(cause, format!("{lead}on the whole joined tree, {reason}"));
+        Halt::Failed { failure, feedback: failure_alone(&output) }
+    };
+    if !may_blame || patches.accepted.is_empty() {
+        return Ok(failed(""));
     }
-    let rejections = blamed
-        .into_iter()
-        .take(MOST_REJECTIONS)
-        .map(|(at, own)| reject(cx, patches.accepted[at], &own, &reason, &output));
-    Ok(Halt::Blamed(rejections.collect()))
+
+    let case = Case { patches: patches.accepted.len(), by_file: patches.by_file(), unfinished };
+    let mut experiments = OnTrees { cx, checker, patches, head: &whole.commit, files: &files, corrections: vec![] };
+    Ok(match blame::find(&mut experiments, &case, complaints).await? {
+        Finding::Blamed(blamed) => {
+            let reject = |(at, charge): (usize, Charge)| reject(cx, patches.accepted[at], &charge, &reason, &output);
+            Halt::Blamed(blamed.into_iter().take(MOST_REJECTIONS).map(reject).collect())
+        }
+        Finding::Unchanged(names) => {
+            let why = if names.iter().any(|name| unfinished.contains(name)) {
+                "has no result"
+            } else {
+                "changed nothing there"
+            };
+            let names = text::some_of(names.iter().map(String::as_str), 5);
+            failed(&format!("the change is missing from {names}, whose subtask {why}; "))
+        }
+        Finding::AsAtTheBase => failed("no patch can be singled out, since the check fails in the same way at HEAD; "),
+        Finding::Nothing => failed("no patch can be singled out; "),
+    })
 }
 
 /// `reason` and `output` are of the whole tree's failure, in which other patches may have a share.
 fn reject(
     cx: &mut AttemptContext<'_>,
     accepted: &AcceptedPatch,
-    own: &[Complaint],
+    charge: &Charge,
     reason: &str,
     output: &str,
 ) -> PatchRejection {
     cx.log.add("at fault", &accepted.subtask);
-    let shown: Vec<String> = own.iter().filter(|it| it.file.is_some()).take(MOST_SHOWN).map(Complaint::shown).collect();
+    let complaints = charge.complaints.iter();
+    let shown: Vec<String> =
+        complaints.clone().filter(|it| it.file.is_some()).take(MOST_SHOWN).map(Complaint::shown).collect();
     let (reason, told) = match shown.first() {
         Some(first) => (
             format!("the job's check fails: {first}"),
@@ -100,29 +104,6 @@ fn reject(
         failure: Failure::new(Cause::CheckFailed, format!("once its patch is joined, {reason}")),
         rivals: vec![],
         feedback: failure_alone(&told).map(|feedback| cx.store.keep(feedback.into(), blob::HELD)),
-        evidence: own.iter().take(MOST_EVIDENCE).map(Complaint::key).collect(),
-    }
-}
-
-impl Experiments for OnTrees<'_, '_, '_> {
-    async fn check_without(&mut self, left_out: &Patches) -> Result<Verdict, Halt> {
-        let all = self.patches.accepted.iter().enumerate();
-        let rest: Vec<&AcceptedPatch> = all.filter(|(at, _)| !left_out.contains(at)).map(|(_, patch)| *patch).collect();
-        let names = text::some_of(left_out.iter().map(|&at| self.patches.accepted[at].subtask.as_str()), 3);
-        let which = if rest.is_empty() { "the base".into() } else { format!("the tree without {names}") };
-        let tree = self.checker.cache.compose(&rest).await?.tree;
-        let start = self.checker.cache.start_at(&tree).await?;
-        let trial = self.checker.run(self.cx, &start, &which).await?;
-        Ok(Verdict { passed: trial.objection.is_none(), complaints: complaints::read(&trial.printed, self.files) })
-    }
-
-    async fn patches_with(&mut self, word: &str) -> Result<Patches, Halt> {
-        let by_file = self.patches.by_file();
-        let names = self.checker.cache.files_with(self.head, word).await?;
-        Ok(names.iter().filter_map(|name| by_file.get(name.as_str()).copied()).collect())
-    }
-
-    fn with_dependents(&self, patches: &Patches) -> Patches {
-        self.patches.with_dependents(patches)
+        evidence: (!charge.must_pass).then(|| complaints.take(MOST_EVIDENCE).map(Complaint::key).collect()),
     }
 }

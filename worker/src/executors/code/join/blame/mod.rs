@@ -1,7 +1,7 @@
 //! Finding the patches that make the joined tree fail its check.
 //!
 //! A half-done migration usually fails too, so a tree that lacks some patches proves nothing by failing. A patch is blamed if
-//! the failure lies in its files and goes away without it, or if leaving it out makes the check pass.
+//! correcting it or leaving it out makes the check pass, or if the failure lies in its files and goes away without it.
 
 mod bisection;
 #[cfg(test)]
@@ -17,13 +17,30 @@ use crate::{
 
 /// A failure that points at more than this many patches, and at most of them, singles none out.
 const FEW: usize = 3;
+/// With more files than this that depart from a rename, the migration is more than one.
+const MOST_ODD_FILES: usize = 30;
 /// The names whose definition is looked for. Each takes a search of the tree.
 const MOST_MISSING_NAMES: usize = 5;
 
 /// Patches, by position.
 pub type Patches = BTreeSet<usize>;
 /// The patches at fault, each with the complaints that it is blamed for.
-pub type Blamed = BTreeMap<usize, Vec<Complaint>>;
+type Blamed = BTreeMap<usize, Vec<Complaint>>;
+
+pub enum Finding {
+    Blamed(BTreeMap<usize, Charge>),
+    /// The tree fails for these inputs, which no patch changes.
+    Unchanged(Vec<String>),
+    AsAtTheBase,
+    Nothing,
+}
+
+/// What one patch is blamed for.
+pub struct Charge {
+    pub complaints: Vec<Complaint>,
+    /// Whether the check is known to pass once this patch is right, whatever becomes of the others that are blamed.
+    pub must_pass: bool,
+}
 
 #[derive(Clone)]
 pub struct Verdict {
@@ -35,6 +52,12 @@ pub struct Verdict {
 pub trait Experiments {
     /// Runs the check on the tree of all the other patches.
     async fn check_without(&mut self, left_out: &Patches) -> Result<Verdict, Halt>;
+
+    /// Where most of the patches only rename some words: the inputs that differ from what that would give, if there are up to `most`.
+    async fn odd_files(&mut self, most: usize) -> Result<Vec<String>, Halt>;
+
+    /// Whether the check passes once some of the odd files, by position, have had just the rename.
+    async fn passes_corrected(&mut self, odd_files: &[usize]) -> Result<bool, Halt>;
 
     /// The patches that leave `word` in one of their files.
     async fn patches_with(&mut self, word: &str) -> Result<Patches, Halt>;
@@ -58,29 +81,81 @@ struct Inquiry<'a, E> {
     usual: HashSet<u64>,
 }
 
-/// `complaints` are those about the whole tree. None is blamed where none can be singled out.
+/// `complaints` are those about the whole tree.
 pub async fn find(
     experiments: &mut impl Experiments,
     case: &Case<'_>,
     mut complaints: Vec<Complaint>,
-) -> Result<Blamed, Halt> {
+) -> Result<Finding, Halt> {
+    if let Some(finding) = by_correction(experiments, case, &complaints).await? {
+        return Ok(finding);
+    }
+    // A file whose subtask has failed explains its own errors, and may explain any that name no file.
+    let is_unfinished =
+        |complaint: &Complaint| complaint.file.as_ref().is_some_and(|file| case.unfinished.contains(file));
+    let unfinished: BTreeSet<String> =
+        complaints.extract_if(.., |it| is_unfinished(it)).filter_map(|it| it.file).collect();
+
     let mut inquiry = Inquiry { experiments, case, verdicts: HashMap::new(), usual: HashSet::new() };
     let base = inquiry.check_without(&(0..case.patches).collect()).await?;
     inquiry.usual = base.complaints.iter().map(Complaint::key).collect();
     complaints.retain(|complaint| !inquiry.usual.contains(&complaint.key()));
 
-    // A file that still lacks its change explains its own errors, and may explain any that name no file.
-    let is_unfinished =
-        |complaint: &Complaint| complaint.file.as_ref().is_some_and(|file| case.unfinished.contains(file));
-    let is_explained = complaints.extract_if(.., |complaint| is_unfinished(complaint)).count() > 0;
     let mut blamed = inquiry.by_location(&complaints).await?;
     if blamed.is_empty() {
         blamed = inquiry.by_name(&complaints).await?;
     }
-    if blamed.is_empty() && base.passed && !is_explained {
+    if blamed.is_empty() && base.passed && unfinished.is_empty() {
         blamed = inquiry.by_bisection(&complaints).await?;
     }
-    Ok(blamed)
+    Ok(if !blamed.is_empty() {
+        // Only bisection blames with no complaint, and it has seen the tree pass without the patch.
+        let charge = |(patch, complaints): (usize, Vec<Complaint>)| {
+            (patch, Charge { must_pass: complaints.is_empty(), complaints })
+        };
+        Finding::Blamed(blamed.into_iter().map(charge).collect())
+    } else if !unfinished.is_empty() {
+        Finding::Unchanged(unfinished.into_iter().collect())
+    } else if complaints.is_empty() && !base.passed && !base.complaints.is_empty() {
+        Finding::AsAtTheBase
+    } else {
+        Finding::Nothing
+    })
+}
+
+/// That the tree passes once these odd files are corrected.
+struct Corrected<'a, E>(&'a mut E);
+
+impl<E: Experiments> Property for Corrected<'_, E> {
+    async fn holds(&mut self, odd_files: &[usize]) -> Result<bool, Halt> {
+        Ok(!odd_files.is_empty() && self.0.passes_corrected(odd_files).await?)
+    }
+}
+
+/// In a rename, the patches at fault are among the few that do anything else. This finds them whatever the check prints.
+async fn by_correction(
+    experiments: &mut impl Experiments,
+    case: &Case<'_>,
+    complaints: &[Complaint],
+) -> Result<Option<Finding>, Halt> {
+    let odd = experiments.odd_files((case.patches / 2).clamp(FEW, MOST_ODD_FILES)).await?;
+    let all = Vec::from_iter(0..odd.len());
+    let mut corrected = Corrected(experiments);
+    if !corrected.holds(&all).await? {
+        return Ok(None);
+    }
+    let needed: Vec<&String> = minimal(&mut corrected, &all).await?.into_iter().map(|at| &odd[at]).collect();
+    let patches: Patches = needed.iter().filter_map(|name| case.by_file.get(name.as_str()).copied()).collect();
+    if patches.is_empty() {
+        return Ok(Some(Finding::Unchanged(needed.into_iter().cloned().collect())));
+    }
+    let must_pass = needed.len() == 1 && experiments.with_dependents(&patches) == patches;
+    let charge = |&patch: &usize| {
+        let is_own =
+            |complaint: &&Complaint| complaint.file.as_deref().and_then(|file| case.by_file.get(file)) == Some(&patch);
+        (patch, Charge { complaints: complaints.iter().filter(is_own).cloned().collect(), must_pass })
+    };
+    Ok(Some(Finding::Blamed(patches.iter().map(charge).collect())))
 }
 
 impl<E: Experiments> Inquiry<'_, E> {

@@ -19,6 +19,14 @@ impl Experiments for Scripted {
         Ok(Verdict { passed: printed.is_none(), complaints })
     }
 
+    async fn odd_files(&mut self, _: usize) -> Result<Vec<String>, Halt> {
+        Ok(vec![])
+    }
+
+    async fn passes_corrected(&mut self, _: &[usize]) -> Result<bool, Halt> {
+        panic!("no file is odd")
+    }
+
     async fn patches_with(&mut self, word: &str) -> Result<Patches, Halt> {
         Ok((1..self.names.len()).filter(|_| word == "new").collect())
     }
@@ -35,7 +43,7 @@ async fn blamed(count: usize, check: Check) -> (Vec<usize>, usize) {
     let mut scripted = Scripted { names: names.clone(), check, runs: 0 };
     let Ok(whole) = scripted.check_without(&Patches::new()).await else { panic!("a scripted check always runs") };
     let Ok(found) = find(&mut scripted, &case, whole.complaints).await else { panic!("a scripted check always runs") };
-    (found.into_keys().collect(), scripted.runs)
+    (if let Finding::Blamed(blamed) = found { blamed.into_keys().collect() } else { vec![] }, scripted.runs)
 }
 
 fn traceback(file: usize, error: &str) -> String {

@@ -10,7 +10,8 @@ use petgraph::unionfind::UnionFind;
 pub struct ChangedFile<'a> {
     pub name: String,
     pub owners: &'a [String],
-    pub is_added_or_deleted: bool,
+    pub is_added: bool,
+    pub is_deleted: bool,
 }
 
 /// The positions of some changed files.
@@ -42,16 +43,22 @@ pub fn units(files: &[ChangedFile<'_>], patches: &[(&[String], bool)]) -> Vec<Fi
     units.into_values().map(Vec::from_iter).collect()
 }
 
-/// A file stays with its new name. If one comes or goes that has no such partner, any of the others may need that.
+/// A file stays with its new name. Where a new file has no such partner, it may be any that is gone, moved to another folder.
 fn divide(files: &[ChangedFile<'_>], own: &[usize]) -> Vec<Files> {
     let mut by_stem: IndexMap<(bool, &str), Files> = IndexMap::new();
     for &at in own {
-        let ChangedFile { name, is_added_or_deleted, .. } = &files[at];
-        let stem = name.rsplit_once('.').filter(|_| *is_added_or_deleted).map_or(name.as_str(), |(stem, _)| stem);
-        by_stem.entry((*is_added_or_deleted, stem)).or_default().push(at);
+        let ChangedFile { name, is_added, is_deleted, .. } = &files[at];
+        let comes_or_goes = *is_added || *is_deleted;
+        let stem = name.rsplit_once('.').filter(|_| comes_or_goes).map_or(name.as_str(), |(stem, _)| stem);
+        by_stem.entry((comes_or_goes, stem)).or_default().push(at);
     }
-    let has_stray = by_stem.iter().any(|((is_added_or_deleted, _), set)| *is_added_or_deleted && set.len() == 1);
-    if has_stray { vec![own.into()] } else { by_stem.into_values().collect() }
+    let (strays, others): (Vec<_>, Vec<_>) =
+        by_stem.into_iter().partition(|((comes_or_goes, _), set)| *comes_or_goes && set.len() == 1);
+    let mut strays: Vec<Files> = strays.into_iter().map(|(_, set)| set).collect();
+    if strays.iter().any(|set| files[set[0]].is_added) {
+        strays = vec![strays.concat()];
+    }
+    others.into_iter().map(|(_, set)| set).chain(strays).collect()
 }
 
 /// In the order of their first units.
@@ -106,16 +113,17 @@ mod tests {
         let file = |name: &String| ChangedFile {
             name: name.clone(),
             owners: &[],
-            is_added_or_deleted: name.starts_with("new/"),
+            is_added: name.ends_with(".ts"),
+            is_deleted: name.ends_with(".js"),
         };
         names.iter().map(file).collect()
     }
 
     #[test]
     fn a_batch_parts_but_a_rename_and_a_planned_subtask_do_not() {
-        let names = ["a.py", "new/b.js", "new/b.ts", "c.py", "d.py", "e.py"].map(String::from);
-        let patches = [(&names[..3], true), (&names[3..5], false), (&names[4..], false)];
-        assert_eq!(units(&changed(&names), &patches), [vec![0], vec![1, 2], vec![3, 4, 5]]);
+        let names = ["a.py", "b.js", "b.ts", "dead.js", "c.py", "d.py", "e.py"].map(String::from);
+        let patches = [(&names[..4], true), (&names[4..6], false), (&names[5..], false)];
+        assert_eq!(units(&changed(&names), &patches), [vec![0], vec![1, 2], vec![3], vec![4, 5, 6]]);
     }
 
     #[test]

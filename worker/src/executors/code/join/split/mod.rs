@@ -92,7 +92,7 @@ pub async fn divide(
         split.branches.push(branch);
         split.commits.push(commits);
     }
-    split.warnings.extend(about_merged(&branches, &split.branches));
+    split.warnings.extend(about_sizes(&branches, &split.branches, by));
     Ok(split)
 }
 
@@ -118,14 +118,23 @@ fn slug(label: &str) -> String {
     slug[..slug.len().min(LABEL_BYTES)].trim_end_matches('-').into()
 }
 
-fn about_merged(branches: &[Branch], reports: &[BranchReport]) -> Option<String> {
-    let merged = branches.iter().zip(reports).zip(1..).filter(|((branch, _), _)| branch.groups.len() > 1);
-    let merged: Vec<String> = merged
-        .take(10)
-        .map(|((_, report), number)| format!("branch {number} has {}", text::count(report.files.len(), "file")))
-        .collect();
-    (!merged.is_empty())
-        .then(|| format!("Some changes pass only together, so `split` kept them together: {}.", merged.join(", ")))
+/// Says why some branches are not as `by` asks.
+fn about_sizes(branches: &[Branch], reports: &[BranchReport], by: BranchSplit) -> Vec<String> {
+    let mut merged = vec![];
+    let mut too_large = vec![];
+    for ((branch, report), number) in branches.iter().zip(reports).zip(1..) {
+        let size = format!("branch {number} has {}", text::count(report.files.len(), "file"));
+        if branch.groups.len() > 1 {
+            merged.push(size);
+        } else if by.max_files.is_some_and(|most| report.files.len() > most as usize) {
+            too_large.push(size);
+        }
+    }
+    let kinds = [("Some changes pass only together", merged), ("Some subtasks' files cannot part", too_large)];
+    let warn = |(why, sizes): (&str, Vec<String>)| {
+        format!("{why}, so `split` kept them together: {}.", sizes[..sizes.len().min(10)].join(", "))
+    };
+    kinds.into_iter().filter(|(_, sizes)| !sizes.is_empty()).map(warn).collect()
 }
 
 impl<'a> Grouped<'a> {
@@ -134,7 +143,8 @@ impl<'a> Grouped<'a> {
         let describe = |change: &Change| ChangedFile {
             name: cache.name_of(&change.path),
             owners: owners.of(&name_of(&change.path)),
-            is_added_or_deleted: change.old.is_none() || change.new.is_none(),
+            is_added: change.old.is_none(),
+            is_deleted: change.new.is_none(),
         };
         let files: Vec<ChangedFile<'_>> = changes.iter().map(describe).collect();
         let divisible =
