@@ -178,7 +178,13 @@ impl<'a> Workspace<'a> {
     pub async fn redo(&mut self, edit: &[u8]) -> Result<()> {
         let git = self.worktree().git().within(&self.worktree().expose().top);
         self.is_changed = true;
-        git.feed(&["apply", "--index", "--whitespace=nowarn"], edit).await.map(drop)
+        let apply = async || git.feed(&["apply", "--index", "--whitespace=nowarn"], edit).await.map(drop);
+        if apply().await.is_ok() {
+            return Ok(());
+        }
+        // git refuses a file whose times the index has wrong, as a saved index may.
+        git.run(&["update-index", "-q", "--refresh"]).await?;
+        apply().await
     }
 
     /// `None` for a file outside the job's folder.

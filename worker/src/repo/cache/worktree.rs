@@ -175,7 +175,7 @@ impl Worktree {
                     .flat_map(|(new, path)| [format!("{} {}\t", new.mode, new.id).as_bytes(), path, b"\0"].concat());
                 self.git.feed(&["update-index", "-z", "--index-info"], &entries.collect::<Vec<u8>>()).await?;
                 self.git.feed(&["checkout-index", "--force", "--index", "-z", "--stdin"], &paths(&changes)).await?;
-                self.save_index(start)?;
+                if start.tree.as_ref().is_some_and(|tree| tree.base_files() >= LEAST_WATCHED) { self.save_index(start)?; }
             }
             None => drop(self.git.run(&["read-tree", "--reset", "-u", &start.commit]).await?),
         }
