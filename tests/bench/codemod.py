@@ -34,9 +34,10 @@ class Bench:
         return subprocess.check_output(command, shell=True, cwd=self.repo, env=self.rig.env, text=True).strip()
 
     def serial(self) -> tuple[str, float]:
-        """The tree that one loop over the files leaves, and its time."""
+        """The tree that a shell loop with the same command leaves, and its time."""
         start = time.monotonic()
-        self.shell(f"git ls-files -z '*.py' | xargs -0 -n 1 {CODEMOD}")
+        command = TIMED.format(files='"$f"')
+        self.shell(f"git ls-files '*.py' | while read -r f; do {command}; done")
         seconds, tree = time.monotonic() - start, self.shell("git add -A && git write-tree")
         self.shell("git reset -q --hard")
         return tree, seconds

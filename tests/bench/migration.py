@@ -2,7 +2,7 @@
 
     python3 migration.py --packages FOLDER --muster PATH [land] [blame] [huge]
 
-FOLDER holds networkx and toolz with their tests. ruff, git, nats-server and a python3 with pytest are taken from PATH.
+FOLDER holds networkx and toolz with their tests. git, nats-server and a python3 with pytest are taken from PATH.
 It exits with 1 if a result is wrong.
 """
 
@@ -20,7 +20,7 @@ from rig import Rig, megabytes
 
 Json = dict[str, Any]
 
-FIX = "ruff check -q --no-cache --isolated --select C4,UP --fix-only --unsafe-fixes --target-version py311"
+FIX = r"sed -i -E 's/\bnx\b/nxg/g'"
 PYTEST = "python3 -B -m pytest -q -p no:cacheprovider"
 CHANGED_UPSTREAM = 10
 HUGE_FILES = 100_000
@@ -69,7 +69,7 @@ def land(rig: Rig, packages: Path) -> None:
     check = f"{PYTEST} networkx/classes/tests/test_graph.py networkx/utils"
     job: Json = {
         "files": "**/*.py",
-        "containing": r"\b(dict|list|set|sorted|tuple)\(",
+        "containing": r"\bnx\b",
         "each": {"run": f"{FIX} {{files}}", "order": "imports"},
         "check": check,
         "split": {"by": "folder", "max_files": 30},
@@ -89,8 +89,8 @@ def land(rig: Rig, packages: Path) -> None:
         repository.shell(f"git merge -q --no-edit {branch['name']}")
     for name in [name for branch in waiting for name in branch["files"]][:CHANGED_UPSTREAM]:
         with (repository.folder / name).open("a") as file:
-            file.write("\nADDED = dict(upstream=True)\n")
-    (repository.folder / "networkx/added.py").write_text("ADDED = dict(upstream=True)\n")
+            file.write("\n# nx is imported above.\n")
+    (repository.folder / "networkx/added.py").write_text("import networkx as nx\n")
     repository.commit()
     second = repository.run("keep", job, "--keep", first["run"])
     print(f"  {len(merged)} branches merged, {CHANGED_UPSTREAM} files changed and 1 added; {len(second['branches'])} left")
@@ -98,7 +98,7 @@ def land(rig: Rig, packages: Path) -> None:
     for branch in second["branches"]:
         repository.shell(f"git merge -q --no-edit {branch['name']}")
     require(not repository.shell(f"git diff HEAD {second['branch']}"), "the branches do not add up to the whole")
-    repository.shell(f"{FIX} " + " ".join(item["name"] for item in second["inputs"]))
+    repository.shell(f"git ls-files -z '*.py' | xargs -0 {FIX}")
     require(not repository.shell("git status --porcelain"), "the codemod still has work to do")
     print(f"  merged; the package's whole suite: {repository.shell(f'{PYTEST} networkx | tail -1')}")
 

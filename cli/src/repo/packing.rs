@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use muster_git::{Git, fields, records};
+use muster_git::{Git, bundle_signature, fields, records};
 use muster_jobfile::submission::{Snapshot, Stored, Upload};
 use muster_types::{blob, code::Base};
 use serde::{Deserialize, Serialize};
@@ -118,8 +118,7 @@ async fn write_pack(git: &Git, ids: impl Iterator<Item = &String>, file: fs::Fil
 async fn bundle(base: &Base, objects: &[Object], outbox: &mut Outbox) -> Result<Upload> {
     let path = outbox.scratch_file()?;
     let mut file = fs::File::create(&path)?;
-    let start = if base.commit.len() == 40 { "# v2 git bundle" } else { "# v3 git bundle\n@object-format=sha256" };
-    write!(file, "{start}\n{} HEAD\n\n", base.commit)?;
+    write!(file, "{}\n{} HEAD\n\n", bundle_signature(&base.commit), base.commit)?;
     write_pack(&git_in(base), [&base.commit].into_iter().chain(objects.iter().map(|(id, _)| id)), file).await?;
     outbox.add(BUNDLE.into(), &path, false, encoding_rs::UTF_8).context("cannot read the repository's bundle")
 }

@@ -204,6 +204,11 @@ fn succeeded(args: &[impl AsRef<OsStr>], Output { status, stdout, stderr }: Outp
     Ok(stdout)
 }
 
+/// How a bundle starts, in a repository that has `commit`.
+pub fn bundle_signature(commit: &str) -> &'static str {
+    if commit.len() == 40 { "# v2 git bundle" } else { "# v3 git bundle\n@object-format=sha256" }
+}
+
 /// The records of output that git has ended with NULs.
 pub fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     output.split(|byte| *byte == 0).filter(|record| !record.is_empty())

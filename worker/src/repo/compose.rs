@@ -2,22 +2,26 @@
 //!
 //! Most patches find their files as they expect them, and are applied in memory. git merges the rest.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use muster_git::records;
 use muster_types::{code::Patch, wire::AcceptedPatch};
 
-use super::{Cache, Change, Tree};
+use super::{Cache, Change, Tree, locked};
 
 /// Patches that have been applied one after another.
+#[derive(Clone)]
 pub struct Composition {
     pub tree: Tree,
     /// The position of each patch that changed anything, and what it changed.
-    pub steps: Vec<(usize, Vec<Change>)>,
+    pub steps: Vec<(usize, Arc<[Change]>)>,
     /// The position of each that was passed over, its conflict, and the earlier ones that changed the same files.
     pub clashes: Vec<(usize, MergeConflict, Vec<usize>)>,
 }
 
+#[derive(Clone)]
 pub struct MergeConflict {
     pub paths: Vec<Vec<u8>>,
     /// git's own words on it.
@@ -27,16 +31,17 @@ pub struct MergeConflict {
 
 impl Cache {
     pub async fn compose(&self, links: &[&AcceptedPatch]) -> Result<Composition> {
-        let reads: Vec<_> = links.iter().map(|link| self.changes(&link.patch)).collect();
-        let all: Vec<_> = stream::iter(reads).buffered(8).try_collect().await?;
-        let mut line = Composition { tree: self.tree.clone(), steps: vec![], clashes: vec![] };
-        for (position, link) in links.iter().enumerate() {
+        let (done, mut line) = self.composed_start(links);
+        let reads: Vec<_> = links[done..].iter().map(|link| self.changes(&link.patch)).collect();
+        stream::iter(reads).buffered(8).try_collect::<Vec<_>>().await?;
+        for (position, link) in links.iter().enumerate().skip(done) {
             match self.merge(&line.tree, &link.patch).await? {
                 (changes, None) => {
                     let made = line.tree.apply(&changes);
-                    line.steps.extend((!made.is_empty()).then_some((position, made)));
+                    line.steps.extend((!made.is_empty()).then_some((position, made.into())));
                 }
                 (_, Some(clash)) => {
+                    let all = try_join_all(links[..=position].iter().map(|link| self.changes(&link.patch))).await?;
                     let unexpected = all[position].iter().filter(|change| !line.tree.takes(change));
                     let paths: Vec<&Vec<u8>> = unexpected.map(|change| &change.path).chain(&clash.paths).collect();
                     let is_rival = |&other: &usize| all[other].iter().any(|it| paths.iter().any(|path| it.meets(path)));
@@ -45,7 +50,23 @@ impl Cache {
                 }
             }
         }
+        if done < links.len() {
+            *locked(&self.last_composed) =
+                Some((links.iter().map(|link| link.patch.commit.clone()).collect(), line.clone()));
+        }
         Ok(line)
+    }
+
+    /// How many of the first `links` have been applied already, and the result. Along a chain, that is all but the last.
+    fn composed_start(&self, links: &[&AcceptedPatch]) -> (usize, Composition) {
+        match &*locked(&self.last_composed) {
+            Some((commits, composed))
+                if commits.iter().eq(links.iter().take(commits.len()).map(|link| &link.patch.commit)) =>
+            {
+                (commits.len(), composed.clone())
+            }
+            _ => (0, Composition { tree: self.tree.clone(), steps: vec![], clashes: vec![] }),
+        }
     }
 
     /// The changes that apply `patch` to `tree`. Where there is a conflict, they hold git's markers.

@@ -14,6 +14,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn is_plain_file(&self) -> bool {
+        self.mode.starts_with("100")
+    }
+
     fn is_submodule(&self) -> bool {
         self.mode == "160000"
     }
@@ -52,11 +56,11 @@ impl Change {
     }
 }
 
-/// The base's tree with some changes made. A copy costs only as much as they do.
+/// The base's tree with some changes made. A copy costs nothing until it is changed.
 #[derive(Clone)]
 pub struct Tree {
     base: Arc<BTreeMap<Vec<u8>, Entry>>,
-    changed: BTreeMap<Vec<u8>, Option<Entry>>,
+    changed: Arc<BTreeMap<Vec<u8>, Option<Entry>>>,
 }
 
 impl Tree {
@@ -66,7 +70,7 @@ impl Tree {
             [mode, _, id] => Some((path.to_vec(), Entry { mode: mode.into(), id: id.into() })),
             _ => None,
         });
-        Self { base: Arc::new(entries.collect()), changed: BTreeMap::new() }
+        Self { base: Arc::new(entries.collect()), changed: Arc::default() }
     }
 
     pub fn submodules(&self) -> Vec<Vec<u8>> {
@@ -105,13 +109,20 @@ impl Tree {
     /// Makes the changes, and returns those that changed anything.
     pub fn apply(&mut self, changes: &[Change]) -> Vec<Change> {
         let made: Vec<Change> = changes.iter().filter(|it| self.get(&it.path) != it.new.as_ref()).cloned().collect();
-        self.changed.extend(made.iter().map(|change| (change.path.clone(), change.new.clone())));
+        for change in &made {
+            Arc::make_mut(&mut self.changed).insert(change.path.clone(), change.new.clone());
+        }
         made
     }
 
     /// The changes that make it `other`.
     pub fn towards(&self, other: &Self) -> Vec<Change> {
-        let paths: BTreeSet<&Vec<u8>> = self.changed.keys().chain(other.changed.keys()).collect();
+        // Along a chain, two trees share nearly all of their changes.
+        let is_shared = |(mine, theirs): &(_, _)| mine == theirs;
+        let first = self.changed.iter().zip(other.changed.iter()).take_while(is_shared).count();
+        let [mine, theirs] = [self, other].map(|tree| tree.changed.iter().skip(first).rev());
+        let last = mine.clone().zip(theirs.clone()).take_while(is_shared).count();
+        let paths: BTreeSet<&Vec<u8>> = mine.skip(last).chain(theirs.skip(last)).map(|(path, _)| path).collect();
         let differing = paths.into_iter().filter(|path| self.get(path) != other.get(path));
         differing
             .map(|path| Change { path: path.clone(), old: self.get(path).cloned(), new: other.get(path).cloned() })

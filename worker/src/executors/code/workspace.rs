@@ -194,20 +194,43 @@ impl<'a> Workspace<'a> {
 
     /// All that has changed since the start, if anything has.
     pub async fn patch(&mut self, cx: &mut AttemptContext<'_>) -> Result<Option<Patch>, Halt> {
-        if std::mem::take(&mut self.is_changed) {
-            let changes = self.worktree().snapshot(&self.start).await?;
-            if changes.is_empty() {
-                self.patch = None;
-                self.diff.clear();
-            } else if changes != self.changes {
-                let message = text::line(&cx.assignment.subtask, 200);
-                let made;
-                (made, self.diff) = tokio::try_join!(self.cache.patch(&message, &changes), self.diff())?;
-                self.patch = Some(keep_patch(cx, made));
-            }
-            self.changes = changes;
+        if !std::mem::take(&mut self.is_changed) {
+            return Ok(self.patch.clone());
         }
+        let message = text::line(&cx.assignment.subtask, 200);
+        let is_new = |changes: &[Change]| !changes.is_empty() && changes != self.changes;
+        // The patch needs no index, so where the changes are known, it is made while git writes that.
+        let peeked = self.worktree().peek(&self.start).await?;
+        let snapshot = async {
+            let changes = self.worktree().snapshot(&self.start, peeked.as_deref()).await?;
+            let diff = if is_new(&changes) { Some(self.diff().await?) } else { None };
+            anyhow::Ok((changes, diff))
+        };
+        let early = async {
+            let Some(changes) = peeked.as_deref().filter(|changes| is_new(changes)) else { return Ok(None) };
+            Ok(Some(tokio::try_join!(self.cache.patch(&message, changes), self.prepare_next_start(changes))?.0))
+        };
+        let ((changes, diff), early) = tokio::try_join!(snapshot, early)?;
+        if let Some(diff) = diff {
+            let made = match early.filter(|_| peeked.as_ref() == Some(&changes)) {
+                Some(made) => made,
+                None => self.cache.patch(&message, &changes).await?,
+            };
+            self.patch = Some(keep_patch(cx, made));
+            self.diff = diff;
+        } else if changes.is_empty() {
+            self.patch = None;
+            self.diff.clear();
+        }
+        self.changes = changes;
         Ok(self.patch.clone())
+    }
+
+    /// Work that builds on other work is likely to be built on in turn.
+    async fn prepare_next_start(&self, changes: &[Change]) -> Result<()> {
+        let Some(mut tree) = self.start.tree.clone().filter(|tree| tree.changed_files() > 0) else { return Ok(()) };
+        tree.apply(changes);
+        self.cache.start_at(&tree).await.map(drop)
     }
 
     /// The patch as text, as of the last `patch`.

@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use muster_git::{Git, records};
+use muster_git::{Git, bundle_signature, records};
 use muster_types::{
     code::{Base, Patch, Repository, is_object_id},
     ids::RunId,
@@ -26,7 +26,7 @@ use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use super::{
-    Change, Tree, Worktree, locked,
+    Change, Composition, Tree, Worktree, locked,
     packs::{Pack, init_bare},
     tree::Entry,
 };
@@ -48,6 +48,8 @@ pub struct Cache {
     patches: Mutex<HashMap<String, Arc<OnceCell<Changes>>>>,
     /// The last starting point that was made, from which the next usually differs little.
     latest: Mutex<Start>,
+    /// The patches that were last applied, by their commits, and the result.
+    pub(super) last_composed: Mutex<Option<(Vec<String>, Composition)>>,
     refs: AtomicU64,
     backend: Arc<dyn Backend>,
     run: RunId,
@@ -105,6 +107,7 @@ impl Cache {
             folder,
             patches,
             latest,
+            last_composed: Mutex::default(),
             refs,
             backend: backend.clone(),
             run: run.clone(),
@@ -212,10 +215,16 @@ impl Cache {
 
     /// The bundle holds `others` too.
     pub async fn bundle(&self, commits: &Commits, others: &[Commits], files: usize) -> Result<Bundled> {
-        let tips: String = [commits].into_iter().chain(others).map(|line| format!("{}\n", line.name)).collect();
-        let revisions = format!("{tips}^{}\n", self.base.commit);
-        let bundle = self.git.feed(&["bundle", "create", "-q", "-", "--stdin"], revisions.as_bytes()).await?.into();
-        Ok(Bundled { commit: commits.head()?, bundle, files })
+        let base = &self.base.commit;
+        let tips = [commits].into_iter().chain(others).map(|line| Ok((line.head()?, &line.name)));
+        let tips: Vec<(String, &String)> = tips.collect::<Result<_>>()?;
+        let refs: String = tips.iter().map(|(commit, name)| format!("{commit} {name}\n")).collect();
+        let revisions: String = tips.iter().map(|(commit, _)| format!("{commit}\n")).collect();
+        // `git bundle` would run this same command, after a walk of its own.
+        let args = ["pack-objects", "-q", "--revs", "--thin", "--delta-base-offset", "--threads=1", "--stdout"];
+        let pack = self.git.feed(&args, format!("{revisions}^{base}\n").as_bytes()).await?;
+        let header = format!("{}\n-{base} The base\n{refs}\n", bundle_signature(base));
+        Ok(Bundled { commit: commits.head()?, bundle: [header.as_bytes(), &pack].concat().into(), files })
     }
 
     /// Makes a patch that needs only the base. Its parent holds the changed files as they were, and nothing else of

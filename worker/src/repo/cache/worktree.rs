@@ -7,7 +7,10 @@ use std::{
     collections::BTreeSet,
     ffi::{OsStr, OsString},
     fs,
-    os::unix::ffi::{OsStrExt, OsStringExt},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::MetadataExt,
+    },
     path::Path,
     sync::Mutex,
 };
@@ -20,7 +23,7 @@ use muster_types::{
     spec::File,
 };
 
-use super::{ATTRIBUTES, Cache, Change, Start, Tree, locked, watcher::Watcher};
+use super::{ATTRIBUTES, Cache, Change, Entry, Start, Tree, locked, watcher::Watcher};
 use crate::{process::Folder, repo::home::remove_all};
 
 /// git looks through fewer files than this in a millisecond or two.
@@ -28,6 +31,9 @@ const LEAST_WATCHED: usize = 500;
 
 /// A saved index is replaced once it is out of date for this many files.
 const MOST_STALE: usize = 64;
+
+/// Their names go on a command line.
+const MOST_PEEKED: usize = 100;
 
 pub struct Worktree {
     pub folder: Folder,
@@ -175,7 +181,9 @@ impl Worktree {
                     .flat_map(|(new, path)| [format!("{} {}\t", new.mode, new.id).as_bytes(), path, b"\0"].concat());
                 self.git.feed(&["update-index", "-z", "--index-info"], &entries.collect::<Vec<u8>>()).await?;
                 self.git.feed(&["checkout-index", "--force", "--index", "-z", "--stdin"], &paths(&changes)).await?;
-                if start.tree.as_ref().is_some_and(|tree| tree.base_files() >= LEAST_WATCHED) { self.save_index(start)?; }
+                if start.tree.as_ref().is_some_and(|tree| tree.base_files() >= LEAST_WATCHED) {
+                    self.save_index(start)?;
+                }
             }
             None => drop(self.git.run(&["read-tree", "--reset", "-u", &start.commit]).await?),
         }
@@ -241,8 +249,34 @@ impl Worktree {
         self.git.run(&["ls-files", "-z", "--others", "--directory"]).await
     }
 
-    /// Takes in all that has changed, and says how it differs from `start`.
-    pub async fn snapshot(&self, start: &Start) -> Result<Vec<Change>> {
+    /// How it differs from `start`, if some plain files were written and nothing else has happened. This is quicker than a
+    /// snapshot, since it leaves the index alone.
+    pub async fn peek(&self, start: &Start) -> Result<Option<Vec<Change>>> {
+        let held = locked(&self.known).tree.clone();
+        let (Some(written), Some(mut tree), Some(first)) = (self.written(), held, &start.tree) else { return Ok(None) };
+        let mode_of = |path: &Vec<u8>| {
+            let file =
+                self.folder.top.join(OsStr::from_bytes(path)).symlink_metadata().ok().filter(fs::Metadata::is_file)?;
+            tree.get(path).filter(|entry| entry.is_plain_file())?;
+            Some(if file.mode() & 0o100 == 0 { "100644" } else { "100755" })
+        };
+        let modes = written.iter().map(mode_of).collect::<Option<Vec<_>>>();
+        let Some(modes) = modes.filter(|modes| (1..=MOST_PEEKED).contains(&modes.len())) else { return Ok(None) };
+        let hash = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new).into_iter();
+        let args: Vec<&OsStr> = hash.chain(written.iter().map(|path| OsStr::from_bytes(path))).collect();
+        let Ok(ids) = self.git.text(&args).await else { return Ok(None) };
+        for ((path, mode), id) in written.iter().zip(modes).zip(ids.lines()) {
+            tree.apply(&[Change {
+                path: path.clone(),
+                old: None,
+                new: Some(Entry { mode: mode.into(), id: id.into() }),
+            }]);
+        }
+        Ok(Some(first.towards(&tree)))
+    }
+
+    /// Takes in all that has changed, and says how it differs from `start`. `peeked` is that, if it is known.
+    pub async fn snapshot(&self, start: &Start, peeked: Option<&[Change]>) -> Result<Vec<Change>> {
         let written = self.written();
         let held = std::mem::take(&mut *locked(&self.known)).tree;
         if let (Some([]), Some(held), Some(first)) = (written.as_deref(), held, &start.tree) {
@@ -250,6 +284,7 @@ impl Worktree {
             *locked(&self.known) = Known { tree: Some(held), is_settled: true, is_tidy: true, is_watched: false };
             return Ok(changes);
         }
+        let is_heard = written.is_some();
         let (modified, untracked) = match written {
             Some(written) => (written.iter().flat_map(|path| path.iter().copied().chain([0])).collect(), vec![]),
             None => tokio::try_join!(
@@ -266,8 +301,12 @@ impl Worktree {
                 "its changes cannot be committed; a nested git repository, for one, must be ignored or removed",
             )?;
         }
-        let changes =
-            Change::list(&self.git.run(&["diff-index", "--cached", "-z", "--no-renames", &start.commit]).await?);
+        let changes = match peeked.filter(|_| is_plain && is_heard) {
+            Some(changes) => changes.to_vec(),
+            None => {
+                Change::list(&self.git.run(&["diff-index", "--cached", "-z", "--no-renames", &start.commit]).await?)
+            }
+        };
         let mut tree = start.tree.clone();
         tree.iter_mut().for_each(|tree| drop(tree.apply(&changes)));
         *locked(&self.known) = Known { tree, is_settled: true, is_tidy: is_plain, is_watched: false };

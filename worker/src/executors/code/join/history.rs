@@ -70,7 +70,7 @@ async fn plan_commits(
         match reached.map(|reached| reached.towards(&tree)) {
             Some(rest) if rest.is_empty() => {}
             rest => {
-                let changes = rest.unwrap_or_else(|| changes.clone());
+                let changes = rest.unwrap_or_else(|| changes.to_vec());
                 commits.push((commit_message(&cx.ticket.run, accepted, changes.len()), changes));
             }
         }
