@@ -93,7 +93,9 @@ def land(rig: Rig, packages: Path) -> None:
     (repository.folder / "networkx/added.py").write_text("import networkx as nx\n")
     repository.commit()
     second = repository.run("keep", job, "--keep", first["run"])
-    print(f"  {len(merged)} branches merged, {CHANGED_UPSTREAM} files changed and 1 added; {len(second['branches'])} left")
+    print(
+        f"  {len(merged)} branches merged, {CHANGED_UPSTREAM} files changed and 1 added; {len(second['branches'])} left"
+    )
 
     for branch in second["branches"]:
         repository.shell(f"git merge -q --no-edit {branch['name']}")
@@ -109,7 +111,11 @@ def blame(rig: Rig, packages: Path) -> None:
     rename = r"sed -i -E 's/\b(curry|first|identity)\b/\1_v2/g' {files}"
     # That test is of another package.
     check = f"{PYTEST} toolz --ignore toolz/tests/test_tlz.py"
-    for broken, line in [("itertoolz", "def ("), ("recipes", "undefined_name"), ("tests/test_recipes", "assert first(")]:
+    for broken, line in [
+        ("itertoolz", "def ("),
+        ("recipes", "undefined_name"),
+        ("tests/test_recipes", "assert first("),
+    ]:
         spoil = f"[ {{files}} != toolz/{broken}.py ] || [ $MUSTER_ATTEMPT != 1 ] || echo '{line}' >> {{files}}"
         job = {"files": "**/*.py", "each": {"run": f"{rename}; {spoil}"}, "check": check}
         report = repository.run(f"blame {broken}", job)
