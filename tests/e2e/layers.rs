@@ -53,7 +53,7 @@ fn find_modules(folder: &Path, parent: &Module, found: &mut BTreeMap<Module, Pat
         let module = [parent.clone(), vec![name.clone()]].concat();
         if path.is_dir() {
             find_modules(&path, &module, found);
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
+        } else if path.extension().is_some_and(|extension| extension == "rs") && name != "tests" {
             found.insert(if name == "mod" { parent.clone() } else { module }, path);
         }
     }
