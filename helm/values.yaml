@@ -19,6 +19,9 @@ existingSecret: ""
 # The settings file (docs/settings.md), for coordinators and workers. It names keys' variables, and holds no key.
 settings: {}
 
+# Secrets that hold the tokens of `settings.users`, each under its user's name. Changing either restarts nothing.
+userSecrets: []
+
 # text or json
 logFormat: json
 traces:
@@ -56,7 +59,7 @@ poolDefaults:
   # Ignored under autoscaling.
   replicas: 1
   slots: 8
-  # Lets anyone with the token run commands in these pods.
+  # Lets users run commands in these pods. Confine those with `settings: {commands: {sandbox: strict}}`.
   allowCommands: false
   # Secrets whose keys become variables, such as ANTHROPIC_API_KEY.
   secrets: []

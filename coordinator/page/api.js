@@ -32,7 +32,7 @@ function parse(text) {
 /** The API words its refusals for the command line, and a proxy in front of it may send a whole page. */
 function explain(status, problem) {
   if (status === 401) return "That token was not accepted.";
-  if (status === 403 && hasToken()) return "This token can only read. Sign out, and sign in with one that can write.";
+  if (status === 403 && problem?.error?.startsWith("this token can only read")) return "This token can only read. Sign out, and sign in with one that can write.";
   if (typeof problem?.error !== "string") return `The coordinator cannot be reached (HTTP ${status}).`;
   const message = problem.error.replace(/; `muster [^`]*` [^;]*$/, "").replaceAll("`", "");
   return message.replace(/^(the|there|it|this|no|another) /, (word) => word[0].toUpperCase() + word.slice(1));

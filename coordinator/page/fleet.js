@@ -1,8 +1,8 @@
-// The fleet: pools, workers, limits and breakers.
+// The fleet: users, pools, workers, limits and breakers.
 
 import { get } from "./api.js";
 import { badge, bar, h, live, prose } from "./dom.js";
-import { number, time, words } from "./format.js";
+import { dollars, number, time, words } from "./format.js";
 import { pagedTable, table } from "./table.js";
 
 const listed = (amounts) =>
@@ -31,7 +31,7 @@ export function fleetView() {
     Pool: (it) => pool(it.pool),
     Slots: (it) => [`${it.busy} of ${it.slots} in use`, bar([["running", it.busy / it.slots]])],
     Providers: (it) => it.providers.join(", ") || "none",
-    Powers: (it) => [...(it.commands ? ["commands"] : []), ...it.powers].join(", ") || "none",
+    Powers: (it) => [...(it.commands ? [it.strict_sandbox ? "commands in a strict sandbox" : "commands"] : []), ...it.powers].join(", ") || "none",
   }, (it) => `${it.name} ${it.pool}`);
   const lost = pagedTable("Workers lost in the last hour", {
     Worker: (it) => [it.name, " ", badge("lost")],
@@ -39,6 +39,12 @@ export function fleetView() {
     "Last heard": (it) => `${time(it.silent_seconds)} ago`,
     "Attempts that it held": (it) => number(it.busy),
   }, (it) => `${it.name} ${it.pool}`);
+  const users = pagedTable("Users", {
+    User: (it) => [it.name, it.runs_waiting > 0 && [" ", badge("paused", "waits for the next day")]],
+    "Spent today": (it) => [dollars(it.usd_today), it.usd_per_day > 0 && bar([["running", Math.min(1, it.usd_today / it.usd_per_day)]])],
+    "Daily budget": (it) => (it.usd_per_day == null ? "none" : dollars(it.usd_per_day)),
+    "Slots in use": (it) => number(it.running),
+  }, (it) => it.name);
   const limits = part("Limits", "No model has been called yet.", {
     Model: (it) => [it.model, it.held && [" ", badge("paused", "waiting out its limit")]],
     "Calls in flight": (it) => number(it.in_flight),
@@ -52,10 +58,11 @@ export function fleetView() {
   });
   document.title = "Fleet · muster";
   return {
-    element: [h("h1", {}, "Fleet"), pools, workers, lost, limits, breakers],
+    element: [h("h1", {}, "Fleet"), users, pools, workers, lost, limits, breakers],
     async refresh() {
       const fleet = await get("fleet");
       pools.update(Object.entries(fleet.pools).map(([name, demand]) => ({ name, ...demand })));
+      users.update(fleet.users ?? []);
       workers.update(fleet.workers);
       lost.update(fleet.lost);
       limits.update(fleet.limits);

@@ -20,6 +20,7 @@ const worstFirst = (rows) => rows.toSorted((one, other) => WORST_FIRST.indexOf(o
 const heading = (report) => [
   h("h1", {}, report.task),
   h("p", { class: "meta" }, badge(report.status), " ", h("code", {}, report.run), ` · started ${moment(report.started_at)}`,
+    report.submitted_by && ` by ${report.submitted_by}`,
     report.status === "running" && ` · ${report.stage}`, report.branch && [" · branch ", h("code", {}, report.branch)]),
   report.reason && h("p", { class: report.status === "failed" ? "notice failed" : "notice" }, prose(report.reason)),
   [...report.warnings, ...(report.review.length ? [] : report.conflicts)].slice(0, 20).map((warning) => h("p", { class: "notice" }, prose(warning))),
@@ -113,6 +114,14 @@ const deliveryParts = (delivery) =>
     }, delivery.batches),
   ];
 
+const actionTable = (actions) =>
+  actions.length > 1 && [h("h2", {}, "Who did what"), table({
+    When: (it) => moment(it.at),
+    User: (it) => it.by,
+    Action: (it) => it.action,
+    Budget: ({ budget }) => [budget?.usd != null && dollars(budget.usd), budget?.tokens != null && ` ${number(budget.tokens)} tokens`],
+  }, actions.slice(-100))];
+
 function resultParts({ result, omitted_bytes: omitted, run }) {
   const tooLarge = omitted && h("p", {}, `The results take ${number(omitted / 2 ** 20)} MiB. Save them with `, h("code", {}, `muster result ${run} --out FOLDER`), ".");
   return (result != null || omitted) && [h("h2", {}, "Result"), tooLarge || pre(output(result))];
@@ -134,6 +143,7 @@ export function runView(run) {
   const steps = live(h("section", { "aria-label": "Steps" }), stepTable);
   const cascade = live(h("section", { "aria-label": "Cascade" }), cascadeParts);
   const delivery = live(h("section", { "aria-label": "Delivery" }), deliveryParts);
+  const actions = live(h("section", { "aria-label": "Actions" }), actionTable);
   const result = live(h("section", { "aria-label": "Result" }), resultParts);
   const changes = live(h("section", { "aria-label": "Changes" }), (text) => text && [h("h2", {}, "Changes"), diff(text)]);
   const graph = graphSection(run);
@@ -178,6 +188,7 @@ export function runView(run) {
     steps.update(report.steps ?? []);
     cascade.update(report.cascade ?? null);
     delivery.update(report.delivery ?? null);
+    actions.update(report.actions ?? []);
     failures.update(report.failures);
     graph.update(drawn);
     timeline.update(drawn);
@@ -188,6 +199,6 @@ export function runView(run) {
     shown = { progress: JSON.stringify(progress), queue: JSON.stringify(queue) };
   }
 
-  const element = [head, steering, figures, approval, review, delivery, cascade, accuracy, steps, failures, graph, timeline, result, changes, inputs, subtasks];
+  const element = [head, steering, figures, approval, review, delivery, cascade, accuracy, steps, failures, graph, timeline, result, changes, inputs, subtasks, actions];
   return { element, refresh: () => refresh(false) };
 }

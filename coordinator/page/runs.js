@@ -7,14 +7,14 @@ import { pagedTable } from "./table.js";
 
 export function runsView() {
   const columns = {
-    Task: (run) => [h("a", { href: `#/runs/${run.run}` }, run.task), h("br"), h("small", {}, h("code", {}, run.run))],
+    Task: (run) => [h("a", { href: `#/runs/${run.run}` }, run.task), h("br"), h("small", {}, h("code", {}, run.run), run.submitted_by && ` by ${run.submitted_by}`)],
     Status: (run) => [badge(run.status), run.status === "paused" && h("small", {}, h("br"), words(run.cause))],
     Subtasks: ({ counts }) => [`${number(counts.succeeded)} of ${number(counts.total)}`, progressBar(counts)],
     Tokens: (run) => atMost(run.usage, tokens(run.usage), number),
     Cost: (run) => atMost(run.usage, run.usage.usd, dollars),
     Started: (run) => moment(run.started_at),
   };
-  const list = pagedTable("Newest first", columns, (run) => [run.run, run.task, run.status, run.cause, words(run.cause), run.reason].join(" "));
+  const list = pagedTable("Newest first", columns, (run) => [run.run, run.submitted_by, run.task, run.status, run.cause, words(run.cause), run.reason].join(" "));
   const none = h("p", { hidden: true }, "There are no runs yet. Start one with ", h("code", {}, "muster run JOB"), ".");
   document.title = "Runs · muster";
   return {

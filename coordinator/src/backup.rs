@@ -171,7 +171,9 @@ async fn unpack(bus: &Bus, file: &mut impl Read, restored: &mut Restored, arriva
                         *arrival = None;
                         restored.added += 1;
                     }
-                    Input::Claimed(_) | Input::Saved(_) | Input::Requested(_) => bail!("the backup is damaged"),
+                    Input::Claimed(_) | Input::Saved(_) | Input::Requested(_) | Input::RequestedBy { .. } => {
+                        bail!("the backup is damaged")
+                    }
                 }
             }
         }

@@ -11,7 +11,7 @@ use muster_engine::decision::Record;
 use muster_types::{
     api::{GcRequest, GcResult},
     codec,
-    ids::{RunId, Writer},
+    ids::RunId,
     wire::Request,
 };
 
@@ -38,7 +38,7 @@ pub async fn sweep(bus: &Bus, sweep: &GcRequest) -> Result<GcResult> {
                 bus.purge_objects(run).await?;
             }
         }
-        for pack in bus.stored_chunks(&RunId::repositories(), &Writer::coordinator()).await?.keys() {
+        for pack in &bus.packs().await? {
             if bus.pack_stored_at(pack).await?.is_some_and(|at| is_older(at, UPLOAD_TIME)) {
                 bus.purge_pack(pack).await?;
             }
@@ -52,7 +52,7 @@ pub async fn discard(bus: &Bus, run: &RunId) -> Result<()> {
     bus.purge(run).await?;
     tracing::info!(%run, "run deleted");
     // A leader that holds the run finds it gone when it answers this, and deletes the request too.
-    match bus.request(run, Request::Cancel {}).await {
+    match bus.request(run, Request::Cancel {}, None).await {
         Err(error) if !error.is::<StorageFull>() => Err(error),
         _ => Ok(()),
     }

@@ -11,8 +11,9 @@ mod observe;
 pub mod page;
 mod replay;
 mod upkeep;
+mod users;
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use muster_bus::Bus;
@@ -24,15 +25,15 @@ pub use self::{
     abandon::abandon,
     api::openapi,
     backup::{backup, restore},
+    users::Users,
 };
 
 #[derive(Default)]
 pub struct Options {
     pub settings: Settings,
-    /// The API's bearer token.
-    pub token: Option<String>,
-    /// A token that may only read.
-    pub read_token: Option<String>,
+    /// Where those were read from. Its `users` are read again as they change.
+    pub settings_file: Option<PathBuf>,
+    pub users: Users,
     /// In place of the most that any job can need.
     pub request_bytes: Option<u64>,
     /// How long ended runs are kept, if not for ever.
@@ -66,13 +67,21 @@ impl Coordinator {
         let bus = self.bus.clone();
         let leading = self.leading();
         let Options { retain, storage_bytes, local, .. } = self.options;
-        let election =
-            driver::Election { bus: self.bus.clone(), alone: local, leading: self.leading, metrics: metrics.clone() };
+        let users = self.options.users.clone();
+        let settings_file = self.options.settings_file.clone();
+        let election = driver::Election {
+            bus: self.bus.clone(),
+            alone: local,
+            leading: self.leading,
+            metrics: metrics.clone(),
+            users: users.clone(),
+        };
         let api = axum::serve(listener, api::router(self.bus, self.options, metrics.registry.clone()));
         tokio::select! {
             served = api => served.context("the API stopped"),
             never = upkeep::measure(&bus, &metrics.registry, storage_bytes), if !local => match never {},
             never = upkeep::retain(&bus, leading, retain.unwrap_or_default()), if retain.is_some() => match never {},
+            never = users.follow(settings_file), if !local => match never {},
             () = election.run(stop) => Ok(()),
         }
     }

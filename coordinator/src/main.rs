@@ -13,13 +13,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use muster_bus::{Bus, NatsOptions};
-use muster_coordinator::{Coordinator, Options};
+use muster_coordinator::{Coordinator, Options, Users};
 use muster_jobfile::settings::Settings;
 use muster_types::text;
 
 /// Schedules muster runs, and serves the API, /metrics, /healthz and /readyz.
 ///
-/// The API's token is MUSTER_TOKEN. MUSTER_READ_TOKEN is a second one, which can only read.
+/// The API's token is MUSTER_TOKEN. MUSTER_READ_TOKEN is a second one, which can only read. The settings' `users` have their own.
 #[derive(Parser)]
 #[command(version)]
 struct Args {
@@ -69,25 +69,28 @@ async fn main() -> ExitCode {
             }
         }
     };
-    muster_service::main("muster-coordinator", || options(&args), serve).await
+    muster_service::main("muster-coordinator", async || options(&args), serve).await
 }
 
 fn options(args: &Args) -> Result<Options> {
     let token = muster_service::variable("MUSTER_TOKEN");
     let read_token = muster_service::variable("MUSTER_READ_TOKEN");
+    let settings = Settings::load(args.config.as_deref())?;
+    let listed = if args.chore.is_some() { vec![] } else { settings.users.clone() };
+    let needs_token = token.is_some() || !listed.is_empty();
     ensure!(
-        token.is_some() || args.listen.ip().is_loopback() || args.chore.is_some(),
+        needs_token || args.listen.ip().is_loopback() || args.chore.is_some(),
         "anyone who can reach {} could start runs; set MUSTER_TOKEN, or listen on 127.0.0.1",
         args.listen
     );
     ensure!(
-        read_token.is_none() || token.is_some() && token != read_token,
+        read_token.is_none() || needs_token && token != read_token,
         "MUSTER_READ_TOKEN would let its holder write; set MUSTER_TOKEN too, to another value"
     );
     Ok(Options {
-        settings: Settings::load(args.config.as_deref())?,
-        token,
-        read_token,
+        settings,
+        settings_file: args.config.clone(),
+        users: Users::new(token, read_token, listed)?,
         request_bytes: Some(args.max_request_mib << 20),
         retain: args.retain,
         storage_bytes: args.storage_mib.map(|mebibytes| u64::from(mebibytes) << 20),

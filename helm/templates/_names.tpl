@@ -46,11 +46,25 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- $_ := set $pool.image "digest" ($pool.image.digest | default "") -}}
 {{- end -}}
 {{- $_ := set $pool "image" (mustMergeOverwrite (deepCopy $.Values.image) $pool.image) -}}
-{{- $_ := set $pool "settings" (mustMergeOverwrite (deepCopy $.Values.settings) $pool.settings) -}}
+{{- $_ := set $pool "settings" (mustMergeOverwrite (omit (deepCopy $.Values.settings) "users") $pool.settings) -}}
 {{- $_ := set $pools $name $pool -}}
 {{- end -}}
 {{- end -}}
 {{- toYaml $pools -}}
+{{- end -}}
+
+{{/* The settings, in which a user who names no token has the one under their name in userSecrets. */}}
+{{- define "muster.coordinatorSettings" -}}
+{{- $settings := deepCopy .Values.settings -}}
+{{- range $settings.users -}}
+{{- if not (or .token_env .token_file) -}}
+{{- if not $.Values.userSecrets -}}
+{{- fail (printf "the user %s has no token; name a Secret with that key in userSecrets" .name) -}}
+{{- end -}}
+{{- $_ := set . "token_file" (printf "/etc/muster-users/%s" .name) -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $settings -}}
 {{- end -}}
 
 {{- define "muster.storageMib" -}}

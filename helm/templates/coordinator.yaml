@@ -18,7 +18,7 @@ spec:
       labels:
         {{- include "muster.podLabels" (list . $own (include "muster.labels" $who)) | nindent 8 }}
         muster/metrics: "true"
-      annotations: {{- merge (dict "checksum/settings" (toYaml .Values.settings | sha256sum)) $own.podAnnotations | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "checksum/settings" (omit .Values.settings "users" | toYaml | sha256sum)) $own.podAnnotations | toYaml | nindent 8 }}
     spec:
       {{- include "muster.pod" (list . $own (include "muster.selector" $who)) | nindent 6 }}
       containers:
@@ -45,8 +45,21 @@ spec:
             {{- with $own.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          volumeMounts: {{- include "muster.mounts" . | nindent 12 }}
-      volumes: {{- include "muster.volumes" (list . "coordinator.yaml") | nindent 8 }}
+          volumeMounts:
+            {{- include "muster.mounts" . | nindent 12 }}
+            {{- if .Values.userSecrets }}
+            - {name: users, mountPath: /etc/muster-users, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- include "muster.volumes" (list . "coordinator.yaml") | nindent 8 }}
+        {{- with .Values.userSecrets }}
+        - name: users
+          projected:
+            sources:
+              {{- range . }}
+              - secret: {name: {{ quote . }}, optional: true}
+              {{- end }}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -6,7 +6,7 @@ metadata:
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "muster.labels" (list . "") | nindent 4 }}
 data:
-  coordinator.yaml: {{ toYaml .Values.settings | quote }}
+  coordinator.yaml: {{ include "muster.coordinatorSettings" . | quote }}
   {{- range $pool, $own := include "muster.pools" . | fromYaml }}
   pool-{{ $pool }}.yaml: {{ toYaml $own.settings | quote }}
   {{- end }}

@@ -173,3 +173,22 @@ nats_server() {
     downloading "$1" doctor --install-nats | tee /dev/stderr | sed -n 's/^ok  *nats-server: [^ ]* at //p' | grep .
   fi
 }
+
+# cluster_nats_server FALLBACK: prints the path of a nats-server for tests of three nodes. That is MUSTER_CLUSTER_NATS_SERVER if
+# it is set, or else Debian's newest build, or else FALLBACK.
+cluster_nats_server() {
+  local bin=$tools/cluster/bin
+  if [[ -n ${MUSTER_CLUSTER_NATS_SERVER:-} ]]; then
+    echo "$MUSTER_CLUSTER_NATS_SERVER"
+  elif [[ -x $bin/nats-server ]] || "$root/scripts/lib/debian-programs" "$bin" sid nats-server >&2; then
+    echo "$bin/nats-server"
+  else
+    echo "$1"
+  fi
+}
+
+# Installs Debian's libfaketime under .tools/faketime.
+fake_time() {
+  [[ -d $tools/faketime ]] && return
+  "$root/scripts/lib/debian-unpack" "$tools/faketime" "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" alone libfaketime >&2
+}

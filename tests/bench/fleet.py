@@ -5,9 +5,11 @@ python3 fleet.py --muster PATH [--runs N] [MEASURE ...]
 
 import argparse
 import json
+import random
 import statistics
 import time
 from collections.abc import Callable
+from itertools import pairwise
 
 from graphs import wide
 from rig import Rig, cpu_seconds, get, leads, megabytes, seconds_until
@@ -110,8 +112,21 @@ def recovery(muster: str) -> Figures:
         return figures
 
 
+def failover(muster: str) -> Figures:
+    """Calls take a tenth of a second, on 8 slots."""
+    with Rig(muster) as rig:
+        leader, _ = rig.fleet(1, 8)
+        _, port = rig.add("coordinator")
+        run = rig.run(muster, "submit", rig.write(wide(400, seconds=0.1))).strip()
+        time.sleep(random.uniform(1, 2))
+        leader.kill()
+        rig.run(muster, "watch", run, "--server", f"http://127.0.0.1:{port}")
+        starts = sorted(call["start"] for call in rig.calls())
+        return {"kill -9 of the leader, the time in which no call starts (s)": max(b - a for a, b in pairwise(starts))}
+
+
 MEASURES: dict[str, Callable[[str], Figures]] = {
-    measure.__name__: measure for measure in (start, in_flight, workers, crowd, size, takeover, recovery)
+    measure.__name__: measure for measure in (start, in_flight, workers, crowd, size, takeover, recovery, failover)
 }
 
 

@@ -117,3 +117,34 @@ fn objects_have_distinct_names_their_namespace_and_the_teams_labels_and_digest()
         [format!("muster:{}@{digest}", env!("CARGO_PKG_VERSION")), "muster:own".into()]
     );
 }
+
+#[test]
+fn users_take_their_tokens_from_secrets_and_a_change_to_them_restarts_no_pod() {
+    let with_users =
+        |users: &str| Chart::with(&["--set-json", &format!("settings.users={users}"), "--set", "userSecrets={teams}"]);
+    let one = with_users(r#"[{"name": "search", "role": "run", "usd_per_day": 200}]"#);
+    let two = with_users(r#"[{"name": "search", "role": "run"}, {"name": "ads", "role": "read"}]"#);
+    for name in ["muster-coordinator", "muster-worker-default"] {
+        assert_eq!(one.get("Deployment", name), two.get("Deployment", name));
+    }
+    assert_has(one.pod("muster-coordinator"), &["/etc/muster-users", r#""name":"teams""#]);
+    assert!(!one.pod("muster-worker-default").to_string().contains("teams"));
+    let settings = one.get("ConfigMap", "muster")["data"]["coordinator.yaml"].as_str().unwrap();
+    assert_has(settings, &["token_file: /etc/muster-users/search"]);
+    Sandbox::default().write("s.yaml", settings).muster(&["doctor", "--config", "s.yaml"]).exits(0);
+    assert_has(
+        helm(&["--set-json", r#"settings.users=[{"name": "a", "role": "run"}]"#]).exits(1).stderr,
+        &["userSecrets"],
+    );
+}
+
+#[test]
+fn the_chart_takes_every_key_of_the_settings() {
+    let chart: Value = serde_json::from_slice(&std::fs::read(project("helm/values.schema.json")).unwrap()).unwrap();
+    let chart = chart["definitions"].to_string();
+    let settings = Sandbox::default().muster(&["schema", "settings"]).exits(0).json();
+    let parts = ["ProviderSettings", "ModelSettings", "CommandSettings", "FetchSettings", "McpSettings", "User"];
+    for part in parts.map(|name| &settings["$defs"][name]).into_iter().chain([&settings]) {
+        part["properties"].as_object().unwrap().keys().for_each(|key| assert_has(&chart, &[&format!("\"{key}\"")]));
+    }
+}

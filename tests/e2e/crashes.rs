@@ -171,7 +171,7 @@ fn three_nodes_carry_a_run_through_the_loss_of_each_in_turn() {
         wait_until("its turn", || number < ALLOWED.load(Ordering::SeqCst));
         Reply::output(call.subject().repeat(2000))
     });
-    let mut fleet = Fleet::on(Nats::cluster(), vec![]);
+    let mut fleet = Fleet::on(Nats::cluster(Nats::nodes([None; 3], "")), vec![]);
     fleet.add_worker(&model, &["--slots", "4"]);
     let user = fleet.user();
     let run = user.submit(job(many(60), json!({"tolerate": 0})));

@@ -36,6 +36,10 @@ fn an_interrupted_or_killed_run_pauses_leaves_no_process_and_repeats_only_what_w
         let run = running.said("Run ");
         wait_until("both to be in flight", || model.count() == 2 && pid.exists());
         running.signal(signal);
+        if signal == Signal::SIGINT {
+            running.said("Press Ctrl-C again");
+            running.signal(signal);
+        }
         let ran = running.finish();
         if signal == Signal::SIGINT {
             assert_has(ran.exits(130).stderr, &["paused", &format!("muster resume {run}")]);
@@ -48,6 +52,26 @@ fn an_interrupted_or_killed_run_pauses_leaves_no_process_and_repeats_only_what_w
         sandbox.muster(&["resume", &run]).exits(0);
         assert_eq!((model.calls_about("first").len(), model.calls_about("second").len()), (1, 2));
     }
+}
+
+#[test]
+fn ctrl_c_keeps_the_answers_in_flight_and_starts_no_other_call() {
+    let (model, answer) = Model::holding(&["s0", "s1"]);
+    let sandbox = Sandbox::with(&model);
+    let mut subtasks = many(4);
+    subtasks[0]["check"] = json!("grep -q s0");
+    sandbox.write("job.yaml", job(subtasks, json!({})).to_string());
+    let mut running = sandbox.start("muster", &["run", "job.yaml", "--slots", "2"]);
+    let run = running.said("Run ");
+    wait_until("both to be in flight", || model.count() == 2);
+    running.signal(Signal::SIGINT);
+    running.said("Waiting up to 30s for the calls in flight");
+    answer.open();
+    assert_has(running.finish().exits(130).stderr, &["paused: 2/4 done"]);
+    assert_eq!(model.count(), 2);
+
+    sandbox.muster(&["resume", &run]).exits(0);
+    assert_eq!(model.count(), 4);
 }
 
 #[test]

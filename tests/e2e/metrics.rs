@@ -62,17 +62,20 @@ fn troubled_model() -> Model {
 fn the_metrics_are_true_and_feed_every_query_of_the_dashboard_and_the_alerts() {
     let model = troubled_model();
     let operator = Sandbox::default();
-    let settings = "models: {openai/m: {usd_per_million: {input: 2, output: 10}}}\nbreaker: {cooldown: 1h}";
+    let settings = "models: {openai/m: {usd_per_million: {input: 2, output: 10}}}\nbreaker: {cooldown: 1h}\n\
+        users: [{name: search, role: run, token_env: SEARCH, usd_per_day: 50}]";
     let config = operator.write("settings.yaml", settings).path("settings.yaml").display().to_string();
-    let mut fleet =
-        Fleet::on(vec![Nats::default()], vec![("MUSTER_CONFIG", config), ("MUSTER_STORAGE_MIB", "100".into())]);
+    let mut fleet = Fleet::on(
+        vec![Nats::default()],
+        vec![("MUSTER_CONFIG", config), ("MUSTER_STORAGE_MIB", "100".into()), ("SEARCH", "s".into())],
+    );
     let standby = fleet.add_coordinator();
     let worker = fleet.add_worker(&model, &[]);
     let prometheus = Prometheus::scraping(&[&fleet.url, &standby, &worker]);
     let user = fleet.user();
     // Rates need each counter to have been seen before it rises.
     let reports = [1.0, 2.0].map(|runs| {
-        let report = user.run("task: t\nmodel: openai/m", 0);
+        let report = fleet.user().set("MUSTER_TOKEN", "s").run("task: t\nmodel: openai/m", 0);
         wait_until("a scrape", || prometheus.values("sum(muster_runs_ended_total)") == [runs]);
         report
     });
@@ -80,6 +83,9 @@ fn the_metrics_are_true_and_feed_every_query_of_the_dashboard_and_the_alerts() {
     let value = |query: &str| prometheus.values(query)[0];
     let usd: f64 = reports.iter().map(|report| report["usage"]["usd"].as_f64().unwrap()).sum();
     assert!((value("sum(muster_cost_usd_total)") - usd).abs() < 1e-9);
+    for name in ["muster_user_cost_usd_total", "muster_user_spent_today_usd"] {
+        wait_until(name, || (value(&format!("sum({name}{{user=\"search\"}})")) - usd).abs() < 1e-9);
+    }
     assert_eq!(value("sum(muster_tokens_total)"), model.metered() as f64);
     let coordinating = value(r#"sum(muster_tokens_total{role=~"planner|synthesizer"})"#);
     assert_eq!(value("max(muster_coordination_token_ratio)"), coordinating / model.metered() as f64);

@@ -23,7 +23,7 @@ fn each_real_agent_makes_an_edit_through_the_proxy_is_metered_exactly_and_is_sto
         ("opencode", newest),
         ("aider", "openai/m"),
     ];
-    for (agent, name) in agents {
+    for ((agent, name), sandbox) in agents.into_iter().flat_map(|agent| [(agent, "basic"), (agent, "strict")]) {
         let model = Model::lenient(move |call| match (agent, call.earlier % 2) {
             ("aider", _) => Reply::text("calc.py\n```\nfixed\n```\n"),
             ("claude", 0) => Reply::tool("Bash", json!({"command": "echo fixed > calc.py"})),
@@ -32,7 +32,8 @@ fn each_real_agent_makes_an_edit_through_the_proxy_is_metered_exactly_and_is_sto
             _ => Reply::text("Fixed it."),
         });
         let user = Sandbox::with(&model).set("PATH", format!("{}/.tools/agents/bin:/usr/bin:/bin", root.display()));
-        user.commit(&[("calc.py", "broken\n")]);
+        let commands = json!({"sandbox": sandbox, "readable": [root.join(".tools/agents")]});
+        user.commit(&[("calc.py", "broken\n")]).settings(&json!({"commands": commands}).to_string());
         let job = |more: serde_json::Value| {
             json!({"task": "Fix calc.py", "repo": "repo", "files": "calc.py", "agent": agent, "model": name,
                 "check": "grep -x fixed calc.py", "attempts": 1, "max_output_tokens": 500, "timeout": "2m", "budget": more})
@@ -47,7 +48,7 @@ fn each_real_agent_makes_an_edit_through_the_proxy_is_metered_exactly_and_is_sto
         assert_lacks(user.on("logs", &report, &["task"]).exits(0).stdout, &["HTTPSConnection"]);
         let calls = model.count();
         let first = model.calls()[0].bytes as u64;
-        println!("{agent}: {calls} calls, {} tokens, a first request of {first} bytes", model.metered());
+        println!("{agent}, {sandbox}: {calls} calls, {} tokens, a first request of {first} bytes", model.metered());
 
         // Enough for the first call, where there is a second.
         let budget = if calls > 1 { first + 1200 } else { first / 2 };

@@ -93,6 +93,7 @@ fn a_worker_of_another_wire_version_is_given_nothing_and_the_run_says_why() {
         draining: false,
         providers: vec!["openai".into()],
         commands: true,
+        strict_sandbox: false,
         wire,
         format: muster_types::codec::FORMAT,
         trouble: None,

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use crate::{asks, asks_with, job, many};
 
-fn named(prefix: &str, count: usize) -> Value {
+pub fn named(prefix: &str, count: usize) -> Value {
     (0..count).map(|nth| asks(&format!("{prefix}{nth}"), &[])).collect()
 }
 
 /// Answers one call for each message that is sent to it.
-fn stepped() -> (Model, mpsc::Sender<()>) {
+pub fn stepped() -> (Model, mpsc::Sender<()>) {
     let (step, steps) = mpsc::channel();
     let steps = Mutex::new(steps);
     let model = Model::new(move |call| {
@@ -23,7 +23,7 @@ fn stepped() -> (Model, mpsc::Sender<()>) {
 }
 
 /// Frees `count` slots one at a time, and gives the first letter of the subtask that takes each.
-fn next_starts(model: &Model, step: &mpsc::Sender<()>, count: usize) -> String {
+pub fn next_starts(model: &Model, step: &mpsc::Sender<()>, count: usize) -> String {
     let take = |_| {
         let before = model.count();
         step.send(()).unwrap();

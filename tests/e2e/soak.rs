@@ -10,7 +10,7 @@ use crate::{job, many, tokens};
 
 const WORKER: [&str; 2] = ["--slots", "8"];
 
-fn setting(name: &str, default: usize) -> usize {
+pub fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
@@ -18,7 +18,7 @@ fn status(user: &Sandbox, run: &str) -> Value {
     wait_for("the API", || Some(user.muster(&["status", run, "--json"])).filter(|ran| ran.code == Some(0))).json()
 }
 
-fn outputs(report: &Value) -> impl Iterator<Item = (String, Value)> {
+pub fn outputs(report: &Value) -> impl Iterator<Item = (String, Value)> {
     let done = report["subtasks"].as_array().unwrap().iter().filter(|subtask| subtask["status"] == "succeeded");
     done.map(|subtask| (subtask["id"].to_string(), subtask["output"].clone()))
 }

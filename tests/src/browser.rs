@@ -44,7 +44,8 @@ impl Browser {
         let browser = Self { session, _driver: driver, _place: place };
         browser.go(address);
         // A test that went on sooner could replace the address before the page has taken its token.
-        let is_open = "location.protocol != 'data:' && document.readyState == 'complete' && !location.hash.startsWith('#token=')";
+        let is_open =
+            "location.protocol != 'data:' && document.readyState == 'complete' && !location.hash.startsWith('#token=')";
         wait_until("the page to open", || browser.value(is_open) == true);
         browser
     }

@@ -71,7 +71,11 @@ impl Fleet {
     }
 
     pub fn add_coordinator_at(&mut self, address: &str) -> String {
-        let place = Sandbox::default().set("MUSTER_TOKEN", TOKEN);
+        self.add_coordinator_in(Sandbox::default(), address)
+    }
+
+    pub fn add_coordinator_in(&mut self, place: Sandbox, address: &str) -> String {
+        let place = place.set("MUSTER_TOKEN", TOKEN);
         let mut coordinator = self.start(place, "muster-coordinator", &["--listen", address]);
         let url = address_of(&mut coordinator);
         self.coordinators.push(coordinator);
@@ -119,16 +123,18 @@ impl Fleet {
     }
 
     pub fn delete(&self, path: &str) -> u16 {
-        RUNTIME.block_on(async {
-            let http = muster_service::http_client(&self.url).build().unwrap();
-            http.delete(format!("{}{path}", self.url)).bearer_auth(TOKEN).send().await.unwrap().status().as_u16()
-        })
+        Self::send("delete", &format!("{}{path}", self.url), Some(TOKEN), None).0
     }
 
     pub fn request(url: &str, token: Option<&str>, body: Option<&Value>) -> (u16, String) {
+        Self::send(if body.is_some() { "post" } else { "get" }, url, token, body)
+    }
+
+    pub fn send(method: &str, url: &str, token: Option<&str>, body: Option<&Value>) -> (u16, String) {
         RUNTIME.block_on(async {
-            let http = muster_service::http_client(url).build().unwrap();
-            let request = body.map_or_else(|| http.get(url), |body| http.post(url).json(body));
+            let http = muster_service::http_client(url).no_proxy().build().unwrap();
+            let request = http.request(method.to_uppercase().parse().unwrap(), url);
+            let request = body.into_iter().fold(request, reqwest::RequestBuilder::json);
             let response = token.into_iter().fold(request, reqwest::RequestBuilder::bearer_auth).send().await.unwrap();
             (response.status().as_u16(), response.text().await.unwrap())
         })

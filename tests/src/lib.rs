@@ -8,6 +8,7 @@ mod github;
 mod link;
 mod model;
 mod nats;
+mod network;
 mod process;
 mod s3;
 mod sandbox;
@@ -28,6 +29,7 @@ pub use self::{
     link::Link,
     model::{Api, Batches, Call, End, Model, Reply, serve},
     nats::{Nats, free_port},
+    network::{Host, Network},
     process::{Process, Ran, binary, installed, is_alive, nats_server, ops_tool, project},
     s3::S3,
     sandbox::{KEY, Sandbox},

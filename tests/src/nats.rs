@@ -4,20 +4,19 @@ use std::{
     net::TcpListener,
     path::PathBuf,
     sync::atomic::{AtomicU32, Ordering},
-    time::Instant,
 };
 
 use serde_json::Value;
 
-use crate::{Fleet, Process, Sandbox, nats_server, wait_for, wait_until};
+use crate::{Fleet, Host, Process, Sandbox, nats_server, process::cluster_nats_server, wait_until};
 
 pub struct Nats {
     /// What follows the address in its configuration file.
     pub config: String,
     pub port: u16,
     pub process: Option<Process>,
-    /// The monitoring port of a cluster's node.
-    monitor: Option<u16>,
+    /// The monitoring address of a cluster's node.
+    monitor: Option<String>,
     place: Sandbox,
 }
 
@@ -41,34 +40,40 @@ impl Nats {
         Self { config: config.into(), port: free_port(), process: None, monitor: None, place: Sandbox::default() }
     }
 
-    /// Three running nodes, all of them in JetStream's group.
-    pub fn cluster() -> Vec<Self> {
-        let ports = [(); 3].map(|()| free_port());
-        let monitors = [(); 3].map(|()| free_port());
-        let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
-        let node = |(port, monitor): (u16, u16)| {
-            let cluster = format!("cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: {routes:?} }}");
+    /// Three nodes that are not yet started, of the version that the chart ships. `storage` adds keys to `jetstream`.
+    pub fn nodes(hosts: [Option<Host>; 3], storage: &str) -> Vec<Self> {
+        let places = hosts.map(|host| Sandbox::default().on_host(host));
+        let listens = places.each_ref().map(|place| format!("{}:{}", place.address(), free_port()));
+        let routes = listens.each_ref().map(|listen| format!("nats://{listen}"));
+        let node = |(place, listen): (Sandbox, &String)| {
+            let port = free_port();
+            let monitor = format!("{}:{}", place.address(), free_port());
+            let cluster = format!("cluster {{ name: test, listen: {listen:?}, routes: {routes:?} }}");
             let config = format!(
-                "server_name: n{port}\nhttp: \"127.0.0.1:{monitor}\"\njetstream {{ store_dir: store }}\n{cluster}"
+                "server_name: n{port}\nhttp: {monitor:?}\njetstream {{ store_dir: store\n{storage} }}\n{cluster}"
             );
-            Self { monitor: Some(monitor), ..Self::with(&config) }
+            Self { config, port, process: None, monitor: Some(monitor), place }
         };
-        let leads_two = |monitor: &u16| {
-            let (_, said) = Fleet::request(&format!("http://127.0.0.1:{monitor}/jsz"), None, None);
-            serde_json::from_str::<Value>(&said).is_ok_and(|said| said["meta_cluster"]["replicas"][1].is_object())
+        places.into_iter().zip(&listens).map(node).collect()
+    }
+
+    /// Starts `nodes`, and returns once all of them are in JetStream's group.
+    pub fn cluster(mut nodes: Vec<Self>) -> Vec<Self> {
+        nodes.iter_mut().for_each(Self::start);
+        let leads_two = |node: &Self| {
+            let said = serde_json::from_str::<Value>(&node.monitor("jsz").1);
+            said.is_ok_and(|said| said["meta_cluster"]["replicas"][1].is_object())
         };
-        // About one new 2.10 cluster in fifty leaves a node out for good.
-        wait_for("a cluster of three", || {
-            let mut nodes: Vec<Self> = ports.into_iter().zip(monitors).map(node).collect();
-            nodes.iter_mut().for_each(Self::start);
-            let started = Instant::now();
-            wait_until("an election", || monitors.iter().any(leads_two) || started.elapsed().as_secs() >= 15);
-            monitors.iter().any(leads_two).then_some(nodes)
-        })
+        wait_until("a cluster of three", || nodes.iter().any(leads_two));
+        nodes
+    }
+
+    fn monitor(&self, path: &str) -> (u16, String) {
+        Fleet::request(&format!("http://{}/{path}", self.monitor.as_ref().expect("a node of a cluster")), None, None)
     }
 
     pub fn url(&self) -> String {
-        format!("nats://127.0.0.1:{}", self.port)
+        format!("nats://{}:{}", self.place.address(), self.port)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -78,23 +83,22 @@ impl Nats {
     /// On the same port and store, if it has run before.
     pub fn start(&mut self) {
         self.kill();
-        self.place.write("nats.conf", format!("listen: \"127.0.0.1:{}\"\n{}\n", self.port, self.config));
-        let mut process = Process::start(self.place.command(nats_server()).args(["-c", "nats.conf"]));
+        self.place.write("nats.conf", format!("listen: \"{}:{}\"\n{}\n", self.place.address(), self.port, self.config));
+        let program = if self.monitor.is_some() { cluster_nats_server() } else { nats_server() };
+        let mut process = Process::start(self.place.command(program).args(["-c", "nats.conf"]));
         process.said("Server is ready");
         self.process = Some(process);
     }
 
     /// Starts a cluster's node again and waits until it has caught up, as a rolling restart does.
     pub fn rejoin(&mut self) {
-        let health = format!("http://127.0.0.1:{}/healthz", self.monitor.expect("a node of a cluster"));
-        let is_current = || Fleet::request(&health, None, None).0 == 200;
-        // Now and then a 2.10 node stays behind its meta leader, and is restarted as a liveness probe would have it.
-        wait_until("the node to catch up", || {
-            self.start();
-            let started = Instant::now();
-            wait_until("a verdict", || is_current() || started.elapsed().as_secs() >= 15);
-            is_current()
-        });
+        self.start();
+        wait_until("the node to catch up", || self.is_healthy());
+    }
+
+    /// What the chart's readiness probe asks.
+    pub fn is_healthy(&self) -> bool {
+        self.monitor("healthz").0 == 200
     }
 
     pub fn kill(&mut self) {

@@ -49,6 +49,11 @@ pub fn nats_server() -> PathBuf {
     path
 }
 
+/// A cluster needs a later version than one server does.
+pub fn cluster_nats_server() -> PathBuf {
+    std::env::var_os("MUSTER_CLUSTER_NATS_SERVER").map_or_else(|| installed("cluster", "nats-server"), PathBuf::from)
+}
+
 /// helm, prometheus or promtool.
 pub fn ops_tool(name: &str) -> PathBuf {
     installed("ops", name)

@@ -11,7 +11,7 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Model, Process, Ran, nats_server, process::binary};
+use crate::{Host, Model, Process, Ran, nats_server, process::binary};
 
 /// The key that every sandbox gives the scripted model.
 pub const KEY: &str = "sk-scripted-0123456789";
@@ -19,6 +19,8 @@ pub const KEY: &str = "sk-scripted-0123456789";
 pub struct Sandbox {
     root: TempDir,
     pub variables: BTreeMap<String, OsString>,
+    /// Where its commands run, if that is not beside the test.
+    pub host: Option<Host>,
 }
 
 impl Default for Sandbox {
@@ -34,7 +36,7 @@ impl Default for Sandbox {
             ("TMPDIR", root.path().join("tmp")),
             ("MUSTER_NATS_SERVER", nats_server()),
         ];
-        Self { variables: paths.into_iter().map(|(name, path)| (name.into(), path.into())).collect(), root }
+        Self { variables: paths.into_iter().map(|(name, path)| (name.into(), path.into())).collect(), root, host: None }
     }
 }
 
@@ -48,6 +50,15 @@ impl Sandbox {
     pub fn set(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.variables.insert(name.into(), value.into());
         self
+    }
+
+    pub fn on_host(self, host: Option<Host>) -> Self {
+        Self { host, ..self }
+    }
+
+    /// That of its host.
+    pub fn address(&self) -> String {
+        self.host.map_or("127.0.0.1".into(), Host::address)
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -71,7 +82,8 @@ impl Sandbox {
     }
 
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = Command::new(program.as_ref());
+        let program = program.as_ref();
+        let mut command = self.host.map_or_else(|| Command::new(program), |host| host.command(program));
         command.env_clear().envs(&self.variables).current_dir(self.path(""));
         command
     }

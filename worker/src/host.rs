@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use muster_jobfile::settings::Settings;
 use muster_llm::Providers;
+use tokio_util::sync::CancellationToken;
 
 use crate::{Fetcher, backend::Backend, metrics::Metrics, repo::Repos, tools::Servers};
 
@@ -18,6 +19,8 @@ pub struct Host {
     pub repos: Repos,
     pub fetcher: Fetcher,
     pub servers: Servers,
+    /// Set once a user has interrupted the worker. Nothing more is then asked for.
+    pub interrupted: CancellationToken,
 }
 
 impl Host {
@@ -31,6 +34,7 @@ impl Host {
             repos: Repos::default(),
             fetcher: Fetcher::new(&settings.fetch),
             servers: Servers::new(&settings.mcp),
+            interrupted: CancellationToken::new(),
             settings,
         }
     }

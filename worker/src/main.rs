@@ -8,7 +8,7 @@ use muster_bus::{Bus, NatsOptions};
 use muster_jobfile::settings::Settings;
 use muster_service::isolated;
 use muster_types::ids::Pool;
-use muster_worker::{Drain, JqTask, Options, Worker};
+use muster_worker::{Drain, JqTask, Options, Worker, process::check_sandbox};
 
 /// Does muster's subtasks, and serves /metrics, /healthz and /readyz.
 #[derive(Parser)]
@@ -45,7 +45,13 @@ async fn serve() -> ExitCode {
     let args: Args = muster_service::arguments();
     muster_service::main(
         "muster-worker",
-        || Ok(Settings::load(args.config.as_deref())?),
+        async || {
+            let settings = Settings::load(args.config.as_deref())?;
+            if args.allow_commands {
+                check_sandbox(&settings.commands).await?;
+            }
+            Ok(settings)
+        },
         async |settings| work(&args, settings).await,
     )
     .await

@@ -7,8 +7,8 @@ use indexmap::IndexSet;
 use muster_git::Git;
 use muster_jobfile::{compile::resolve_model, job::Job, settings::Settings};
 use muster_llm::{Finding, Providers};
-use muster_types::{ids::ModelName, report::Progress, text, wire, wire::WorkerInfo};
-use muster_worker::process::can_confine;
+use muster_types::{api::Access, ids::ModelName, overview::Fleet, report::Progress, text, wire, wire::WorkerInfo};
+use muster_worker::process::{can_confine, check_sandbox};
 
 use super::Link;
 use crate::{
@@ -17,6 +17,9 @@ use crate::{
     local::{nats, nats_program},
     output,
 };
+
+const UNCONFINED: &str =
+    "can read the worker's files and use the network; set `commands: {sandbox: strict}` in its settings";
 
 pub async fn doctor(link: &mut Link, install_nats: bool, call: Option<Vec<ModelName>>) -> Result<Exit> {
     let exit = check_readiness(link, install_nats).await?;
@@ -74,6 +77,7 @@ async fn check_readiness(link: &mut Link, install_nats: bool) -> Result<Exit> {
     };
     if !link.is_local() {
         show("fleet", fleet(link).await)?;
+        describe_sharing(link).await?;
         return Ok(exit);
     }
     if show("nats-server", nats_server(link, install_nats).await)? {
@@ -91,6 +95,17 @@ async fn check_readiness(link: &mut Link, install_nats: bool) -> Result<Exit> {
         Err(error) => drop(show("settings", Err(error))?),
         // A job of commands needs no model, so a provider without its key is no failure.
         Ok(settings) => {
+            if settings.commands.is_strict() {
+                let checked = check_sandbox(&settings.commands).await;
+                show(
+                    "sandbox",
+                    checked.map(|()| "commands read only their own and the system's files, and have no network".into()),
+                )?;
+            } else {
+                output::print(
+                    "off   sandbox: commands can read your files and use the network; to stop that, set `commands: {sandbox: strict}`",
+                )?;
+            }
             for (name, state) in Providers::new(&settings).describe() {
                 output::print(&state.map_or_else(
                     |why| format!("off   provider {name}: {why}"),
@@ -169,4 +184,27 @@ async fn fleet(link: &mut Link) -> Result<String> {
         bail!("the workers of the pool {pool} differ, so it does only what they all can; start them alike{listed}");
     }
     Ok(format!("a coordinator leads {}{listed}", text::count(workers.len(), "worker")))
+}
+
+/// Whose the token is, and which pools run commands that are not confined. An unreachable fleet has been reported already.
+async fn describe_sharing(link: &mut Link) -> Result<()> {
+    let client = link.client().await?;
+    let (Ok(access), Ok(fleet)) = (client.get::<Access>("access", &[]).await, client.get::<Fleet>("fleet", &[]).await)
+    else {
+        return Ok(());
+    };
+    if let Some(name) = access.user {
+        let spend = fleet
+            .users
+            .iter()
+            .find(|user| user.name == name)
+            .map(|user| format!(", with {}", output::users::spend(user)));
+        output::print(&format!("ok    user: {name}{}", spend.unwrap_or_default()))?;
+    }
+    let unconfined =
+        fleet.workers.iter().map(|it| &it.worker).filter(|worker| worker.commands && !worker.strict_sandbox);
+    for pool in unconfined.map(|worker| &worker.pool).collect::<IndexSet<_>>() {
+        output::print(&format!("off   sandbox: commands in the pool {pool} {UNCONFINED}"))?;
+    }
+    Ok(())
 }

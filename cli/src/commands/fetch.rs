@@ -1,10 +1,7 @@
 //! Handing over a code job's branch and patches.
 
 use anyhow::Result;
-use muster_types::{
-    ids::RunId,
-    report::{BranchReport, Report},
-};
+use muster_types::{code::BranchReport, ids::RunId, report::Report};
 use serde_json::json;
 
 use super::Link;

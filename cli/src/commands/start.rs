@@ -235,6 +235,9 @@ impl Going {
             _ => error.context(format!("lost touch with the run {run}, which `muster watch` picks up")),
         });
         if let Some(worker) = self.worker.take() {
+            if matches!(ended, Ok(None)) {
+                worker.finish_calls().await?;
+            }
             let stopped = worker.stop().await;
             if ended.is_ok() {
                 stopped?;
@@ -242,7 +245,9 @@ impl Going {
         }
         let interrupted = ended?.is_none();
         let progress = self.client.progress(&self.run).await?;
-        let exit = if interrupted { Exit::Interrupted } else { progress.status.into() };
+        // The calls that were in flight may have been the last.
+        let has_ended = is_local && progress.ended_at.is_some();
+        let exit = if interrupted && !has_ended { Exit::Interrupted } else { progress.status.into() };
         Ok((progress, exit))
     }
 

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use muster_bus::{Bus, NatsOptions};
-use muster_coordinator::{Coordinator, Options, abandon};
+use muster_coordinator::{Coordinator, Options, Users, abandon};
 use muster_types::{
     ids::{Pool, random_token},
     wire,
@@ -48,7 +48,8 @@ async fn serve(nats: String, token: String) -> Result<Option<TcpStream>> {
     let api = TcpListener::bind("127.0.0.1:0").await?;
     let door = TcpListener::bind("127.0.0.1:0").await?;
     let address = Address { api: format!("http://{}", api.local_addr()?), nats, token: token.clone() };
-    let coordinator = Coordinator::new(bus.clone(), Options { token: Some(token), local: true, ..Options::default() });
+    let coordinator =
+        Coordinator::new(bus.clone(), Options { users: Users::with_token(token), local: true, ..Options::default() });
     let mut leading = coordinator.leading();
     let mut coordinating = JoinSet::new();
     coordinating.spawn(coordinator.serve(api, Default::default()));

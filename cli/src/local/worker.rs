@@ -1,44 +1,78 @@
 //! The worker that a command hosts for its own run, with its own keys, settings and slots.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use futures::FutureExt;
 use muster_bus::Bus;
 use muster_jobfile::settings::Settings;
 use muster_types::{
     ids::{Pool, RunId},
     wire,
 };
-use muster_worker::{Drain, Options, Worker};
-use tokio::task::JoinHandle;
+use muster_worker::{Drain, Options, Worker, process::check_sandbox};
+use tokio::{task::JoinHandle, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Session;
+use crate::{exit::Exit, output};
+
+/// How long an interrupted run waits for the calls that it has paid for.
+const FINISH_CALLS: Duration = Duration::from_secs(30);
+/// A shorter wait needs no explaining.
+const NOTICEABLE: Duration = Duration::from_millis(300);
 
 pub struct LocalWorker {
     pub pool: Pool,
     run: RunId,
     bus: Bus,
     stop: CancellationToken,
+    hurry: CancellationToken,
+    /// Set once `task` has ended.
+    done: CancellationToken,
     task: JoinHandle<Result<()>>,
 }
 
 impl LocalWorker {
     pub async fn start(session: &mut Session, run: &RunId, slots: usize, settings: Settings) -> Result<Self> {
+        check_sandbox(&settings.commands).await.map_err(|why| Exit::BadInput.error(format!("{why:#}")))?;
         let pool = Pool::private();
         let bus = session.bus().await?;
         let stop = CancellationToken::new();
+        let hurry = CancellationToken::new();
+        let drain = Drain::interruption(FINISH_CALLS, hurry.clone());
         // The queue exists before the run does, so a host that finds it knows to look for the run.
         bus.queue(&pool, wire::VERSION).await?;
         session.entrust(run, &pool).await?;
-        let worker = Worker::new(
-            bus.clone(),
-            Options { pool: pool.clone(), slots, allow_commands: true, drain: Drain::AT_ONCE, settings },
-        );
-        Ok(Self { pool, run: run.clone(), bus, task: tokio::spawn(worker.run(stop.clone())), stop })
+        let worker =
+            Worker::new(bus.clone(), Options { pool: pool.clone(), slots, allow_commands: true, drain, settings });
+        let done = CancellationToken::new();
+        let at_end = done.clone().drop_guard();
+        let task = tokio::spawn(worker.run(stop.clone()).inspect(|_| drop(at_end)));
+        Ok(Self { pool, run: run.clone(), bus, task, stop, hurry, done })
+    }
+
+    /// After a first interrupt: lets the calls in flight finish, until their time is up or a second one comes.
+    pub async fn finish_calls(&self) -> Result<()> {
+        let again = muster_service::on_signal()?;
+        self.stop.cancel();
+        let waiting = async {
+            if timeout(NOTICEABLE, self.done.cancelled()).await.is_err() {
+                let most = humantime::format_duration(FINISH_CALLS);
+                output::note(&format!(
+                    "Waiting up to {most} for the calls in flight, which are paid for. Press Ctrl-C again to stop now."
+                ));
+                self.done.cancelled().await;
+            }
+        };
+        again.run_until_cancelled(waiting).await;
+        Ok(())
     }
 
     /// Hands back what it holds, and pauses the run if that is still going.
     pub async fn stop(self) -> Result<()> {
         self.stop.cancel();
+        self.hurry.cancel();
         self.task.await??;
         if self.bus.is_connected() {
             muster_coordinator::abandon(&self.bus, &self.run, Some(self.pool)).await?;

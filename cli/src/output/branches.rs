@@ -1,8 +1,7 @@
 //! The branches of a run with `split`, in words.
 
 use muster_types::{
-    code::is_object_id,
-    report::{BranchReport, PullRequestState},
+    code::{BranchReport, PullRequestState, is_object_id},
     text,
 };
 

@@ -12,6 +12,7 @@ mod savings;
 pub mod streamed;
 pub mod summary;
 pub mod target;
+pub mod users;
 
 use std::{
     borrow::Cow,

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 
 use muster_jobfile::job::Job;
 use muster_types::{
-    report::{BranchReport, Cost, HelperReport, Report, SubtaskReport},
+    code::BranchReport,
+    report::{Cost, HelperReport, Report, SubtaskReport},
     status::{Metering, RunStatus, Status},
     text,
 };

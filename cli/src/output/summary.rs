@@ -5,20 +5,21 @@ use std::{path::Path, time::Duration};
 use indicatif::HumanCount;
 use muster_types::{
     api::{PatchReport, ReviewItem},
+    code::BranchReport,
     failure::Cause,
     ids::RunId,
     money::{BudgetUnit, Usd},
     plan::Origin,
     report::{
-        Accuracy, Analysis, AttemptLog, BranchReport, Confusion, Cost, FailureGroup, Findings, Progress, Report,
-        Savings, StepReport, SubtaskReport, Support, Usage,
+        Accuracy, Analysis, AttemptLog, Confusion, Cost, FailureGroup, Findings, Progress, Report, Savings, StepReport,
+        SubtaskReport, Support, Usage,
     },
     status::{Counts, Metering, RunStatus, Stage, Status},
     text,
 };
 use serde_json::value::RawValue;
 
-use super::{branches, savings};
+use super::{branches, savings, users};
 
 /// The subtasks that `status` lists. `--json` has them all.
 pub const MOST_LISTED: usize = 50;
@@ -373,7 +374,7 @@ pub fn status(report: &Report) -> String {
             text::line(said, 100),
         ]
     };
-    let mut text = format!("Task: {}\n\n", report.progress.task);
+    let mut text = format!("Task: {}\n{}\n", report.progress.task, users::actions(&report.findings.actions));
     if !subtasks.is_empty() {
         text += &table(["SUBTASK", "STATUS", "ATTEMPTS", "SUMMARY"], subtasks.iter().take(MOST_LISTED).map(row));
         text += &if more > 0 { format!("and {more} more; --json lists them all\n\n") } else { "\n".into() };
@@ -394,7 +395,15 @@ pub fn runs(runs: &[Progress]) -> String {
             text::line(&run.task, 60),
         ]
     };
-    table(["RUN", "STATUS", "DONE", "COST", "TASK"], runs.iter().map(row))
+    if runs.iter().all(|run| run.submitted_by.is_none()) {
+        return table(["RUN", "STATUS", "DONE", "COST", "TASK"], runs.iter().map(row));
+    }
+    let with_user = |run: &Progress| {
+        let mut cells = row(run);
+        cells.insert(1, run.submitted_by.as_ref().map(ToString::to_string).unwrap_or_default());
+        cells
+    };
+    table(["RUN", "USER", "STATUS", "DONE", "COST", "TASK"], runs.iter().map(with_user))
 }
 
 /// With `whole`, no output is cut short.

@@ -9,10 +9,9 @@ use anyhow::{Context, Result, ensure};
 use muster_git::Git;
 use muster_types::{
     api::Patches,
-    code::is_object_id,
+    code::{BranchReport, is_object_id},
     ids::{AttemptId, RunId},
     pattern::name_of,
-    report::BranchReport,
 };
 
 use super::partial::fetch_missing;

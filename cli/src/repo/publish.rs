@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use muster_git::Git;
 use muster_jobfile::submission::Planned;
-use muster_types::{ids::RunId, report::BranchReport};
+use muster_types::{code::BranchReport, ids::RunId};
 
 use super::{Delivery, pull_requests::Stack, remote::repository_of};
 use crate::{

@@ -8,8 +8,8 @@ use muster_git::Git;
 use muster_jobfile::job::Job;
 use muster_types::{
     blob::sha256,
-    code::is_object_id,
-    report::{BranchReport, PullRequestState, Report},
+    code::{BranchReport, PullRequestState, is_object_id},
+    report::Report,
     text,
 };
 

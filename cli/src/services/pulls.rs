@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use muster_types::report::PullRequestState;
+use muster_types::code::PullRequestState;
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};

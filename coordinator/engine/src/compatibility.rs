@@ -19,7 +19,7 @@ fn every_part_of_a_spec_a_plan_an_assignment_and_a_request_takes_a_field_from_a_
     let job = plan_of([with("a", json!({"budget": {"tokens": 9000}})), after("b", ["a"])], keys);
     let start = start_of(job.clone());
     let spec = RunSpec::clone(start.spec.value.as_ref().unwrap());
-    assert_decodes_with_unknown_fields::<RunSpec>(&spec.encode(&job));
+    assert_decodes_with_unknown_fields::<RunSpec>(&spec.encode(&job, None));
     assert_takes_unknown_fields(&**start.prepared.as_ref().unwrap().value.as_ref().unwrap());
 
     let mut run = Scenario::new(job.clone());

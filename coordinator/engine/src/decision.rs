@@ -7,14 +7,15 @@ use muster_types::{
     blob::Blob,
     cascade::{Calibration, Fingerprint},
     failure::{Cause, Failure},
-    ids::{AttemptId, Generation, NodeId, Pool},
+    ids::{AttemptId, Generation, NodeId, Pool, UserName},
     money::{Amount, Budget, BudgetUnit, Tokens, Usd},
     plan::{Plan, Subtask},
     report::Progress,
     result::{AttemptResult, Redirect},
     spec::RunSpec,
     status::RunStatus,
-    time::Millis,
+    time::{Day, Millis},
+    users::UserAction,
     wire::{Checkpoint, DeferredCall, Delegation, SelfReportedUsage},
 };
 use serde::{Deserialize, Serialize};
@@ -56,6 +57,9 @@ pub enum Decision {
         attempt: AttemptId,
         call: u32,
         most: Charge,
+        /// In a user's run: the day whose budget it counts toward.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        day: Option<Day>,
     },
     /// Unless it was `metered`, the charge is the call's worst case.
     Settled {
@@ -134,6 +138,8 @@ pub enum Decision {
         is_last: bool,
     },
     Approved {},
+    /// The decisions that follow answer this user's request.
+    UserActed(UserAction),
     /// The subtasks whose inputs repeat earlier ones wait no longer.
     RepeatsReleased {},
     /// All other subtasks wait until the run has paused as `piloted`.
@@ -155,6 +161,10 @@ pub enum Decision {
         retry_at: Millis,
         #[serde(rename = "then")]
         next: NextAttempt,
+    },
+    /// These need not wait out their backoffs, which a clock that was ahead has timed.
+    BackoffsDropped {
+        nodes: Vec<NodeId>,
     },
     /// The subtask failed for good, and all that depends on it is skipped.
     GaveUp {
@@ -334,6 +344,8 @@ pub struct Start {
     pub plan_only: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pilot: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<UserName>,
     pub at: Millis,
 }
 

@@ -9,6 +9,7 @@
 //! | `policy` | functions from a state to decisions |
 //! | `run` | the loop that asks the policies, and applies what they decide |
 //! | `report`, `forecast` | what users are told |
+//! | `daily_spend` | how a user's daily budget is shared among their runs |
 //! | `scheduler` | which ready work goes, across all runs |
 //! | `leader` | all runs and the scheduler together: events in, actions out |
 //!
@@ -17,6 +18,7 @@
 pub mod assignment;
 #[cfg(test)]
 mod compatibility;
+pub mod daily_spend;
 pub mod decision;
 pub mod forecast;
 pub mod leader;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use muster_types::{
-    ids::{AttemptId, Generation, NodeId, RunId},
+    ids::{AttemptId, Generation, NodeId, RunId, UserName},
     model::Role,
     plan::Plan,
     wire::{AttemptReport, CallBounds, Claim, Request, Saved},
@@ -15,7 +15,7 @@ use crate::{
     policy,
     policy::{
         Decisions, FollowUp, Moment, Next, budget,
-        budget::{Admission, PermitRequest},
+        budget::{Admission, Allowance, PermitRequest},
         dispatch, planning, reports, requests, retry, review,
     },
     state::{CallId, RunState},
@@ -24,9 +24,9 @@ use crate::{
 /// A fact for the run to answer. Any may come twice, or late.
 #[derive(Clone, Debug)]
 pub enum Event {
-    Requested(Request),
+    Requested(Request, Option<UserName>),
     /// With the plan that is to run in place of the one that waits.
-    Approved(Option<Loaded<Plan>>),
+    Approved(Option<Loaded<Plan>>, Option<UserName>),
     Claimed(Claim),
     Saved(Saved),
     /// With the plan itself, when the result is one.
@@ -45,7 +45,7 @@ impl Event {
             Self::Claimed(Claim { generation, .. })
             | Self::Saved(Saved { generation, .. })
             | Self::Reported(AttemptReport { generation, .. }, _) => Some(*generation),
-            Self::Requested(_) | Self::Approved(_) | Self::Lost { .. } => None,
+            Self::Requested(..) | Self::Approved(..) | Self::Lost { .. } => None,
         }
     }
 }
@@ -104,8 +104,14 @@ impl Run {
     pub fn handle(&mut self, event: Event, moment: Moment) {
         self.decide(moment, |state| {
             let answer = match event {
-                Event::Requested(request) => requests::answer(state, request, moment.now),
-                Event::Approved(plan) => review::approve(state, plan),
+                Event::Requested(request, user) => {
+                    let action = requests::action(&request, user, moment.now);
+                    requests::recording(action, requests::answer(state, request, moment.now))
+                }
+                Event::Approved(plan, user) => {
+                    let action = requests::action(&Request::Approve { plan: None }, user, moment.now);
+                    requests::recording(action, review::approve(state, plan))
+                }
                 Event::Claimed(claim) => reports::claim(state, claim.attempt, claim.worker),
                 Event::Saved(saved) => reports::save(state, saved.attempt, saved.checkpoint),
                 Event::Reported(report, plan) => reports::receive(state, report, plan),
@@ -123,8 +129,14 @@ impl Run {
     }
 
     /// Answers a request to make a call within `bounds`.
-    pub fn admit(&mut self, call: CallId, bounds: CallBounds, moment: Moment) -> Admission {
-        let request = PermitRequest { call, bounds, outline_bytes: self.outline_bytes() };
+    pub fn admit(
+        &mut self,
+        call: CallId,
+        bounds: CallBounds,
+        allowance: Option<Allowance>,
+        moment: Moment,
+    ) -> Admission {
+        let request = PermitRequest { call, bounds, allowance, outline_bytes: self.outline_bytes() };
         let (admission, decisions) = budget::admit(&self.state, &request, moment);
         self.decide(moment, |_| decisions);
         admission

@@ -113,6 +113,7 @@ pub fn start_with_rows(keys: Value, rows: usize) -> Start {
         pool: Pool::default(),
         plan_only: false,
         pilot: None,
+        user: None,
         at: 0,
     }
 }
@@ -233,7 +234,7 @@ impl Scenario {
     }
 
     pub fn request(&mut self, request: Request) {
-        self.event(Event::Requested(request));
+        self.event(Event::Requested(request, None));
     }
 
     /// Starts the next attempt that is ready, if any is.
@@ -274,7 +275,7 @@ impl Scenario {
 
     pub fn admit(&mut self, attempt: AttemptId, tokens: u64) -> Admission {
         let bounds = CallBounds::Tokens(Tokens { input: tokens, ..Tokens::default() });
-        let admission = self.run.admit(CallId { attempt, number: 0 }, bounds, self.moment);
+        let admission = self.run.admit(CallId { attempt, number: 0 }, bounds, None, self.moment);
         self.check_replay();
         admission
     }

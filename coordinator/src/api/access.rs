@@ -3,50 +3,63 @@
 use std::{net::IpAddr, time::Duration};
 
 use axum::{
-    Json,
-    extract::{Request, State},
+    Extension, Json,
+    extract::{RawPathParams, Request, State, rejection::RawPathParamsRejection},
     http::{HeaderMap, Method, StatusCode, header, uri::Authority},
     middleware::Next,
     response::Response,
 };
 use futures::{TryStreamExt, future};
-use muster_types::{api::Access, limits};
+use muster_types::{
+    api::Access,
+    ids::{Pool, RunId, UserName},
+    limits, text,
+    users::UserRole,
+};
 
 use super::{Api, ApiError, Shared};
+use crate::users::Caller;
 
-pub async fn guard(State(api): Shared, request: Request, next: Next) -> Result<Response, ApiError> {
-    let Err(error) = judge(&api, request.method(), request.headers()) else { return Ok(next.run(request).await) };
-    // A client that is cut off while it sends never reads why.
-    let discarding = request.into_body().into_data_stream().try_for_each(|_| future::ok(()));
-    let _ = tokio::time::timeout(Duration::from_secs(5), discarding).await;
-    Err(error)
+/// Every route that names a run passes through here, so none has to check whose that is.
+pub async fn guard(
+    State(api): Shared,
+    path: Result<RawPathParams, RawPathParamsRejection>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    let run = path.iter().flatten().find(|(name, _)| *name == "run").and_then(|(_, run)| run.parse::<RunId>().ok());
+    let judged = match (judge(&api, request.method(), request.headers()), run) {
+        (Ok(caller), Some(run)) => caller.check_sees(&api, &run).await.map(|()| caller),
+        (judged, _) => judged,
+    };
+    match judged {
+        Ok(caller) => {
+            request.extensions_mut().insert(caller);
+            Ok(next.run(request).await)
+        }
+        Err(error) => {
+            // A client that is cut off while it sends never reads why.
+            let discarding = request.into_body().into_data_stream().try_for_each(|_| future::ok(()));
+            let _ = tokio::time::timeout(Duration::from_secs(5), discarding).await;
+            Err(error)
+        }
+    }
 }
 
-pub async fn describe(State(api): Shared, headers: HeaderMap) -> Result<Json<Access>, ApiError> {
-    Ok(Json(Access {
-        can_write: !api
-            .options
-            .read_token
-            .as_ref()
-            .is_some_and(|token| muster_service::has_bearer_token(&headers, token)),
-    }))
+pub async fn describe(Extension(Caller { name, role, .. }): Extension<Caller>) -> Result<Json<Access>, ApiError> {
+    Ok(Json(Access { can_write: role != UserRole::Read, user: name, role: Some(role) }))
 }
 
-fn judge(api: &Api, method: &Method, headers: &HeaderMap) -> Result<(), ApiError> {
-    let has =
-        |token: &Option<String>| token.as_ref().is_some_and(|token| muster_service::has_bearer_token(headers, token));
+fn judge(api: &Api, method: &Method, headers: &HeaderMap) -> Result<Caller, ApiError> {
     let length = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-    let options = &api.options;
-    let is_reader = has(&api.options.read_token);
-    if options.token.is_some() && !has(&options.token) && !is_reader {
-        let why = "the token is missing or wrong; set MUSTER_TOKEN to the coordinator's";
-        Err(ApiError::new(StatusCode::UNAUTHORIZED, why))
-    } else if is_reader && !method.is_safe() {
-        Err(ApiError::new(
-            StatusCode::FORBIDDEN,
-            "this token can only read; set MUSTER_TOKEN to the one that can write",
-        ))
-    } else if options.token.is_none() && !is_from_here(headers) {
+    let users = &api.options.users;
+    let Some(caller) = users.identify(headers) else {
+        let why = "the token is missing or wrong; set MUSTER_TOKEN to one that the coordinator takes";
+        return Err(ApiError::new(StatusCode::UNAUTHORIZED, why));
+    };
+    if caller.role == UserRole::Read && !method.is_safe() {
+        Err(ApiError::new(StatusCode::FORBIDDEN, "this token can only read; set MUSTER_TOKEN to one that can write"))
+    } else if users.is_open() && !is_from_here(headers) {
         let why = "another site or name may use the API only with a token; set MUSTER_TOKEN on the coordinator";
         Err(ApiError::new(StatusCode::FORBIDDEN, why))
     } else if let Some(length) = length.filter(|length| *length > api.request_bytes) {
@@ -56,7 +69,34 @@ fn judge(api: &Api, method: &Method, headers: &HeaderMap) -> Result<(), ApiError
             format!("the request is {size}, and this coordinator's --max-request-mib allows {most}; split the job");
         Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, why))
     } else {
-        Ok(())
+        Ok(caller)
+    }
+}
+
+impl Caller {
+    /// Whether they may see what belongs to `owner`.
+    pub(super) fn sees(&self, owner: Option<&UserName>) -> bool {
+        self.role != UserRole::Run || owner == self.name.as_ref()
+    }
+
+    /// Another user's run is answered as if it did not exist.
+    pub(super) async fn check_sees(&self, api: &Api, run: &RunId) -> Result<(), ApiError> {
+        if self.role != UserRole::Run {
+            return Ok(());
+        }
+        match api.bus.submitted(run).await? {
+            Some(submitted) if !self.sees(submitted.user.as_ref()) => Err(ApiError::no_run(run)),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_pools<'a>(&self, named: impl IntoIterator<Item = &'a Pool>) -> Result<(), ApiError> {
+        let Some((user, allowed)) = self.name.as_ref().zip(self.pools.as_ref()) else { return Ok(()) };
+        let Some(pool) = named.into_iter().find(|pool| !allowed.contains(pool)) else { return Ok(()) };
+        let names: Vec<String> = allowed.iter().map(Pool::to_string).collect();
+        let names = text::some_of(names.iter().map(String::as_str), 10);
+        let why = format!("{user} may not use the pool `{pool}`; give --pool, or the job's `pool`, one of {names}");
+        Err(ApiError::new(StatusCode::FORBIDDEN, why))
     }
 }
 

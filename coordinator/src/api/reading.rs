@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Path, Query, State},
     http::StatusCode,
 };
@@ -47,6 +47,7 @@ use super::{
 use crate::{
     replay,
     replay::{Replay, is_large},
+    users::Caller,
 };
 
 const READS_IN_FLIGHT: usize = 16;
@@ -54,6 +55,15 @@ const READS_IN_FLIGHT: usize = 16;
 impl Api {
     pub(super) async fn read(&self, run: &RunId) -> Result<OwnedMappedMutexGuard<Replay, RunState>, ApiError> {
         self.replays.read(&self.bus, run).await?.ok_or_else(|| ApiError::no_run(run))
+    }
+
+    /// In no order.
+    pub(super) async fn runs_seen_by(&self, caller: &Caller) -> Result<Vec<Progress>> {
+        let reads =
+            stream::iter(self.bus.runs().await?).map(|run| async move { replay::latest(&self.bus, &run).await });
+        let latest: Vec<_> = reads.buffer_unordered(READS_IN_FLIGHT).try_collect().await?;
+        let all = latest.into_iter().flatten().map(|latest| latest.progress);
+        Ok(all.filter(|progress| caller.sees(progress.submitted_by.as_ref())).collect())
     }
 
     /// A store that refuses writes cannot record that it does, so that is added here.
@@ -87,13 +97,12 @@ pub struct Only {
     worst_first: bool,
 }
 
-pub async fn list(State(api): Shared, Query(paging): Query<Paging>) -> Result<Json<Page<Progress>>, ApiError> {
-    let reads = stream::iter(api.bus.runs().await?).map(|run| {
-        let bus = &api.bus;
-        async move { replay::latest(bus, &run).await }
-    });
-    let latest: Vec<_> = reads.buffer_unordered(READS_IN_FLIGHT).try_collect().await?;
-    let mut runs: Vec<Progress> = latest.into_iter().flatten().map(|latest| latest.progress).collect();
+pub async fn list(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Progress>>, ApiError> {
+    let mut runs = api.runs_seen_by(&caller).await?;
     runs.sort_by(|a, b| (&b.started_at, &b.run).cmp(&(&a.started_at, &a.run)));
     let total = runs.len();
     Ok(paging.page(runs.into_iter().skip(paging.offset).take(paging.limit()).collect(), total))
@@ -176,6 +185,7 @@ async fn find(bus: &Bus, run: &RunState, detail: &Detail, outputs: &mut Outputs)
         steps: report::steps(run),
         cascade: report::cascade(run),
         delivery: report::delivery(run),
+        actions: report::actions(run),
         advice: forecast.map(|forecast| advice_after_pilot(run, &forecast)).unwrap_or_default(),
     }))
 }
@@ -323,8 +333,10 @@ pub async fn graph(State(api): Shared, Path(RunPath { run }): Path<RunPath>) -> 
     Ok(Json(report::graph(&*api.read(&run).await?, time::now())))
 }
 
-pub async fn fleet(State(api): Shared) -> Result<Json<Fleet>, ApiError> {
-    Ok(Json(api.bus.ask(&LeaderRequest::Fleet {}).await?))
+pub async fn fleet(State(api): Shared, Extension(caller): Extension<Caller>) -> Result<Json<Fleet>, ApiError> {
+    let mut fleet: Fleet = api.bus.ask(&LeaderRequest::Fleet {}).await?;
+    fleet.users.retain(|user| caller.sees(Some(&user.name)));
+    Ok(Json(fleet))
 }
 
 /// For autoscalers. It fails while nobody leads, so that they hold their pools as they are.

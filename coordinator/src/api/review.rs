@@ -1,7 +1,7 @@
 //! Routes for a person's decisions: approving a plan, and working through the review queue.
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Path, State},
     http::StatusCode,
 };
@@ -37,6 +37,7 @@ use super::{
     reading::load_items,
     streamed::{Outputs, Streamed},
 };
+use crate::users::Caller;
 
 /// A note is held in the coordinator's memory, and written in its records.
 const NOTE_BYTES: usize = 8 << 10;
@@ -45,10 +46,12 @@ const MOST_SHOWN: usize = 20;
 
 pub async fn approve(
     State(api): Shared,
+    Extension(caller): Extension<Caller>,
     Path(id): Path<RunId>,
     body: Body<Approval>,
 ) -> Result<Json<Progress>, ApiError> {
     let Approval { plan } = body.parse()?;
+    caller.check_pools(plan.iter().flat_map(|plan| &plan.subtasks).filter_map(|subtask| subtask.pool.as_ref()))?;
     let run = api.read(&id).await?;
     if !run.needs_approval() || !results_can_change(&run) {
         let remedy = if run.needs_approval() { "resume it first" } else { "`muster status` says where it stands" };
@@ -60,7 +63,7 @@ pub async fn approve(
         Some(plan) => Some(api.bus.put(&id, &Writer::coordinator(), codec::encode(&plan), blob::HELD).await?),
         None => None,
     };
-    request(&api, &id, Request::Approve { plan }).await
+    request(&api, &caller, &id, Request::Approve { plan }).await
 }
 
 pub async fn queue(State(api): Shared, Path(id): Path<RunId>) -> Result<Streamed<Vec<ReviewItem>>, ApiError> {
@@ -90,6 +93,7 @@ pub async fn queue(State(api): Shared, Path(id): Path<RunId>) -> Result<Streamed
 
 pub async fn review(
     State(api): Shared,
+    Extension(caller): Extension<Caller>,
     Path(id): Path<RunId>,
     body: Body<ReviewAnswer>,
 ) -> Result<Json<Progress>, ApiError> {
@@ -124,7 +128,7 @@ pub async fn review(
     }
     let review = Request::Review { item: item.name, attempt: item.attempt, choice };
     drop(run);
-    request(&api, &id, review).await
+    request(&api, &caller, &id, review).await
 }
 
 async fn read_choice(

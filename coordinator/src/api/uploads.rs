@@ -9,7 +9,7 @@ use std::{
 };
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Path, Query, State},
     http::StatusCode,
     response::NoContent,
@@ -33,7 +33,10 @@ use serde::Deserialize;
 use tokio::runtime::Handle;
 
 use super::Shared;
-use crate::api::{body::RunPath, problem::ApiError};
+use crate::{
+    api::{body::RunPath, problem::ApiError},
+    users::Caller,
+};
 
 const WRITES_IN_FLIGHT: usize = 16;
 
@@ -55,6 +58,7 @@ pub struct Place {
 
 pub async fn put(
     State(api): Shared,
+    Extension(caller): Extension<Caller>,
     Path(UploadPath { run, sha256 }): Path<UploadPath>,
     Query(Place { size, offset }): Query<Place>,
     piece: Bytes,
@@ -78,7 +82,7 @@ pub async fn put(
             format!("the run {run} has started, and takes no more files; choose another id"),
         ));
     }
-    let object = Object { writer: Writer::coordinator(), sha256, size };
+    let object = Object { writer: Writer::of_uploads(caller.name.as_ref()), sha256, size };
     api.bus.store_chunks(&run, &object, offset as usize / CHUNK_BYTES, piece).await?;
     Ok(NoContent)
 }
@@ -90,27 +94,33 @@ fn is_sha256(text: &str) -> bool {
 /// For each file, by its SHA-256: the `offset` of its next piece. That of a whole file is its size or more.
 pub async fn offsets(
     State(api): Shared,
+    Extension(caller): Extension<Caller>,
     Path(RunPath { run }): Path<RunPath>,
 ) -> Result<Json<BTreeMap<String, u64>>, ApiError> {
-    Ok(Json(stored_bytes(&api.bus, &run).await?))
+    Ok(Json(stored_bytes(&api.bus, &run, &caller).await?))
 }
 
-async fn stored_bytes(bus: &Bus, run: &RunId) -> anyhow::Result<BTreeMap<String, u64>> {
-    let chunks = bus.stored_chunks(run, &Writer::coordinator()).await?;
+async fn stored_bytes(bus: &Bus, run: &RunId, caller: &Caller) -> anyhow::Result<BTreeMap<String, u64>> {
+    let chunks = bus.stored_chunks(run, &Writer::of_uploads(caller.name.as_ref())).await?;
     Ok(chunks.into_iter().map(|(sha256, chunks)| (sha256, (chunks * CHUNK_BYTES) as u64)).collect())
 }
 
-pub(super) async fn check_complete(bus: &Bus, run: &RunId, submission: &Submission) -> Result<(), ApiError> {
+pub(super) async fn check_complete(
+    bus: &Bus,
+    run: &RunId,
+    submission: &Submission,
+    caller: &Caller,
+) -> Result<(), ApiError> {
     if *run == RunId::repositories() {
         return Err(Faults::one("run", format!("the id {run} is muster's own; choose another")).into());
     }
     if let Some(pack) = submission.repository.as_ref().and_then(|snapshot| snapshot.pack.as_ref()) {
-        hold_pack(bus, run, pack).await?;
+        hold_pack(bus, run, pack, caller).await?;
     }
     if submission.stored().next().is_none() {
         return Ok(());
     }
-    let stored = stored_bytes(bus, run).await?;
+    let stored = stored_bytes(bus, run, caller).await?;
     let mut faults = Faults::default();
     for (name, file) in submission.stored() {
         if !is_sha256(&file.sha256) || stored.get(&file.sha256).copied().unwrap_or(0) < file.size {
@@ -121,10 +131,14 @@ pub(super) async fn check_complete(bus: &Bus, run: &RunId, submission: &Submissi
 }
 
 /// The hold comes first, so that a pack which is found is not deleted before the run starts.
-async fn hold_pack(bus: &Bus, run: &RunId, pack: &Stored) -> Result<(), ApiError> {
+async fn hold_pack(bus: &Bus, run: &RunId, pack: &Stored, caller: &Caller) -> Result<(), ApiError> {
     if is_sha256(&pack.sha256) {
         bus.hold_pack(run, &pack.sha256).await?;
-        if stored_bytes(bus, &RunId::repositories()).await?.get(&pack.sha256).is_some_and(|bytes| *bytes >= pack.size) {
+        if stored_bytes(bus, &RunId::repositories(), caller)
+            .await?
+            .get(&pack.sha256)
+            .is_some_and(|bytes| *bytes >= pack.size)
+        {
             return Ok(());
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anyhow::Result;
 use muster_bus::{Bus, LEASE_TERM, Lease};
 use tokio::{
     sync::watch,
@@ -10,10 +11,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::Driver;
-use crate::observe::Metrics;
+use crate::{observe::Metrics, users::Users};
 
-const RENEWAL: Duration = Duration::from_secs(2);
-const POLL: Duration = Duration::from_millis(500);
+const RENEWAL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(200);
+/// A holder that has not renewed the lease for this long, and is not connected to NATS, has died. The first release
+/// renews every two seconds.
+const SILENCE: Duration = Duration::from_secs(3);
+const RELEASE_TIME: Duration = Duration::from_secs(2);
 
 pub struct Election {
     pub bus: Bus,
@@ -21,6 +26,7 @@ pub struct Election {
     pub alone: bool,
     pub leading: watch::Sender<bool>,
     pub metrics: Arc<Metrics>,
+    pub users: Users,
 }
 
 /// One unbroken hold on the lease.
@@ -32,14 +38,14 @@ pub(super) struct Term {
 }
 
 impl Term {
-    /// Whether the lease cannot yet have passed to another.
+    /// Whether the lease has yet to run out.
     pub fn is_current(&self) -> bool {
         self.renewed.borrow().elapsed() < LEASE_TERM
     }
 
-    /// Whether NATS has answered lately.
+    /// Whether NATS has answered so lately that the lease cannot have passed to another.
     pub fn is_in_touch(&self) -> bool {
-        self.renewed.borrow().elapsed() < RENEWAL * 3
+        self.renewed.borrow().elapsed() < SILENCE
     }
 }
 
@@ -49,9 +55,10 @@ impl Election {
         let lease = Lease::new(self.bus.clone(), name.clone());
         stop.run_until_cancelled(async {
             let mut warned: Option<Instant> = None;
+            let mut seen = None;
             loop {
                 let asked = Instant::now();
-                match if self.alone { lease.seize().await } else { lease.hold().await } {
+                match self.acquire(&lease, &mut seen).await {
                     Ok(Some(epoch)) => self.serve_term(&lease, name.clone(), epoch, asked).await,
                     Err(error) if warned.is_none_or(|at| at.elapsed() > LEASE_TERM) => {
                         tracing::warn!("cannot reach the lease: {error:#}");
@@ -65,15 +72,39 @@ impl Election {
         .await;
         tracing::info!(was_leading = *self.leading.borrow(), "stopping");
         // If this fails, a standby waits out the term instead.
-        let _ = timeout(RENEWAL, lease.release()).await;
+        let _ = timeout(RELEASE_TIME, lease.release()).await;
+    }
+
+    /// `seen` is the lease's latest number, and when that was first seen.
+    async fn acquire(&self, lease: &Lease, seen: &mut Option<(u64, Instant)>) -> Result<Option<u64>> {
+        if self.alone {
+            return lease.seize().await;
+        } else if let Some(epoch) = lease.hold().await? {
+            return Ok(Some(epoch));
+        }
+        let Some(latest) = lease.latest().await? else { return Ok(None) };
+        seen.take_if(|(earlier, _)| *earlier != latest);
+        let (_, since) = seen.get_or_insert((latest, Instant::now()));
+        // A leader that is only busy keeps the whole term, so that two never take turns to load a large run.
+        if since.elapsed() >= SILENCE && self.bus.has_no_leader().await {
+            lease.take_after(latest).await
+        } else {
+            Ok(None)
+        }
     }
 
     async fn serve_term(&self, lease: &Lease, name: String, epoch: u64, asked: Instant) {
         let (renewals, renewed) = watch::channel(asked);
-        let leading = Driver::lead(self.bus.clone(), Term { name, epoch, renewed }, self.metrics.clone(), || {
-            tracing::info!(epoch, "leading");
-            self.set_leading(true);
-        });
+        let leading = Driver::lead(
+            self.bus.clone(),
+            Term { name, epoch, renewed },
+            self.metrics.clone(),
+            self.users.clone(),
+            || {
+                tracing::info!(epoch, "leading");
+                self.set_leading(true);
+            },
+        );
         let renewing = async {
             loop {
                 sleep(RENEWAL).await;

@@ -15,7 +15,7 @@ use muster_engine::{
 };
 use muster_service::compute;
 use muster_types::{
-    ids::{Generation, RunId},
+    ids::{Generation, RunId, UserName},
     plan::Plan,
     result::Verdict,
     time,
@@ -91,7 +91,7 @@ impl Driver {
             }
             Ok(Some(stored)) => {
                 let Stored { run, written, consumed, inputs } = *stored;
-                self.core.insert(run, written, consumed);
+                self.core.insert(run, written, consumed, moment());
                 inputs.into_iter().for_each(|entry| self.consume(entry));
             }
         }
@@ -158,11 +158,8 @@ fn reports_a_plan(input: &Input, run: &RunState) -> bool {
 async fn read_event(bus: Bus, run: RunId, input: Input, has_plan: bool) -> Result<Fetched> {
     let event = match input {
         Input::Submitted(_) => return Ok(Fetched::Event(None)),
-        Input::Requested(Request::Approve { plan: Some(plan) }) => {
-            Event::Approved(Some(load(&bus, &run, &plan).await?))
-        }
-        Input::Requested(Request::Approve { plan: None }) => Event::Approved(None),
-        Input::Requested(request) => Event::Requested(request),
+        Input::Requested(request) => read_request(&bus, &run, request, None).await?,
+        Input::RequestedBy { user, request } => read_request(&bus, &run, request, Some(user)).await?,
         Input::Claimed(claim) => Event::Claimed(claim),
         Input::Saved(saved) => Event::Saved(saved),
         Input::Reported(report) => {
@@ -174,6 +171,14 @@ async fn read_event(bus: Bus, run: RunId, input: Input, has_plan: bool) -> Resul
         }
     };
     Ok(Fetched::Event(Some(Box::new(event))))
+}
+
+async fn read_request(bus: &Bus, run: &RunId, request: Request, user: Option<UserName>) -> Result<Event> {
+    Ok(match request {
+        Request::Approve { plan: Some(plan) } => Event::Approved(Some(load(bus, run, &plan).await?), user),
+        Request::Approve { plan: None } => Event::Approved(None, user),
+        request => Event::Requested(request, user),
+    })
 }
 
 /// `None` for a run that has been deleted.
@@ -200,7 +205,7 @@ async fn start(bus: &Bus, id: &RunId, inputs: &mut Vec<Entry>) -> Result<Option<
         bus.purge_journal(id, last.sequence + 1).await?;
     }
     let Some(entry) = submission else { return Ok(None) };
-    let Input::Submitted(Submitted { spec, plan, pool, plan_only, pilot }) = bus.read(&entry).await? else {
+    let Input::Submitted(Submitted { spec, plan, pool, plan_only, pilot, user }) = bus.read(&entry).await? else {
         anyhow::bail!("its submission is damaged");
     };
     let prepared = match &plan {
@@ -210,6 +215,6 @@ async fn start(bus: &Bus, id: &RunId, inputs: &mut Vec<Entry>) -> Result<Option<
     let subtasks = prepared.as_ref().map_or(0, |plan| plan.get().subtasks.len());
     let spec = load(bus, id, &spec).await?;
     let start =
-        Start { generation: Generation(entry.sequence), spec, prepared, pool, plan_only, pilot, at: time::now() };
+        Start { generation: Generation(entry.sequence), spec, prepared, pool, plan_only, pilot, user, at: time::now() };
     Ok(Some(compute(is_large(subtasks), || Run::start(id.clone(), start))))
 }

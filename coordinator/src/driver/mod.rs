@@ -1,6 +1,7 @@
 //! The leading coordinator's loop: feed events to the core, record what it decides, and only
 //! then carry it out. A crash may fall between any two steps, so every action is safe to repeat.
 
+mod accounts;
 mod election;
 mod loading;
 mod outbox;
@@ -11,12 +12,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::{FutureExt, StreamExt};
 use muster_bus::{Bus, Entry};
 use muster_engine::{
     decision::Record,
-    leader::{Action, LeaderCore},
+    leader::{AccountId, Action, LeaderCore},
     policy::Moment,
 };
 use muster_types::{
@@ -29,11 +30,15 @@ use tokio::{task::JoinSet, time::MissedTickBehavior};
 
 pub use self::election::Election;
 use self::{
+    accounts::StoredSpend,
     election::Term,
     loading::{Fetched, Stored},
     outbox::{Outbox, OutgoingTicket},
 };
-use crate::observe::{Metrics, Observer};
+use crate::{
+    observe::{Metrics, Observer},
+    users::Users,
+};
 
 /// Events handled between two rounds of writes, when they come faster than that.
 const BURST: usize = 256;
@@ -42,6 +47,7 @@ struct Driver {
     bus: Bus,
     term: Term,
     observer: Observer,
+    users: Users,
     core: LeaderCore,
     tasks: JoinSet<Done>,
     /// For each run that something is being read for: its inputs that have come since.
@@ -56,6 +62,8 @@ enum Done {
     Wrote { run: RunId, load: u64, record: Box<Record>, sequence: Result<Option<u64>> },
     Published { run: RunId, result: Result<()> },
     Inquired { run: RunId, attempt: AttemptId, is_unreported: bool },
+    AccountRead { id: AccountId, stored: Result<StoredSpend> },
+    AccountWritten { id: AccountId, stored: Result<StoredSpend> },
 }
 
 fn moment() -> Moment {
@@ -68,14 +76,17 @@ impl Driver {
         bus: Bus,
         term: Term,
         metrics: Arc<Metrics>,
+        users: Users,
         on_ready: impl FnOnce(),
     ) -> Result<std::convert::Infallible> {
         let mut inputs = bus.follow_inputs(bus.journal_end().await?);
-        let core = LeaderCore::new(term.name.clone(), term.epoch);
+        let mut core = LeaderCore::new(term.name.clone(), term.epoch);
+        core.set_daily_limits(users.daily_limits());
         let mut leader = Self {
             bus,
             term,
             observer: Observer::new(metrics),
+            users,
             core,
             tasks: JoinSet::new(),
             inboxes: BTreeMap::new(),
@@ -86,7 +97,11 @@ impl Driver {
         on_ready();
         let mut ticker = tokio::time::interval(HEARTBEAT);
         ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut latest = time::now();
         loop {
+            // The scheduler's holds and cooldowns would all last that much longer. A new term starts without them.
+            ensure!(time::now() + time::SKEW > latest, "the clock has been set back");
+            latest = latest.max(time::now());
             let nap = leader.act().await;
             tokio::select! {
                 entry = inputs.next() => leader.consume(entry.context("the journal stopped")??),
@@ -110,8 +125,9 @@ impl Driver {
     }
 
     fn receive(&mut self, (ask, reply): (LeaderRequest, ReplyTo)) {
-        // A leader that was frozen past its term must not call off attempts that it never knew of.
-        if self.term.is_current() {
+        // A leader that may have been replaced must not call off attempts that it never knew of.
+        let may_call_off = matches!(ask, LeaderRequest::Heartbeat { .. });
+        if self.term.is_current() && (self.term.is_in_touch() || !may_call_off) {
             if let LeaderRequest::Settle { call, outcome: CallOutcome::Throttled { .. }, .. } = &ask
                 && let Some(model) = self.core.run(&call.run).and_then(|run| run.attempt_model(call.attempt))
             {
@@ -122,6 +138,7 @@ impl Driver {
     }
 
     fn tick(&mut self) {
+        self.core.set_daily_limits(self.users.daily_limits());
         if !self.bus.is_connected() || !self.term.is_in_touch() {
             self.core.restart_clocks();
         } else if self.core.tick(moment()) {
@@ -129,7 +146,7 @@ impl Driver {
                 self.load_run(run);
             }
         }
-        self.observer.update_gauges(self.core.demand(time::now()), self.core.scheduler());
+        self.observer.update_gauges(&self.core);
     }
 
     /// Starts what the core orders. Returns how long nothing else will be due.
@@ -148,6 +165,8 @@ impl Driver {
                         Done::Wrote { run, load, record, sequence }
                     });
                 }
+                Action::ReadAccount(id) => self.read_account(id),
+                Action::WriteAccount { id, after, spend } => self.write_account(id, after, spend),
                 Action::Release(loaded) => drop(tokio::task::spawn_blocking(move || drop(loaded))),
                 Action::Publish { run, generation, attempt, pool, assignment } => {
                     self.outbox.push(OutgoingTicket { run, generation, attempt, pool, assignment })
@@ -193,6 +212,8 @@ impl Driver {
                     self.core.unreported(&run, attempt, moment());
                 }
             }
+            Done::AccountRead { id, stored } => self.account_read(id, stored),
+            Done::AccountWritten { id, stored } => self.account_written(id, stored),
             Done::Wrote { .. } => {}
         }
     }

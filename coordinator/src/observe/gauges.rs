@@ -10,11 +10,13 @@ use muster_service::register;
 use muster_types::{
     failure::Cause,
     ids::Pool,
+    money::Usd,
     report::WaitingBatches,
+    users::UserSpend,
     wire::{Demand, Held},
 };
 use prometheus::{
-    IntGaugeVec, Opts, Registry,
+    GaugeVec, IntGaugeVec, Opts, Registry,
     core::{Collector, Desc},
     proto::MetricFamily,
 };
@@ -27,6 +29,7 @@ pub struct GaugeValues {
     pub longest_idle: Duration,
     pub other_wire: usize,
     pub waiting_batches: Vec<WaitingBatches>,
+    pub users: Vec<UserSpend>,
 }
 
 #[derive(Clone, Default)]
@@ -104,6 +107,23 @@ impl GaugeValues {
         let ages = batches().filter_map(|waiting| humantime::parse_rfc3339(&waiting.since).ok()?.elapsed().ok());
         let help = "How long the oldest of those batches has waited.";
         gauge("muster_batch_wait_seconds", help, &[])(&[], ages.max().unwrap_or_default().as_secs() as usize);
+        self.add_users(&registry);
         registry.gather()
+    }
+
+    fn add_users(&self, registry: &Registry) {
+        let by_user = |name: &str, help: &str, value: fn(&UserSpend) -> Option<f64>| {
+            let gauge = register(registry, GaugeVec::new(Opts::new(name, help), &["user"]));
+            for user in &self.users {
+                value(user).into_iter().for_each(|value| gauge.with_label_values(&[user.name.to_string()]).set(value));
+            }
+        };
+        let help = "What the user's runs have spent since 00:00 UTC, with calls in flight at their worst case.";
+        by_user("muster_user_spent_today_usd", help, |user| Some(user.usd_today.to_dollars()));
+        let help = "The user's usd_per_day, if they have one.";
+        by_user("muster_user_daily_budget_usd", help, |user| user.usd_per_day.map(Usd::to_dollars));
+        by_user("muster_user_work_running", "The user's attempts that are live.", |user| Some(user.running as f64));
+        let help = "The user's runs that wait for the next day's budget.";
+        by_user("muster_user_runs_waiting", help, |user| Some(user.runs_waiting as f64));
     }
 }

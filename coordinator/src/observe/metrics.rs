@@ -10,7 +10,7 @@ use muster_engine::{
 use muster_service::{register, timer};
 use muster_types::{
     failure::PlanLimit,
-    ids::{AttemptId, ModelName},
+    ids::{AttemptId, ModelName, UserName},
     money::Tokens,
     time::Millis,
 };
@@ -38,6 +38,7 @@ pub struct Metrics {
     tokens: IntCounterVec,
     cached_tokens: IntCounterVec,
     dollars: CounterVec,
+    user_dollars: CounterVec,
     /// All tokens, and those of coordination. Only their ratio is exported.
     tallies: Mutex<(f64, f64)>,
     coordination: Gauge,
@@ -60,6 +61,7 @@ impl Metrics {
         let time =
             |name: &str, help: &str, labels: &[&str], least: f64| timer(&registry, name, help, labels, least, 17);
         let dollars = Opts::new("muster_cost_usd_total", "What metered calls cost, where the price is known.");
+        let user_dollars = Opts::new("muster_user_cost_usd_total", "The same as muster_cost_usd_total, by user.");
         let share = "The share of tokens spent on planning, judging and merging, since this process started.";
         let by_call = ["model", "role", "kind", "direction"];
         let metrics = Self {
@@ -115,6 +117,7 @@ impl Metrics {
             ),
             cached_tokens: counter("muster_cached_tokens_total", "Input read from providers' caches.", &by_call[..3]),
             dollars: register(&registry, CounterVec::new(dollars, &by_call[..3])),
+            user_dollars: register(&registry, CounterVec::new(user_dollars, &["user"])),
             tallies: Mutex::default(),
             coordination: register(&registry, Gauge::new("muster_coordination_token_ratio", share)),
             registry,
@@ -132,6 +135,11 @@ impl Metrics {
             metrics.plan_limits.with_label_values(&[limit.to_string()]);
         }
         metrics
+    }
+
+    /// A series that first appears above 0 shows no increase.
+    pub(super) fn expect_user(&self, user: &UserName) {
+        self.user_dollars.with_label_values(&[user.to_string()]);
     }
 
     pub fn throttled(&self, model: &ModelName) {
@@ -178,6 +186,9 @@ impl Metrics {
         self.cached_tokens.with_label_values::<&str>(&[&name, &role, kind]).inc_by(tokens.cache_read);
         if model.price.is_some() {
             self.dollars.with_label_values::<&str>(&[&name, &role, kind]).inc_by(usd);
+        }
+        if let Some(user) = run.user() {
+            self.user_dollars.with_label_values(&[user.to_string()]).inc_by(usd);
         }
         let (all, coordinating) = &mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
         *all += tokens.total() as f64;

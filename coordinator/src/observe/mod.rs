@@ -12,18 +12,17 @@ use std::{
 
 use muster_engine::{
     decision::{AttemptEnd, Decision, GraphChange, Record},
-    leader::Completed,
-    scheduler::Scheduler,
+    leader::{Completed, LeaderCore},
     state::RunState,
 };
 use muster_service::traces;
 use muster_types::{
     failure::Cause,
-    ids::{Pool, RunId},
+    ids::RunId,
     report::{Progress, WaitingBatches},
     status::RunStatus,
     time,
-    wire::{Demand, VERSION},
+    wire::VERSION,
 };
 
 use self::gauges::GaugeValues;
@@ -79,7 +78,11 @@ impl Observer {
         for decision in &record.decisions {
             self.metrics.count(run, decision);
             match decision {
-                Decision::Started(_) => tracing::info!(run = %id, trace_id = %traces::trace_id(id), "run started"),
+                Decision::Started(start) => {
+                    let user = start.user.as_ref().map(tracing::field::display);
+                    tracing::info!(run = %id, trace_id = %traces::trace_id(id), user, "run started");
+                }
+                Decision::UserActed(it) => tracing::info!(run = %id, user = %it.by, action = %it.action, "user acted"),
                 Decision::GraphChanged(
                     GraphChange::Planned { .. } | GraphChange::Prepared {} | GraphChange::Assembled {},
                 ) => spans::plan(run, run.active_period(), now),
@@ -109,11 +112,19 @@ impl Observer {
         self.note(&record.progress);
     }
 
-    pub fn update_gauges(&self, pools: BTreeMap<Pool, Demand>, scheduler: &Scheduler) {
+    pub fn update_gauges(&mut self, core: &LeaderCore) {
+        let scheduler = core.scheduler();
+        let users = core.user_spend(time::now());
+        users.iter().for_each(|user| self.metrics.expect_user(&user.name));
+        // A run that waits for the next day is not stuck.
+        for run in scheduler.over_daily_budget.keys() {
+            self.running.entry(run.clone()).and_modify(|since| *since = Instant::now());
+        }
         let mut paused = BTreeMap::from([(Cause::CostCeiling, 0)]);
         self.paused.values().for_each(|cause| *paused.entry(*cause).or_default() += 1);
         self.metrics.gauges.show(Some(GaugeValues {
-            pools,
+            pools: core.demand(time::now()),
+            users,
             breakers: scheduler.breakers().map(|(pool, model, open)| (pool.clone(), model.clone(), open)).collect(),
             running: self.running.len(),
             waiting_batches: self.waiting_batches.values().cloned().collect(),

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use muster_types::{
     codec,
-    ids::{AttemptId, Generation, RunId},
+    ids::{AttemptId, Generation, RunId, UserName},
     wire::{AttemptReport, Claim, Input, Request, Saved, Submitted},
 };
 use serde::de::DeserializeOwned;
@@ -63,14 +63,20 @@ impl Bus {
     }
 
     /// Returns the request's sequence. A request may be stored twice.
-    pub async fn request(&self, run: &RunId, request: Request) -> Result<u64> {
-        let payload = self.fit(run, codec::encode(&Input::Requested(request))).await?;
+    pub async fn request(&self, run: &RunId, request: Request, user: Option<UserName>) -> Result<u64> {
+        let payload = self.fit(run, codec::encode(&Input::request(request, user))).await?;
         self.append(&input(run, "requested"), payload).await
     }
 
     /// The same, but only if the run's last request is the one at the sequence `after`.
-    pub async fn request_after(&self, run: &RunId, after: u64, request: Request) -> Result<Option<u64>> {
-        let payload = self.fit(run, codec::encode(&Input::Requested(request))).await?;
+    pub async fn request_after(
+        &self,
+        run: &RunId,
+        after: u64,
+        request: Request,
+        user: Option<UserName>,
+    ) -> Result<Option<u64>> {
+        let payload = self.fit(run, codec::encode(&Input::request(request, user))).await?;
         self.write_after(JOURNAL, &input(run, "requested"), after, payload).await
     }
 
@@ -114,6 +120,14 @@ impl Bus {
 
     pub async fn submission(&self, run: &RunId) -> Result<Option<Entry>> {
         self.last_entry(&input(run, "submitted")).await
+    }
+
+    pub async fn submitted(&self, run: &RunId) -> Result<Option<Submitted>> {
+        let Some(entry) = self.submission(run).await? else { return Ok(None) };
+        match self.read(&entry).await? {
+            Input::Submitted(submitted) => Ok(Some(submitted)),
+            _ => anyhow::bail!("the submission of the run {run} is damaged"),
+        }
     }
 
     pub async fn last_request(&self, run: &RunId) -> Result<Option<LastRequest>> {

@@ -37,6 +37,17 @@ impl Lease {
         self.replace(Some(&self.name), |holder| holder.is_none_or(|name| name == self.name)).await
     }
 
+    /// The number of its latest renewal or release.
+    pub async fn latest(&self) -> Result<Option<u64>> {
+        Ok(self.bus.last_once(LEASE, SUBJECT).await?.map(|last| last.sequence))
+    }
+
+    /// Takes the lease from a holder that has not renewed it since `latest`.
+    pub async fn take_after(&self, latest: u64) -> Result<Option<u64>> {
+        let holder = Holder { name: Some(self.name.clone()), after: latest };
+        self.bus.write_after(LEASE, SUBJECT, latest, codec::encode(&holder)).await
+    }
+
     /// Takes the lease from whoever has it, for a caller that knows it is the only coordinator.
     pub async fn seize(&self) -> Result<Option<u64>> {
         self.replace(Some(&self.name), |_| true).await

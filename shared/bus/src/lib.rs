@@ -7,6 +7,7 @@
 //! | `MUSTER_WORK` | `muster.work.POOL_vWIRE` |
 //! | `MUSTER_LEASE` | `muster.lease` |
 //! | `MUSTER_CACHE` | `muster.cache.KEY.CHUNK` |
+//! | `MUSTER_SPEND` | `muster.spend.USER.DAY` |
 //!
 //! An attempt's subjects end in `.gGENERATION`, where its run has one.
 //! Questions for the leading coordinator go to `muster.ask`, which is not stored.
@@ -24,6 +25,7 @@ mod packs;
 mod purge;
 mod queue;
 mod requests;
+mod spend;
 mod store;
 
 use std::time::Duration;
@@ -49,6 +51,7 @@ const OBJECTS: &str = "MUSTER_OBJECTS";
 const WORK: &str = "MUSTER_WORK";
 const CACHE: &str = "MUSTER_CACHE";
 const LEASE: &str = "MUSTER_LEASE";
+const SPEND: &str = "MUSTER_SPEND";
 
 /// Older servers can let two writers win one compare-and-set, or lose a stream when killed.
 pub const OLDEST_SERVER: semver::Version = semver::Version::new(2, 10, 27);

@@ -5,16 +5,16 @@ use std::{collections::BTreeSet, time::SystemTime};
 
 use anyhow::Result;
 use bytes::Bytes;
-use muster_types::ids::{RunId, Writer};
+use muster_types::ids::RunId;
 
 use crate::{Bus, OBJECTS};
 
 /// Where a hold's subject has this, an object's has its writer.
 const HOLD: &str = "holds";
 
-/// The subjects of one pack's chunks.
+/// The subjects of one pack's chunks, whoever sent them.
 pub(crate) fn chunks_of(sha256: &str) -> String {
-    format!("muster.object.{}.{}.{sha256}.*", RunId::repositories(), Writer::coordinator())
+    format!("muster.object.{}.*.{sha256}.*", RunId::repositories())
 }
 
 impl Bus {
@@ -26,6 +26,12 @@ impl Bus {
     pub async fn packs_of(&self, run: &RunId) -> Result<BTreeSet<String>> {
         let holds = self.subjects(OBJECTS, &format!("muster.object.{run}.{HOLD}.*.0")).await?;
         Ok(holds.iter().filter_map(|subject| subject.rsplit('.').nth(1)).map(Into::into).collect())
+    }
+
+    /// The hashes of all packs, whole or not.
+    pub async fn packs(&self) -> Result<BTreeSet<String>> {
+        let chunks = self.subjects(OBJECTS, &chunks_of("*")).await?;
+        Ok(chunks.iter().filter_map(|subject| subject.rsplit('.').nth(1)).map(Into::into).collect())
     }
 
     pub(crate) async fn is_held(&self, sha256: &str) -> Result<bool> {

@@ -1,7 +1,9 @@
 //! Questions for the leading coordinator, over plain NATS.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
-use async_nats::Subject;
+use async_nats::{Request, RequestErrorKind, Subject};
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use muster_types::{
@@ -13,13 +15,27 @@ use serde::de::DeserializeOwned;
 use crate::Bus;
 
 const SUBJECT: &str = "muster.ask";
+/// For what workers ask again and again. A question that died with its leader must not outlast the takeover.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(3);
+const PROBE_TIME: Duration = Duration::from_millis(500);
 
 impl Bus {
-    /// Fails at once if no coordinator leads, and after five seconds if it does not answer.
+    /// Fails at once if no coordinator leads, and after a few seconds if it does not answer.
     pub async fn ask<T: DeserializeOwned>(&self, ask: &LeaderRequest) -> Result<T> {
-        codec::decode(
-            &self.client.request(SUBJECT, codec::encode(ask)).await.context("no coordinator answered")?.payload,
-        )
+        let is_repeated =
+            matches!(ask, LeaderRequest::Permit { .. } | LeaderRequest::Begin { .. } | LeaderRequest::Heartbeat { .. });
+        let request = Request::new().payload(codec::encode(ask));
+        let request = if is_repeated { request.timeout(Some(ASK_AGAIN_AFTER)) } else { request };
+        codec::decode(&self.client.send_request(SUBJECT, request).await.context("no coordinator answered")?.payload)
+    }
+
+    /// Whether NATS knows that no leader is connected. It cannot know that of one that is frozen or cut off.
+    pub async fn has_no_leader(&self) -> bool {
+        let request = Request::new().payload(codec::encode(&LeaderRequest::Workers {})).timeout(Some(PROBE_TIME));
+        self.client
+            .send_request(SUBJECT, request)
+            .await
+            .is_err_and(|error| error.kind() == RequestErrorKind::NoResponders)
     }
 
     /// Sends without waiting for an answer. The message may be lost.

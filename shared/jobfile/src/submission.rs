@@ -138,6 +138,10 @@ pub struct Earlier {
 }
 
 impl Submission {
+    pub fn pool(&self) -> Pool {
+        self.pool.clone().or(self.job.pool.clone()).unwrap_or_default()
+    }
+
     /// All that it expects to have been sent ahead.
     pub fn stored(&self) -> impl Iterator<Item = (&str, &Stored)> {
         let bundle = self.repository.iter().map(|snapshot| &snapshot.bundle);
@@ -150,8 +154,8 @@ impl Submission {
 }
 
 impl Stored {
-    pub fn object(&self) -> Object {
-        Object { writer: Writer::coordinator(), sha256: self.sha256.clone(), size: self.size }
+    pub fn object(&self, writer: Writer) -> Object {
+        Object { writer, sha256: self.sha256.clone(), size: self.size }
     }
 }
 

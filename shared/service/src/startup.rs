@@ -41,10 +41,14 @@ pub fn arguments<A: clap::Parser>() -> A {
 /// The `main` of a fleet's process. It exits with 2 if `prepare` fails, and with 1 if `serve` does.
 pub async fn main<T>(
     program: &'static str,
-    prepare: impl FnOnce() -> Result<T>,
+    prepare: impl AsyncFnOnce() -> Result<T>,
     serve: impl AsyncFnOnce(T) -> Result<()>,
 ) -> ExitCode {
-    let (code, outcome) = match init(program, "info,async_nats=warn,opentelemetry=warn").and_then(|()| prepare()) {
+    let prepared = async {
+        init(program, "info,async_nats=warn,opentelemetry=warn")?;
+        prepare().await
+    };
+    let (code, outcome) = match prepared.await {
         Ok(prepared) => (1, serve(prepared).await),
         Err(error) => (2, Err(error)),
     };

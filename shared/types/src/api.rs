@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
-    code::Base,
+    code::{Base, BranchReport},
     fault::Faults,
-    ids::{AttemptId, RunId},
+    ids::{AttemptId, RunId, UserName},
     money::Usd,
-    report::BranchReport,
+    users::UserRole,
 };
 
 /// All the code that a run has made.
@@ -142,8 +142,13 @@ pub struct GcResult {
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Access {
-    /// False for the token that can only read.
+    /// False for a token that can only read.
     pub can_write: bool,
+    /// On a fleet with `users`: whose the token is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<UserName>,
+    #[serde(default)]
+    pub role: Option<UserRole>,
 }
 
 /// The body of every error response.

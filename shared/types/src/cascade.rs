@@ -7,8 +7,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    limits::tolerated,
     money::{Tokens, Usd},
-    spec::tolerated,
 };
 
 /// The chance that a run misses its `agreement`.

@@ -4,10 +4,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    blob::{Blob, Object},
-    report::BranchReport,
-};
+use crate::blob::{Blob, Object};
 
 /// The most of other subtasks' changes that a model is shown as a diff.
 pub const DIFF_BYTES: u64 = 16 << 10;
@@ -93,4 +90,33 @@ pub fn contains(expression: &Regex, file: &[u8], encoding: &'static encoding_rs:
 /// Whether `text` is a whole SHA-1 or SHA-256 object id, and so can be no option and no other revision.
 pub fn is_object_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// One of the branches of a job with `split`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BranchReport {
+    pub name: String,
+    pub commit: String,
+    /// Those that it changes.
+    pub files: Vec<String>,
+    /// Theirs, in CODEOWNERS.
+    pub owners: Vec<String>,
+    /// The commit that the run started from, or the name of the branch that this one stacks on.
+    pub base: String,
+    /// Its address, from a command that asked GitHub.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<String>,
+    /// That of its pull request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<PullRequestState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PullRequestState {
+    Open,
+    Merged,
+    Closed,
+    /// It is open, and cannot be merged as it is.
+    Conflict,
 }

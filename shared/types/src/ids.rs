@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::time::{now, timestamp};
 
@@ -101,6 +102,11 @@ subject_token!(
     "a pool name"
 );
 subject_token!(
+    /// The name of one of the coordinator's `users`.
+    UserName,
+    "a user's name"
+);
+subject_token!(
     /// Who stored an object: the coordinator, or one attempt.
     Writer,
     "a writer"
@@ -144,9 +150,28 @@ impl Pool {
     }
 }
 
+impl UserName {
+    /// Stands for whoever holds the coordinator's own token.
+    pub fn operator() -> Self {
+        Self("MUSTER_TOKEN".into())
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.0 == "MUSTER_TOKEN"
+    }
+}
+
 impl Writer {
     pub fn coordinator() -> Self {
         Self("coordinator".into())
+    }
+
+    /// Of the files that are sent ahead of a run. Each user's are apart, so that knowing a file's hash gives nobody its contents.
+    pub fn of_uploads(user: Option<&UserName>) -> Self {
+        match user.filter(|user| !user.is_operator()) {
+            Some(user) => Self(format!("user{}", &hex::encode(Sha256::digest(&user.0))[..32])),
+            None => Self::coordinator(),
+        }
     }
 
     pub fn attempt(attempt: AttemptId) -> Self {

@@ -31,4 +31,5 @@ pub mod template;
 pub mod text;
 pub mod time;
 pub mod tools;
+pub mod users;
 pub mod wire;

@@ -55,3 +55,9 @@ pub fn past_repository(files: usize, bytes: u64) -> Option<String> {
         )
     })
 }
+
+/// A share of `count`, rounded down.
+pub fn tolerated(share: f64, count: usize) -> usize {
+    // In binary, 0.29 × 100 falls just short of 29.
+    (share * count as f64 + 1e-7) as usize
+}

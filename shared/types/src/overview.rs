@@ -13,6 +13,7 @@ use crate::{
     report::Cost,
     status::Status,
     time::Millis,
+    users::UserSpend,
     wire::{Demand, WorkerInfo},
 };
 
@@ -77,6 +78,9 @@ pub struct Fleet {
     /// The models that this leader has permitted calls to.
     pub limits: Vec<ModelLimits>,
     pub breakers: Vec<BreakerState>,
+    /// A `run` user is shown only their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub users: Vec<UserSpend>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

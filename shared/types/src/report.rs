@@ -7,13 +7,15 @@ use serde_json::value::RawValue;
 
 use crate::{
     agents::{AgentSpec, Strategy},
+    code::BranchReport,
     failure::Cause,
-    ids::{ModelName, RunId},
+    ids::{ModelName, RunId, UserName},
     model::Delivery,
     money::{Budget, BudgetUnit, Usd},
     plan::Origin,
     spec::JobFile,
     status::{Counts, Metering, RunStatus, Stage, Status},
+    users::UserAction,
     wire::TranscriptEntry,
 };
 
@@ -83,6 +85,9 @@ pub struct Progress {
     /// The batches that a provider has, or is about to be sent, and that have yet to be collected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_batches: Option<WaitingBatches>,
+    /// On a fleet with `users`: the user's name, or MUSTER_TOKEN for that token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submitted_by: Option<UserName>,
 }
 
 /// The whole report. Lists that were not asked for are left out.
@@ -157,35 +162,9 @@ pub struct Findings {
     /// With a `forecast`: keys that would save real money on the rest of the job.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub advice: Vec<String>,
-}
-
-/// One of the branches of a job with `split`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct BranchReport {
-    pub name: String,
-    pub commit: String,
-    /// Those that it changes.
-    pub files: Vec<String>,
-    /// Theirs, in CODEOWNERS.
-    pub owners: Vec<String>,
-    /// The commit that the run started from, or the name of the branch that this one stacks on.
-    pub base: String,
-    /// Its address, from a command that asked GitHub.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pull_request: Option<String>,
-    /// That of its pull request.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub state: Option<PullRequestState>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum PullRequestState {
-    Open,
-    Merged,
-    Closed,
-    /// It is open, and cannot be merged as it is.
-    Conflict,
+    /// On a fleet with `users`: who started and steered the run, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<UserAction>,
 }
 
 /// What splitting the job has cost, in tokens and in time.

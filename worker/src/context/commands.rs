@@ -76,7 +76,7 @@ impl Commands<'_> {
     ) -> Result<Finished, Halt> {
         self.require()?;
         script.variables.extend(self.variables());
-        let mut running = Running::start(&script, folder, stdin, &self.host.settings.commands).await?;
+        let mut running = Running::start(&script, folder, stdin, &self.host.settings.commands, None).await?;
         let ended = self.timer.run(tokio::time::timeout(limit, running.wait())).await;
         let finished = running.finish().await;
         self.log.add(&format!("{what} output"), &finished.printed());
@@ -112,6 +112,9 @@ impl<'a> CommandSite<'a> {
         let whole = format!("{what} {how}\n{}", finished.printed().replace(&self.folder.name(), ""));
 
         let hint = match self.folder.is_confined {
+            _ if finished.is_sandboxed && finished.is_denied() => {
+                " (this worker's sandbox has no network, and only the command's own files, the system's, and `commands.readable` and `commands.writable`)"
+            }
             true if finished.is_denied() => {
                 " (a command may write only in its worktree, in $TMPDIR, and under `commands.writable`)"
             }

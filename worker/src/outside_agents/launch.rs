@@ -1,6 +1,6 @@
 //! How an outside agent's program is started: its arguments, its variables and its HOME.
 
-use std::{collections::BTreeMap, ffi::OsString, fs};
+use std::{collections::BTreeMap, ffi::OsString, fs, net::SocketAddr};
 
 use anyhow::{Context, Result};
 use muster_jobfile::{
@@ -17,6 +17,7 @@ pub struct Launch {
     pub variables: BTreeMap<String, String>,
     placeholders: BTreeMap<&'static str, String>,
     granted: CommandSettings,
+    proxy: Option<SocketAddr>,
 }
 
 impl Launch {
@@ -24,7 +25,7 @@ impl Launch {
         granted.env.extend(agent.env.iter().cloned());
         let places = [("prompt_file", input.folder.stdin()), ("scratch", input.folder.scratch())];
         let placeholders = places.into_iter().map(|(name, path)| (name, path.to_string_lossy().into_owned())).collect();
-        Self { arguments: agent.command.clone(), variables: BTreeMap::new(), placeholders, granted }
+        Self { arguments: agent.command.clone(), variables: BTreeMap::new(), placeholders, granted, proxy: None }
     }
 
     /// With its user's own login, and its own cap.
@@ -43,7 +44,9 @@ impl Launch {
     pub fn through(mut self, route: &agents::Proxy, proxy: &Proxy, model: &str, folder: &Folder) -> Result<Self> {
         // The name goes into the agent's own settings files, and the proxy sends the true one whatever they say.
         let model = model.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_./:".contains(c), "-");
-        self.placeholders.extend([("url", proxy.url.clone()), ("token", proxy.token.clone()), ("model", model)]);
+        self.proxy = Some(proxy.address);
+        let url = format!("http://{}", proxy.address);
+        self.placeholders.extend([("url", url), ("token", proxy.token.clone()), ("model", model)]);
         // The last step may have left links in the one that it had.
         let home = tempfile::Builder::new().prefix("home-").tempdir_in(folder.scratch())?.keep();
         for (path, contents) in &route.files {
@@ -70,6 +73,6 @@ impl Launch {
         let arguments = words.collect::<Vec<OsString>>();
         let variables = self.variables.clone().into_iter().collect();
         let script = Script { text: "exec \"$@\"".into(), arguments, variables };
-        Running::start(&script, input.folder, input.prompt.as_bytes(), &self.granted).await
+        Running::start(&script, input.folder, input.prompt.as_bytes(), &self.granted, self.proxy).await
     }
 }

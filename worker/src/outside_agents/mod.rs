@@ -70,6 +70,12 @@ async fn run_once(cx: &mut AttemptContext<'_>, input: &AgentInput<'_>) -> Result
             let launch = launch.through(route, &proxy, model.name.name(), input.folder)?;
             run_through_proxy(cx, launch.start(input).await?, proxy, route.api, name).await?
         }
+        None if settings.commands.is_strict() => {
+            let why = format!(
+                "the agent `{name}` makes its own calls, and this worker's sandbox has no network; give it a model, so that its calls go through muster"
+            );
+            return Err(Failure::new(Cause::BadRequest, why).into());
+        }
         None if input.code.must_meter => {
             return Err(Failure::new(Cause::BadRequest, unmetered(name, "has no proxy")).into());
         }

@@ -1,7 +1,7 @@
 //! The loopback server that an outside agent takes for its provider. It only queues requests: the attempt passes
 //! each through the gate, one at a time, and answers it whole.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Result;
 use axum::{
@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// Its token is of no use once it is dropped.
 pub struct Proxy {
-    pub url: String,
+    pub address: SocketAddr,
     pub token: String,
     pub requests: mpsc::Receiver<Queued>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
@@ -43,7 +43,7 @@ impl Proxy {
     pub async fn start(api: Api) -> Result<Self> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let token = random_token();
-        let url = format!("http://{}", listener.local_addr()?);
+        let address = listener.local_addr()?;
         let (queue, requests) = mpsc::channel(1);
         let path = match api {
             Api::Messages => "/v1/messages",
@@ -54,7 +54,7 @@ impl Proxy {
             Router::new().route(path, post(receive)).layer(DefaultBodyLimit::max(limits::VALUE_BYTES as usize));
         let router = router.with_state(Arc::new(ProxyState { digest: sha256(token.as_bytes()), queue }));
         let _server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future()));
-        Ok(Self { url, token, requests, _server })
+        Ok(Self { address, token, requests, _server })
     }
 }
 

@@ -12,6 +12,8 @@ use bytes::Bytes;
 use muster_types::{pattern::normalise, spec::File};
 use tempfile::TempDir;
 
+const WORK: &str = "muster-work";
+
 /// Removed when dropped.
 pub struct Folder {
     root: TempDir,
@@ -21,6 +23,8 @@ pub struct Folder {
     pub start: PathBuf,
     /// Whether the command may write only under `top` and `scratch`.
     pub is_confined: bool,
+    /// What else a command in a strict sandbox must read to work here.
+    pub readable: Vec<PathBuf>,
 }
 
 impl Folder {
@@ -32,7 +36,7 @@ impl Folder {
             .context("cannot make a scratch folder; check TMPDIR")?;
         let climb =
             files.iter().map(|file| file.name.split('/').take_while(|part| *part == "..").count()).max().unwrap_or(0);
-        let start = (0..=climb).fold(root.path().to_owned(), |path, _| path.join("muster-work"));
+        let start = (0..=climb).fold(root.path().to_owned(), |path, _| path.join(WORK));
         fs::create_dir_all(&start)?;
         for (file, bytes) in files.iter().zip(contents) {
             ensure!(
@@ -49,12 +53,17 @@ impl Folder {
                 .and_then(|()| fs::set_permissions(&path, mode));
             written.with_context(|| format!("cannot write {:?} to the scratch folder", file.name))?;
         }
-        Ok(Self { root, top: start.clone(), start, is_confined: false })
+        Ok(Self { root, top: start.clone(), start, is_confined: false, readable: vec![] })
     }
 
     /// The part of its path that differs for each attempt.
     pub fn name(&self) -> String {
         self.root.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The folder that holds all of its files, those above `top` too.
+    pub fn outermost(&self) -> PathBuf {
+        self.root.path().join(WORK)
     }
 
     /// A confined command's place for temporary files and caches.

@@ -33,6 +33,11 @@ impl Group {
         Ok(Self { id: Pid::from_raw(id as i32), _keeper: keeper })
     }
 
+    /// Also that of its leader.
+    pub fn id(&self) -> Pid {
+        self.id
+    }
+
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         command.process_group(self.id.as_raw()).spawn()
     }

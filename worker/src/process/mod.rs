@@ -4,12 +4,15 @@ mod confine;
 mod excerpt;
 mod folder;
 mod group;
+mod policy;
 mod running;
+#[cfg_attr(not(target_os = "linux"), path = "no_sandbox.rs")]
+mod sandbox;
 
 pub use self::{
     confine::can_confine,
     group::{GRACE, Group},
-    running::inherit,
+    running::{check_sandbox, inherit},
 };
 pub(crate) use self::{
     folder::Folder,

@@ -1,5 +1,7 @@
 //! One attempt, from its assignment to its report.
 
+use std::convert::Infallible;
+
 use anyhow::Result;
 use bytes::Bytes;
 use muster_bus::Bus;
@@ -50,7 +52,16 @@ pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -
     let log = Log::default();
     let timer = Timer::new(assignment.timeout, cancel.clone());
     let mut cx = AttemptContext::new(&worker.host, ticket, &assignment, &log, &timer);
-    let result = work(worker, &mut cx).await;
+    let is_unpaid = assignment.model.is_none() && assignment.step.agent.is_none();
+    let cancel_if_interrupted = async {
+        worker.host.interrupted.cancelled().await;
+        cancel.cancel();
+        std::future::pending::<Infallible>().await
+    };
+    let result = tokio::select! {
+        result = work(worker, &mut cx) => result,
+        never = cancel_if_interrupted, if is_unpaid => match never {},
+    };
 
     report.outcome = to_outcome(result, &assignment, &mut cx.store);
     report.checkpoint = cx.store.checkpoint_with_sources().map(Box::new);

@@ -66,6 +66,7 @@ impl Worker {
             draining,
             providers: self.host.providers.names(),
             commands: self.host.allow_commands,
+            strict_sandbox: self.host.settings.commands.is_strict(),
             capabilities: self.host.settings.capabilities(),
             wire: wire::VERSION,
             format: muster_types::codec::FORMAT,

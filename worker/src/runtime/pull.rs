@@ -17,32 +17,42 @@ const HAND_BACK: Duration = process::GRACE.saturating_add(Duration::from_secs(2)
 pub const LAST_HEARTBEAT_TIME: Duration = Duration::from_millis(300);
 
 /// How a worker spends its time after a stop.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Drain {
     finishing: Duration,
     handing_back: Duration,
+    /// Ends the time for finishing early.
+    hurry: CancellationToken,
+    /// Whether only attempts that have a call in flight, or its answer, are worth waiting for.
+    is_interruption: bool,
 }
 
 impl Drain {
-    /// Hands everything back without waiting for it to finish.
-    pub const AT_ONCE: Self = Self { finishing: Duration::ZERO, handing_back: HAND_BACK };
+    /// Starts no other call or command subtask, and lets what is paid for finish within `most`, or until `hurry`.
+    pub fn interruption(most: Duration, hurry: CancellationToken) -> Self {
+        Self { finishing: most, handing_back: HAND_BACK, hurry, is_interruption: true }
+    }
 
     /// Lets attempts go on for as long as leaves time to hand them back and exit within `grace`.
     pub fn within(grace: Duration) -> Self {
         let time = grace.saturating_sub(LAST_HEARTBEAT_TIME * 2).max(grace / 2);
         let handing_back = HAND_BACK.min(time / 2);
-        Self { finishing: time - handing_back, handing_back }
+        Self { finishing: time - handing_back, handing_back, hurry: CancellationToken::new(), is_interruption: false }
     }
 }
 
 pub async fn work(worker: &Arc<Worker>, stop: &CancellationToken) -> Result<()> {
     let mut attempts = JoinSet::new();
     let recall = CancellationToken::new();
-    let drain = worker.drain;
+    let drain = &worker.drain;
     stop.run_until_cancelled(pull(worker, &mut attempts, &recall)).await.transpose()?;
     while attempts.try_join_next().is_some() {}
     tracing::info!(attempts = attempts.len(), "draining");
-    if timeout(drain.finishing, finish(&mut attempts)).await.is_err() {
+    if drain.is_interruption {
+        worker.host.interrupted.cancel();
+    }
+    let finished = drain.hurry.run_until_cancelled(timeout(drain.finishing, finish(&mut attempts))).await;
+    if !matches!(finished, Some(Ok(()))) {
         recall.cancel();
         if timeout(drain.handing_back, finish(&mut attempts)).await.is_err() {
             tracing::warn!(

@@ -124,8 +124,17 @@ fn cache_options(state: &RunState, id: NodeId) -> Option<CacheOptions> {
     let sees_outside = state.step(state.root_of(id)).is_some_and(|step| step.tools.iter().any(is_outside));
     let judged = node.parent.filter(|_| node.child_role() == Some(&ChildRole::Critic {}));
     (state.job().cache && !sees_outside && !node.tries.fell_back).then(|| CacheOptions {
-        task: sha256(state.job().task.as_bytes()),
+        task: task_key(state),
         spent: state.ledger().metered_by(id),
         judged: judged.and_then(|parent| state[parent].cache_outcome()?.key().map(Into::into)),
     })
+}
+
+/// Every cache key holds this, so no two users share an entry. The operator keeps those from before there were users.
+fn task_key(state: &RunState) -> String {
+    let hash = sha256(state.job().task.as_bytes());
+    match state.user().filter(|user| !user.is_operator()) {
+        Some(user) => format!("{user}.{hash}"),
+        None => hash,
+    }
 }

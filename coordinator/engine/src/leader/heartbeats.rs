@@ -46,6 +46,7 @@ impl LeaderCore {
         self.scheduler
             .tick(|(run, attempt)| self.runs.get(run).is_some_and(|loaded| loaded.state().live().contains(attempt)));
         self.count_silence();
+        self.tick_accounts(moment.now);
         for loaded in self.runs.values_mut() {
             if let Some((requirements, service)) = self.scheduler.dead_service(loaded.state()) {
                 loaded.decide(moment, |state| stop::pause_for_dead_service(state, &requirements, &service));
@@ -55,7 +56,8 @@ impl LeaderCore {
             }
             loaded.flush();
         }
-        let at_rest = self.runs.extract_if(.., |_, loaded| loaded.is_at_rest());
+        let at_rest =
+            self.runs.extract_if(.., |_, loaded| loaded.is_at_rest() && !self.daily.needs(loaded.state(), moment.now));
         self.actions.extend(at_rest.map(|(_, loaded)| Action::Release(Box::new(loaded))));
         self.load_numbers.retain(|run, _| self.runs.contains_key(run));
         self.scheduler.retain_runs(|run| self.runs.contains_key(run));

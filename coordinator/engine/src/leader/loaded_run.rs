@@ -23,6 +23,7 @@ pub struct LoadedRun {
     /// The sequence of the last record.
     written: u64,
     consumed: u64,
+    is_fenced: bool,
     /// What waits on the write in flight.
     writing: Option<AfterCommit>,
     open: Pending,
@@ -82,6 +83,7 @@ impl LoadedRun {
             run,
             written,
             consumed,
+            is_fenced: false,
             writing: None,
             open,
             sealed: VecDeque::new(),
@@ -104,7 +106,7 @@ impl LoadedRun {
     pub fn consume(&mut self, sequence: u64, event: Option<Event>, moment: Moment) {
         if sequence > self.consumed {
             // A user waits to see that a request was answered, even if it changed nothing.
-            self.open.urgent |= matches!(event, Some(Event::Requested(_) | Event::Approved(_)));
+            self.open.urgent |= matches!(event, Some(Event::Requested(..) | Event::Approved(..)));
             self.consumed = sequence;
             self.open.changed = true;
             self.step(|run| event.into_iter().for_each(|event| run.handle(event, moment)));
@@ -171,6 +173,7 @@ impl LoadedRun {
 
     pub fn wrote(&mut self, sequence: u64) -> AfterCommit {
         self.written = sequence;
+        self.is_fenced = true;
         let after_commit = self.writing.take().unwrap_or_default();
         self.published = after_commit.publish.last().copied().or(self.published);
         after_commit
@@ -180,6 +183,11 @@ impl LoadedRun {
     #[cfg(test)]
     pub(crate) fn unwritten(&self) -> impl Iterator<Item = &Decision> {
         self.sealed.iter().map(|(pending, ..)| pending).chain([&self.open]).flat_map(|pending| &pending.decisions)
+    }
+
+    /// Whether a write of this leader's has landed, so that no earlier leader's can.
+    pub fn is_fenced(&self) -> bool {
+        self.is_fenced
     }
 
     pub fn has_published(&self, attempt: AttemptId) -> bool {

@@ -1,6 +1,8 @@
 //! The leader without its I/O: events go in, and actions come out. It reads no clock and draws no
 //! random number, so a simulation can drive it through any order of events.
 
+mod accounts;
+mod daily_budgets;
 mod heartbeats;
 mod loaded_run;
 mod permits;
@@ -11,23 +13,29 @@ use bytes::Bytes;
 use muster_types::{
     codec,
     ids::{AttemptId, Generation, Pool, RunId, RunKey},
+    overview::Fleet,
     time::Millis,
     wire::{Assignment, Call, Demand, LeaderRequest, Permission, ReplyTo, Request},
 };
 use serde::Serialize;
 
-pub use self::loaded_run::{Completed, LoadedRun};
-use self::permits::Waiter;
+pub use self::{
+    accounts::AccountId,
+    daily_budgets::DailyLimits,
+    loaded_run::{Completed, LoadedRun},
+};
+use self::{daily_budgets::DailyBudgets, permits::Waiter};
 use crate::{
     assignment,
+    daily_spend::DailySpend,
     decision::Record,
-    policy::{Moment, budget, pilot},
+    policy::{Moment, budget, pilot, retry},
     run::{Event, Run},
     scheduler::Scheduler,
     state::RunState,
 };
 
-/// An order for the driver. Each is safe to repeat, and any but a write may be dropped.
+/// An order for the driver. Each is safe to repeat, and any that expects no answer may be dropped.
 pub enum Action {
     Answer(ReplyTo, Bytes),
     /// Append `record` if the run's last is at `after`, then call `wrote` or `set_aside`.
@@ -52,6 +60,14 @@ pub enum Action {
     },
     /// Free the memory of a run that is at rest, which takes a while for a large one.
     Release(Box<LoadedRun>),
+    /// Then call `account_read` or `account_failed`.
+    ReadAccount(AccountId),
+    /// Replace the record at `after`, then call `account_written` or `account_failed`.
+    WriteAccount {
+        id: AccountId,
+        after: u64,
+        spend: DailySpend,
+    },
 }
 
 pub struct LeaderCore {
@@ -64,6 +80,7 @@ pub struct LeaderCore {
     /// Runs that are being loaded from the journal, or are to be because reading or writing it failed.
     unloaded: BTreeSet<RunId>,
     scheduler: Scheduler,
+    daily: DailyBudgets,
     waiters: Vec<Waiter>,
     ticks: u64,
     actions: Vec<Action>,
@@ -84,6 +101,7 @@ impl LeaderCore {
             loads: 0,
             unloaded: BTreeSet::new(),
             scheduler: Scheduler::default(),
+            daily: DailyBudgets::default(),
             waiters: vec![],
             ticks: 0,
             actions: vec![],
@@ -108,7 +126,7 @@ impl LeaderCore {
     }
 
     /// Takes charge of a run, as its records up to the sequence `written` have it.
-    pub fn insert(&mut self, run: Run, written: u64, consumed: u64) {
+    pub fn insert(&mut self, run: Run, written: u64, consumed: u64, moment: Moment) {
         let id = run.state().id().clone();
         if written == 0 {
             self.scheduler.forget_calls(&id);
@@ -117,7 +135,9 @@ impl LeaderCore {
         self.loads += 1;
         self.unloaded.remove(&id);
         self.load_numbers.insert(id.clone(), self.loads);
-        self.runs.insert(id, LoadedRun::new(run, written, consumed));
+        let mut loaded = LoadedRun::new(run, written, consumed);
+        loaded.decide(moment, |state| retry::drop_backoffs_from_the_future(state, moment.now));
+        self.runs.insert(id, loaded);
     }
 
     /// One run's trouble stops no other. What it had not recorded is decided again after it is reloaded.
@@ -136,7 +156,9 @@ impl LeaderCore {
     pub fn consume(&mut self, run: &RunId, sequence: u64, event: Option<Event>, moment: Moment) {
         let Some(loaded) = self.runs.get_mut(run) else { return };
         let event = event.filter(|event| event.generation().is_none_or(|it| it == loaded.state().generation()));
-        if matches!(event, Some(Event::Requested(Request::Resume(_) | Request::Retry(_)))) {
+        if matches!(event, Some(Event::Requested(Request::Resume(_) | Request::Retry(_), _))) {
+            // Its next call may now be a smaller one.
+            self.daily.refused.remove(run);
             self.scheduler.allow_retry(loaded.state());
         }
         if let Some(Event::Reported(report, _)) = &event {
@@ -176,7 +198,10 @@ impl LeaderCore {
             }
             LeaderRequest::IsSetAside { worker } => self.answer(reply, &self.scheduler.fleet.is_set_aside(&worker)),
             LeaderRequest::Answering { call } => self.scheduler.prompt_caches.finish(&call, true),
-            LeaderRequest::Fleet {} => self.answer(reply, &self.scheduler.overview(self.demand(now), now)),
+            LeaderRequest::Fleet {} => {
+                let fleet = Fleet { users: self.user_spend(now), ..self.scheduler.overview(self.demand(now), now) };
+                self.answer(reply, &fleet);
+            }
             LeaderRequest::Workers {} => {
                 let workers = codec::encode(&self.scheduler.fleet.workers());
                 self.actions.push(Action::Answer(reply, workers));
@@ -211,7 +236,10 @@ impl LeaderCore {
     #[must_use = "every run stalls unless these actions are carried out"]
     pub fn act(&mut self, moment: Moment) -> (Vec<Action>, Option<Millis>) {
         let now = moment.now;
-        let permits_open_at = self.grant(moment);
+        let mut permits_open_at = self.grant(moment);
+        if self.divide_daily_budgets(moment) {
+            permits_open_at = self.grant(moment);
+        }
         while let Some((run, node)) = self.scheduler.next(self.runs.values().map(LoadedRun::state), now)
             && let Some(loaded) = self.runs.get_mut(&run)
         {

@@ -64,6 +64,7 @@ impl LeaderCore {
     pub(super) fn grant(&mut self, moment: Moment) -> Option<Millis> {
         let mut opens_at = None;
         self.scheduler.short_of_money.clear();
+        self.daily.asking.clear();
         for waiter in std::mem::take(&mut self.waiters) {
             // Its worker asks again, by when the run may be back.
             if self.unloaded.contains(&waiter.call.run) {
@@ -72,7 +73,7 @@ impl LeaderCore {
             match self.consider(&waiter, moment, &mut opens_at).unwrap_or(Admission::Stop) {
                 Admission::Free => self.answer(waiter.reply, &Permission::Granted),
                 Admission::Stop => self.answer(waiter.reply, &Permission::Stop),
-                Admission::Wait => self.waiters.push(waiter),
+                Admission::Wait | Admission::NeedsAllowance(_) => self.waiters.push(waiter),
                 Admission::Permitted => {
                     self.runs.entry(waiter.call.run).and_modify(|loaded| loaded.grant_when_recorded(waiter.reply));
                 }
@@ -90,7 +91,12 @@ impl LeaderCore {
     ) -> Option<Admission> {
         let loaded = find(&mut self.runs, &call.run, call.generation)?;
         let id = CallId { attempt: call.attempt, number: call.number };
-        let admit = |run: &mut Run| run.admit(id, *bounds, moment);
+        let allowance = self.daily.allowance(loaded.state(), self.epoch, moment.now);
+        let is_held = self.scheduler.over_daily_budget.contains_key(&call.run);
+        let admit = |run: &mut Run| {
+            let admission = run.admit(id, *bounds, allowance, moment);
+            self.daily.note(&call.run, admission, is_held)
+        };
         // No model's limits apply to an outside agent that makes its own calls.
         let CallBounds::Tokens(bounds) = bounds else { return Some(loaded.step(admit)) };
         let run = loaded.state();
@@ -118,7 +124,9 @@ impl LeaderCore {
                 limiter.start(call.clone(), bounds, &limits, moment.now);
                 group.into_iter().for_each(|group| self.scheduler.prompt_caches.start(group, call, moment.now));
             }
-            Admission::Wait => drop(self.scheduler.short_of_money.insert(call.run.clone())),
+            Admission::Wait | Admission::NeedsAllowance(_) => {
+                self.scheduler.short_of_money.insert(call.run.clone());
+            }
             _ => {}
         }
         Some(admission)

@@ -7,7 +7,7 @@ use muster_types::{
     ids::{AttemptId, NodeId},
     model::{Model, Role},
     money::{Amount, Budget, BudgetUnit, Tokens, Usd},
-    time::Millis,
+    time::{Day, Millis},
     wire::{CallBounds, SelfReportedUsage, Settlement},
 };
 
@@ -29,13 +29,43 @@ pub enum Admission {
     Permitted,
     /// Calls in flight may yet leave enough.
     Wait,
+    /// The run needs this much more of its user's daily budget than it has committed.
+    NeedsAllowance(Usd),
     Stop,
+}
+
+/// The part of its user's daily budget that a run has been given. A user's run spends nothing without one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Allowance {
+    pub day: Day,
+    /// For all of the run's calls that day.
+    pub usd: Usd,
+    /// False for a user with no daily budget, whose spend is only counted.
+    pub is_limited: bool,
+}
+
+/// Whether `allowance` has room for `more`, or else the run needs none.
+fn is_allowed(state: &RunState, allowance: Option<Allowance>, more: Usd) -> bool {
+    let has_room = |it: Allowance| more == Usd::ZERO || state.ledger().committed_on(it.day) + more <= it.usd;
+    state.user().is_none() || allowance.is_some_and(has_room)
+}
+
+/// Why a daily budget cannot be kept for a call of `attempt`. The user may have been given one since the run started.
+fn unknown_cost(state: &RunState, attempt: AttemptId, bounds: CallBounds) -> Option<Failure> {
+    let user = state.user()?;
+    let why = match (bounds, state.attempt_model(attempt)) {
+        (CallBounds::Tokens(_), Some(Model { price: None, name, .. })) => format!("the price of {name} is unknown"),
+        (CallBounds::Tokens(_), _) => return None,
+        (CallBounds::SelfReported, _) => "its agent makes its own calls".into(),
+    };
+    Some(Failure::new(Cause::CostCeiling, format!("{why}, so it could pass the daily budget of {user}")))
 }
 
 /// A call that asks for a permit.
 pub struct PermitRequest {
     pub call: CallId,
     pub bounds: CallBounds,
+    pub allowance: Option<Allowance>,
     /// The size of the plan's outline in a synthesis prompt, which is too slow to work out for each call.
     pub outline_bytes: u64,
 }
@@ -51,7 +81,7 @@ struct Shortfall {
 }
 
 pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admission, Decisions) {
-    let PermitRequest { call, bounds, outline_bytes } = *request;
+    let PermitRequest { call, bounds, allowance, outline_bytes } = *request;
     let ledger = state.ledger();
     if !state.live().contains(&call.attempt) || ledger.is_settled(call) {
         return (Admission::Stop, Decisions::none());
@@ -59,8 +89,8 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
     let payer = state.payer(call.attempt);
     let own_budget = state.step(payer).map(|step| step.budget).unwrap_or_default();
     let budget = state.budget();
-    let granted =
-        if budget.is_unlimited() && own_budget.is_unlimited() { Admission::Free } else { Admission::Permitted };
+    let is_free = budget.is_unlimited() && own_budget.is_unlimited() && state.user().is_none();
+    let granted = if is_free { Admission::Free } else { Admission::Permitted };
     if ledger.is_held(call) {
         return (granted, Decisions::none());
     } else if !state.is_running() {
@@ -77,9 +107,8 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
         // An agent's own calls have no bound, so it may go while anything is left.
         CallBounds::SelfReported => Amount { tokens: 1, usd: Usd::from_dollars(1e-6) },
     };
-    let fail_attempt = |shortfall: Shortfall| {
-        retry::after_failure(state, call.attempt, shortfall.failure(), None, moment).then(FollowUp::Advance)
-    };
+    let fail_attempt =
+        |failure: Failure| retry::after_failure(state, call.attempt, failure, None, moment).then(FollowUp::Advance);
 
     let spent = ledger.committed_by(payer);
     if !own_budget.covers(spent + next) {
@@ -88,7 +117,7 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
         }
         let shortfall =
             Shortfall { whose: "subtask", budget: own_budget, spent, next, kept_back: Amount::default(), bounds };
-        return (Admission::Stop, fail_attempt(shortfall));
+        return (Admission::Stop, fail_attempt(shortfall.failure()));
     }
 
     let spent = ledger.committed();
@@ -101,12 +130,20 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
         if !budget.covers(spent + next) || !budget.covers(spent + ledger.metered.mean() + kept_back) {
             let shortfall = Shortfall { whose: "run", budget, spent, next, kept_back, bounds };
             if teams::has_lost_race(state, state[call.attempt].node) {
-                return (Admission::Stop, fail_attempt(shortfall));
+                return (Admission::Stop, fail_attempt(shortfall.failure()));
             }
             return (Admission::Stop, shortfall.pause(state));
         }
     }
-    (granted, Decisions::of(Decision::Permitted { attempt: call.attempt, call: call.number, most }))
+
+    if let Some(failure) = allowance.filter(|it| it.is_limited).and_then(|_| unknown_cost(state, call.attempt, bounds))
+    {
+        return (Admission::Stop, fail_attempt(failure));
+    } else if !is_allowed(state, allowance, most.usd) {
+        return (Admission::NeedsAllowance(most.usd), Decisions::none());
+    }
+    let day = allowance.map(|allowance| allowance.day);
+    (granted, Decisions::of(Decision::Permitted { attempt: call.attempt, call: call.number, most, day }))
 }
 
 /// A live call soon settles. A provider's batch may take a day, and needs a slot to be collected, so no attempt waits for one.
@@ -126,6 +163,7 @@ fn wait_for_money(state: &RunState, attempt: AttemptId, now: Millis) -> (Admissi
 pub(super) fn admit_batch<'a>(
     state: &RunState,
     calls: impl Iterator<Item = (NodeId, &'a QueuedCall)>,
+    allowance: Option<Allowance>,
 ) -> Result<Vec<(NodeId, Decision)>, Decisions> {
     let ledger = state.ledger();
     let budget = state.budget();
@@ -141,14 +179,20 @@ pub(super) fn admit_batch<'a>(
         let payer = state.payer(queued.attempt);
         let own_spent = spent_by.entry(payer).or_insert_with(|| ledger.committed_by(payer));
         let has_own_room = state.step(payer).is_none_or(|step| step.budget.covers(*own_spent + next));
-        if has_own_room && budget.covers(spent + next + kept_back) {
+        let is_in_budget = has_own_room && budget.covers(spent + next + kept_back);
+        let is_unpriced = allowance.is_some_and(|it| it.is_limited)
+            && unknown_cost(state, queued.attempt, CallBounds::Tokens(most.tokens)).is_some();
+        if is_in_budget && !is_unpriced && is_allowed(state, allowance, spent.usd + next.usd - ledger.committed().usd) {
             spent += next;
             *own_spent += next;
-            permits.push((node, Decision::Permitted { attempt: queued.attempt, call: queued.id().number, most }));
+            let day = allowance.map(|allowance| allowance.day);
+            permits.push((node, Decision::Permitted { attempt: queued.attempt, call: queued.id().number, most, day }));
             continue;
         } else if !permits.is_empty() {
             break;
-        } else if ledger.outstanding().next().is_some() || !state.provider_batches().open.is_empty() {
+        } else if is_unpriced {
+            return Err(Decisions::of(Decision::SentLive { nodes: vec![node] }));
+        } else if is_in_budget || ledger.outstanding().next().is_some() || !state.provider_batches().open.is_empty() {
             return Err(Decisions::none());
         } else if !has_own_room {
             // Its live call is then refused, with the usual reason.

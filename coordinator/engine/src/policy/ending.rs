@@ -3,7 +3,8 @@
 use muster_types::{
     failure::{Cause, Failure},
     ids::NodeId,
-    spec::{Merge, tolerated},
+    limits::tolerated,
+    spec::Merge,
     status::{Counts, RunStatus, Status},
     text,
     time::Millis,

@@ -15,7 +15,7 @@ mod ending;
 mod join;
 pub mod pilot;
 pub mod planning;
-mod provider_batches;
+pub mod provider_batches;
 mod replanning;
 pub mod reports;
 pub mod requests;
@@ -59,7 +59,7 @@ pub fn follow_up(state: &RunState, follow_up: FollowUp, moment: Moment) -> Decis
         FollowUp::End(ending) => stop::end_or_wind_down(state, ending),
         FollowUp::FinishWindingDown => stop::finish_winding_down(state, now),
         FollowUp::AdvanceCascade => cascade::advance(state),
-        FollowUp::SendBatch => provider_batches::send(state, now),
+        FollowUp::SendBatch => provider_batches::send(state, None, now),
         FollowUp::ReleaseSupervisor => supervisor::release_next(state),
         FollowUp::PassOn => steps::pass_on(state, now),
         FollowUp::ReleaseRepeats => batches::release_repeats(state),

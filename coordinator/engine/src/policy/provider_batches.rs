@@ -5,11 +5,12 @@ use muster_types::{
     failure::{Cause, Failure},
     ids::{AttemptId, NodeId},
     model::{Delivery, Role},
+    money::Usd,
     time::Millis,
     wire::{BatchEnd, BatchNews, DeferredCall, Outcome},
 };
 
-use super::{Decisions, FollowUp, budget, retry, stop};
+use super::{Decisions, FollowUp, budget, budget::Allowance, retry, stop};
 use crate::{
     decision::{AttemptEnd, BatchVerdict, Decision, GraphChange, Pause},
     state::{Prepaid, QueuedCall, Requirements, RunState},
@@ -28,21 +29,31 @@ pub(super) fn defer(state: &RunState, attempt: AttemptId, call: DeferredCall, no
     retry::suspend(attempt, now).then_all(Decisions::of(Decision::Deferred { attempt, call }).only_if(may_defer))
 }
 
-/// Makes a batch of the queued calls once no more can come, or there are enough.
-pub(super) fn send(state: &RunState, now: Millis) -> Decisions {
+/// The calls of the next batch, once no more can come or there are enough.
+fn due_calls(state: &RunState) -> Option<impl Iterator<Item = (NodeId, &QueuedCall)>> {
     let batches = state.provider_batches();
     let most = batches.most_requests.unwrap_or(MOST_REQUESTS);
     let is_due = batches.queue.len() >= most || !state.has_work(|requirements| may_queue_calls(state, requirements));
-    let has_waiting = batches.waiting().next().is_some();
-    let must_wait = has_waiting && batches.most_requests.is_some() || batches.ending.is_some();
-    let Some((first, _)) = state.queued_calls().next().filter(|_| is_due && state.is_running() && !must_wait) else {
-        return Decisions::none();
-    };
+    let must_wait = batches.waiting().next().is_some() && batches.most_requests.is_some() || batches.ending.is_some();
+    let (first, _) = state.queued_calls().next().filter(|_| is_due && state.is_running() && !must_wait)?;
+    Some(fitting(state, first, most))
+}
+
+/// The worst case of each call of the batch that is due.
+pub fn due_costs(state: &RunState) -> impl Iterator<Item = Usd> {
+    let calls = due_calls(state).filter(|_| last_few(state).is_none());
+    calls.into_iter().flatten().map(|(_, queued)| budget::batch_worst_case(state, queued).usd)
+}
+
+/// Makes the batch that is due. That of a user's run waits until the leader has set an `allowance` aside for it.
+pub fn send(state: &RunState, allowance: Option<Allowance>, now: Millis) -> Decisions {
+    let Some(calls) = due_calls(state) else { return Decisions::none() };
+    let has_waiting = state.provider_batches().waiting().next().is_some();
     if let Some(nodes) = last_few(state) {
         // A batch that is still out may leave more.
         return Decisions::of(Decision::SentLive { nodes }).only_if(!has_waiting);
     }
-    match budget::admit_batch(state, fitting(state, first, most)) {
+    match budget::admit_batch(state, calls, allowance) {
         Ok(permits) => {
             let (members, permits): (_, Vec<Decision>) = permits.into_iter().unzip();
             Decisions::of(GraphChange::Batch { members, at: now })

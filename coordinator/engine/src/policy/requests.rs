@@ -2,9 +2,10 @@
 
 use muster_types::{
     failure::{Cause, Failure},
-    ids::NodeId,
+    ids::{NodeId, UserName},
     status::RunStatus,
-    time::Millis,
+    time::{Millis, timestamp},
+    users::{ActionKind, UserAction},
     wire::{Request, Restart},
 };
 
@@ -46,6 +47,25 @@ pub fn answer(state: &RunState, request: Request, now: Millis) -> Decisions {
         Request::Approve { .. } => Decisions::none(),
         Request::Cancel {} | Request::Abandon { .. } | Request::Resume(_) | Request::Retry(_) => Decisions::none(),
     }
+}
+
+/// The record of who made a request, if that is known.
+pub fn action(request: &Request, user: Option<UserName>, now: Millis) -> Option<UserAction> {
+    let (action, budget) = match request {
+        Request::Abandon { .. } => return None,
+        Request::Cancel {} => (ActionKind::Cancel, None),
+        Request::Resume(restart) => (ActionKind::Resume, Some(restart.budget)),
+        Request::Retry(restart) => (ActionKind::Retry, Some(restart.budget)),
+        Request::Approve { .. } => (ActionKind::Approve, None),
+        Request::Review { .. } => (ActionKind::Review, None),
+    };
+    Some(UserAction { action, by: user?, at: timestamp(now), budget: budget.filter(|budget| !budget.is_unlimited()) })
+}
+
+/// A request that changes nothing is not recorded.
+pub fn recording(action: Option<UserAction>, answer: Decisions) -> Decisions {
+    let recorded: Decisions = action.filter(|_| !answer.0.is_empty()).map(Decision::UserActed).into_iter().collect();
+    recorded.then_all(answer)
 }
 
 fn abandon(state: &RunState) -> Decisions {

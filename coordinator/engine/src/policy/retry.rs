@@ -9,6 +9,7 @@ use muster_types::{
     model::Role,
     result::Redirect,
     retry::nth_delay,
+    time,
     time::Millis,
 };
 
@@ -226,6 +227,15 @@ pub(super) fn suspend(attempt: AttemptId, at: Millis) -> Decisions {
     Decisions::of(Decision::closed(attempt, AttemptEnd::Suspended {}, at, 0))
 }
 
+/// For a run that has just been loaded. A backoff that starts in the future would last as long as the clock was ahead.
+pub fn drop_backoffs_from_the_future(state: &RunState, now: Millis) -> Decisions {
+    let starts_later = |&node: &NodeId| {
+        state[node].attempts.last().and_then(|&last| state[last].ended_at).is_some_and(|at| at > now + time::SKEW)
+    };
+    let nodes: Vec<NodeId> = state.ready().flat_map(|(_, queue)| queue.backing_off(now)).filter(starts_later).collect();
+    if nodes.is_empty() { Decisions::none() } else { Decisions::of(Decision::BackoffsDropped { nodes }) }
+}
+
 #[cfg(test)]
 mod tests {
     use muster_types::{
@@ -295,5 +305,19 @@ mod tests {
         run.request(Request::Retry(Restart::default()));
         let again = run.expect_dispatch("a");
         assert_eq!(run.attempt_model(again).unwrap().name.name(), "m");
+    }
+
+    #[test]
+    fn a_backoff_that_a_clock_an_hour_ahead_has_timed_is_dropped_and_no_other() {
+        let mut run = Scenario::planned([subtask("a")], json!({}));
+        run.moment.now = 3_600_000;
+        let attempt = run.expect_dispatch("a");
+        run.fail(attempt, Cause::ProviderError);
+        assert_eq!(drop_backoffs_from_the_future(&run, run.moment.now), Decisions::none());
+
+        run.moment.now = 1000;
+        assert_eq!(run.dispatch(), None);
+        run.decide(|state| drop_backoffs_from_the_future(state, 1000));
+        run.expect_dispatch("a");
     }
 }

@@ -128,7 +128,7 @@ mod tests {
         run.request(Request::Resume(Restart::default()));
         assert_eq!((run.dispatch(), run.stop_cause()), (None, Some(Cause::NeedsApproval)));
 
-        run.event(Event::Approved(None));
+        run.event(Event::Approved(None, None));
         run.expect_dispatch("a");
     }
 

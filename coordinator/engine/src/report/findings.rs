@@ -16,12 +16,25 @@ use muster_types::{
     status::Status,
     steps::JobStep,
     template, text,
+    time::timestamp,
+    users::{ActionKind, UserAction},
 };
 
 use crate::{
     state::{NodeKind, RunState},
     wording,
 };
+
+pub fn actions(state: &RunState) -> Vec<UserAction> {
+    let start = state.start();
+    let submission = start.user.clone().map(|by| UserAction {
+        action: ActionKind::Submit,
+        by,
+        at: timestamp(start.at),
+        budget: Some(state.job().budget).filter(|budget| !budget.is_unlimited()),
+    });
+    submission.into_iter().chain(state.actions().iter().cloned()).collect()
+}
 
 /// The subtasks that ended with no result, and the inputs that could not be read, by cause.
 pub fn failures(state: &RunState) -> Vec<FailureGroup> {

@@ -22,7 +22,7 @@ pub use self::{
     code::{branch, patches},
     cost::{attempt_cost, cache_savings},
     delivery::delivery,
-    findings::{citations, conflicts, failures, kept, review_question, sources, steps},
+    findings::{actions, citations, conflicts, failures, kept, review_question, sources, steps},
     graph::graph,
     inputs::{Fates, owners},
     progress::progress,

@@ -22,6 +22,7 @@ pub fn progress(state: &RunState) -> Progress {
         cause: state.stop_cause(),
         reason,
         waiting_batches,
+        submitted_by: state.user().cloned(),
         task: text::line(&state.job().task, 120),
         source: state.job().source.clone(),
         stage: match state.plan() {

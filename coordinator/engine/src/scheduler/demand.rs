@@ -34,7 +34,7 @@ impl Scheduler {
             let waiting = unpermitted.iter().filter(|(id, attempt)| id == run.id() && run.live().contains(attempt));
             for attempt in waiting.filter_map(|(_, attempt)| run.attempt(*attempt)) {
                 let held = &mut pools.entry(run.pool_for(&attempt.requirements).clone()).or_default().held;
-                *if self.short_of_money.contains(run.id()) { &mut held.budget } else { &mut held.rate_limit } += 1;
+                *if self.lacks_money(run) { &mut held.budget } else { &mut held.rate_limit } += 1;
             }
             for (requirements, live) in run.live_by_requirements() {
                 pools.entry(run.pool_for(requirements).clone()).or_default().running += live;
@@ -55,8 +55,7 @@ impl Scheduler {
                     admit(&mut wanted, breaker.lets_dispatch(now).into(), &mut held.breaker);
                 }
                 // It takes an attempt to find that the money has run out, and so to pause the run.
-                let affordable =
-                    if self.short_of_money.contains(run.id()) { 0 } else { budget::affordable_calls(run, model) };
+                let affordable = if self.lacks_money(run) { 0 } else { budget::affordable_calls(run, model) };
                 admit(&mut wanted, affordable.max(run.live().is_empty().into()), &mut held.budget);
                 let room = self.limiters.get(&model.name).unwrap_or(&unused).room(&model.limits, now);
                 let granted = granted.entry(&model.name).or_default();

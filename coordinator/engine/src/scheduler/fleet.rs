@@ -250,6 +250,7 @@ mod tests {
             draining: false,
             providers: vec![],
             commands: false,
+            strict_sandbox: false,
             capabilities: vec![],
             wire: muster_types::wire::VERSION,
             format: muster_types::codec::FORMAT,

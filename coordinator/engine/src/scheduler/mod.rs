@@ -15,7 +15,7 @@ use std::{
 
 use muster_types::{
     breaker::ErrorSignature,
-    ids::{AttemptId, ModelName, NodeId, Pool, RunId},
+    ids::{AttemptId, ModelName, NodeId, Pool, RunId, UserName},
     time::Millis,
     tools::tool_capabilities,
     wire::{AnnouncedLimit, Call, CallOutcome, Settlement},
@@ -34,9 +34,13 @@ pub struct Scheduler {
     pub prompt_caches: PromptCaches,
     /// The turn on which each run last had a slot.
     served: BTreeMap<RunId, u64>,
+    /// The same for each user.
+    served_users: BTreeMap<Option<UserName>, u64>,
     turns: u64,
     /// Runs with a call that waits for money, which another attempt would only queue behind.
     pub short_of_money: BTreeSet<RunId>,
+    /// Runs whose users have too little of their daily budgets left, each with what it is told.
+    pub over_daily_budget: BTreeMap<RunId, String>,
     limiters: BTreeMap<ModelName, Limiter>,
     /// By model or MCP server, and by pool too, since pools may reach one model by different keys and networks.
     breakers: BTreeMap<Pool, BTreeMap<String, Breaker>>,
@@ -61,13 +65,29 @@ fn loads<'a>(runs: impl Iterator<Item = &'a RunState>) -> BTreeMap<&'a Pool, Loa
     loads
 }
 
+/// Empty while no run has a user, so that priorities then hold across pools.
+fn live_by_user<'a>(
+    runs: impl Iterator<Item = &'a RunState> + Clone,
+) -> BTreeMap<(Option<&'a UserName>, &'a Pool), usize> {
+    let mut counts = BTreeMap::new();
+    if runs.clone().any(|run| run.user().is_some()) {
+        for run in runs {
+            for (requirements, live) in run.live_by_requirements() {
+                *counts.entry((run.user(), run.pool_for(requirements))).or_default() += live;
+            }
+        }
+    }
+    counts
+}
+
 impl Scheduler {
-    /// What gets the next free slot: the best that can go of the run with the highest priority, then the fewest attempts
-    /// live, then the longest wait for a turn.
+    /// What gets the next free slot. It goes to the user with the fewest attempts live in its pool, and then the longest
+    /// wait for a turn. Among that user's runs the highest priority comes first, and then the same two.
     ///
     /// No more is published than a pool has slots, so that the order can still change until the last moment.
     pub fn next<'a>(&self, runs: impl Iterator<Item = &'a RunState> + Clone, now: Millis) -> Option<(RunId, NodeId)> {
         let loads = loads(runs.clone());
+        let by_user = live_by_user(runs.clone());
         let offers = runs.filter_map(|run| {
             let has_slot = |requirements: &Requirements| {
                 let load = loads.get(run.pool_for(requirements)).copied().unwrap_or_default();
@@ -76,11 +96,20 @@ impl Scheduler {
             let able = run.ready().filter(|(requirements, _)| {
                 has_slot(requirements) && self.missing_capability(run, requirements).is_none()
             });
-            Some((run, able.filter_map(|(requirements, queue)| self.offer(run, requirements, queue, now)).min()?))
+            let offers = able.filter_map(|(it, queue)| Some((self.offer(run, it, queue, now)?, run.pool_for(it))));
+            Some((run, offers.min()?))
         });
-        let claim =
-            |run: &RunState| (Reverse(run.job().priority), run.live().len(), self.served.get(run.id()).copied());
-        offers.min_by_key(|(run, _)| claim(run)).map(|(run, (_, node))| (run.id().clone(), node))
+        let claim = |run: &RunState, pool: &Pool| {
+            let user = run.start().user.as_ref();
+            let of_user = (by_user.get(&(user, pool)).copied(), self.served_users.get(&run.start().user).copied());
+            (of_user, Reverse(run.job().priority), run.live().len(), self.served.get(run.id()).copied())
+        };
+        offers.min_by_key(|(run, (_, pool))| claim(run, pool)).map(|(run, ((_, node), _))| (run.id().clone(), node))
+    }
+
+    /// Whether money would keep another of the run's attempts waiting.
+    fn lacks_money(&self, run: &RunState) -> bool {
+        self.short_of_money.contains(run.id()) || self.over_daily_budget.contains_key(run.id())
     }
 
     /// The queue's next node, unless its model or its budget would keep it waiting.
@@ -88,7 +117,7 @@ impl Scheduler {
         let Some(model) = run.model_to_call(requirements) else { return queue.next(now) };
         let has_room = self.limiters.get(&model.name).is_none_or(|limiter| limiter.room(&model.limits, now) > 0);
         match self.tripped(run, requirements).map(|(_, breaker)| breaker.lets_dispatch(now)).min() {
-            _ if !has_room || self.short_of_money.contains(run.id()) => None,
+            _ if !has_room || self.lacks_money(run) => None,
             // A subtask that has failed already is a poor test of the model.
             Some(lets) => queue.next_untried().or(queue.next(now)).filter(|_| lets),
             None => queue.next(now),
@@ -135,6 +164,7 @@ impl Scheduler {
         let key = (run.id().clone(), attempt);
         self.turns += 1;
         self.served.insert(run.id().clone(), self.turns);
+        self.served_users.insert(run.user().cloned(), self.turns);
         if let Some(requirements) = run.attempt(attempt).map(|attempt| &attempt.requirements) {
             requirements
                 .capabilities
@@ -244,6 +274,9 @@ impl Scheduler {
 
     /// What holds some of the run's work back, if that is more than a busy fleet.
     pub fn waiting_reason(&self, run: &RunState, now: Millis) -> Option<String> {
+        if let Some(reason) = self.over_daily_budget.get(run.id()) {
+            return Some(reason.clone());
+        }
         let mut ready = run
             .ready()
             .map(|(requirements, _)| requirements)

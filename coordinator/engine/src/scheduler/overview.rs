@@ -26,6 +26,7 @@ impl Scheduler {
             pools,
             limits: self.limiters.iter().map(|(model, limiter)| limiter.describe(model, now)).collect(),
             breakers: breakers.collect(),
+            users: vec![],
         }
     }
 }

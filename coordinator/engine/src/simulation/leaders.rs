@@ -61,7 +61,8 @@ impl World {
     /// A new leader takes over. The last may not know, and go on deciding.
     pub(super) fn elect(&mut self) {
         let leader = self.leaders.len();
-        let core = LeaderCore::new(leader.to_string(), leader as u64);
+        let mut core = LeaderCore::new(leader.to_string(), leader as u64);
+        core.set_daily_limits(self.accounts.limits(self.now));
         self.leaders.push(Leader { core: Some(core), fed: self.inputs.len(), wake_at: None, shadows: BTreeMap::new() });
         for run in self.runs.keys().cloned().collect::<Vec<_>>() {
             self.load(leader, &run);
@@ -85,7 +86,7 @@ impl World {
         core.take_if(|_| epoch > leader as u64);
         let Some(core) = core else { return };
         shadows.insert(id.clone(), Shadow { state: replayed(), ahead: 0 });
-        core.insert(run, written, consumed);
+        core.insert(run, written, consumed, moment);
         for input in self.inputs.iter().filter(|input| input.run == *id && input.sequence > consumed) {
             core.consume(id, input.sequence, Some(input.event.clone()), moment);
         }
@@ -101,6 +102,7 @@ impl World {
             let steps_down = leader < current && self.random.random_bool(0.1);
             self.leaders[leader].core.take_if(|_| steps_down);
             let Some(core) = &mut self.leaders[leader].core else { continue };
+            core.set_daily_limits(self.accounts.limits(moment.now));
             if core.tick(moment) {
                 core.unloaded().clone().iter().for_each(|run| self.load(leader, run));
             }
@@ -117,7 +119,14 @@ impl World {
                 self.soon(Happening::Stored { leader, run, load, sequence });
                 return Ok(());
             }
+            Happening::StoreAccount { leader, id, after, spend } => {
+                let sequence = self.store_account(&id, after, &spend);
+                self.soon(Happening::AccountStored { leader, id, spend, sequence });
+                return Ok(());
+            }
             Happening::Wake { leader }
+            | Happening::AccountRead { leader, .. }
+            | Happening::AccountStored { leader, .. }
             | Happening::Feed { leader }
             | Happening::Stored { leader, .. }
             | Happening::Unreported { leader, .. } => leader,
@@ -139,6 +148,11 @@ impl World {
             Happening::Stored { run, load, sequence, .. } if core.is_current_load(&run, load) => match sequence {
                 Some(sequence) => drop(core.wrote(&run, sequence)),
                 None => core.set_aside(run),
+            },
+            Happening::AccountRead { id, sequence, stored, .. } => core.account_read(id, stored, sequence),
+            Happening::AccountStored { id, spend, sequence, .. } => match sequence {
+                Some(sequence) => core.account_written(&id, spend, sequence, moment),
+                None => core.account_failed(id),
             },
             Happening::Unreported { attempt: (run, attempt), .. } => core.unreported(&run, attempt, moment),
             _ => {}
@@ -167,6 +181,14 @@ impl World {
         match action {
             Action::Answer(reply, answer) => self.send(Happening::Answer { reply, answer }),
             Action::Release(_) => {}
+            Action::ReadAccount(id) => {
+                let (sequence, stored) = self.accounts.read(&id);
+                let stored = if self.planted == Some(Planted::NoAccounts) { Default::default() } else { stored };
+                self.soon(Happening::AccountRead { leader, id, sequence, stored });
+            }
+            Action::WriteAccount { id, after, spend } => {
+                self.soon(Happening::StoreAccount { leader, id, after, spend })
+            }
             Action::Publish { run, attempt, assignment, .. } => {
                 self.send(Happening::Ticket { attempt: (run, attempt), assignment })
             }

@@ -3,6 +3,7 @@
 //!
 //! `SIMULATION_SEEDS=100000 cargo test --release -p muster-engine simulation` tries more worlds.
 
+mod accounts;
 mod audit;
 mod jobs;
 mod leaders;
@@ -22,17 +23,24 @@ use muster_types::{
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use self::{audit::Audit, leaders::Leader, workers::Worker};
+use self::{
+    accounts::{Accounts, START},
+    audit::Audit,
+    leaders::Leader,
+    workers::Worker,
+};
 use crate::{
+    daily_spend::DailySpend,
     decision::{Record, Start},
+    leader::AccountId,
     report,
     run::Event,
     scheduler::AttemptKey,
 };
 
-/// Faults stop after this long, and every run must then end.
-const CHAOS: Millis = 120_000;
-const DEADLINE: Millis = 3_600_000;
+/// Faults stop at this moment, and every run must then end.
+const CHAOS: Millis = START + 120_000;
+const DEADLINE: Millis = START + 3_600_000;
 
 /// The promise that did not hold.
 type Broken = String;
@@ -48,6 +56,8 @@ enum Planted {
     NoClaim,
     /// The leader never learns that a silent attempt has no report.
     NoLoss,
+    /// A new leader knows nothing of what users have spent.
+    NoAccounts,
 }
 
 #[derive(Clone)]
@@ -60,6 +70,9 @@ enum Happening {
     Store { leader: usize, run: RunId, load: u64, after: u64, record: Box<Record> },
     Stored { leader: usize, run: RunId, load: u64, sequence: Option<u64> },
     Unreported { leader: usize, attempt: AttemptKey },
+    AccountRead { leader: usize, id: AccountId, sequence: u64, stored: DailySpend },
+    StoreAccount { leader: usize, id: AccountId, after: u64, spend: DailySpend },
+    AccountStored { leader: usize, id: AccountId, spend: DailySpend, sequence: Option<u64> },
     Ticket { attempt: AttemptKey, assignment: Box<Assignment> },
     WorkEnds { worker: usize, attempt: AttemptKey },
     Input { run: RunId, event: Box<Event> },
@@ -88,6 +101,7 @@ struct World {
     sequence: u64,
     inputs: Vec<Input>,
     runs: BTreeMap<RunId, StoredRun>,
+    accounts: Accounts,
     tickets: VecDeque<(AttemptKey, Box<Assignment>)>,
     claimed: BTreeSet<AttemptKey>,
     /// Those that the provider has, by tag, each with its end once it has one.
@@ -102,16 +116,20 @@ impl World {
     fn new(seed: u64, planted: Option<Planted>) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
         let mut runs = BTreeMap::new();
+        let mut accounts = Accounts::default();
+        let has_users = random.random_bool(0.5);
         for number in 0..random.random_range(1..4) {
             let id: RunId = format!("run{number}").parse().unwrap();
-            let start = jobs::any(&mut random);
+            let user = has_users.then(|| accounts.any_user(&mut random));
+            let start = Start { user, at: START, ..jobs::any(&mut random) };
             runs.insert(id.clone(), StoredRun { audit: Audit::new(id, start.clone()), start, records: vec![] });
         }
         Self {
             workers: (0..random.random_range(1..4)).map(Worker::new).collect(),
             random,
             planted,
-            now: 1,
+            accounts,
+            now: START,
             agenda: BTreeMap::new(),
             sequence: 0,
             inputs: vec![],
@@ -217,7 +235,7 @@ impl World {
 const COVERED: &str = "Batch BatchCollected SentLive WindingDown Calibrated Escalated Gathered \
     Split PassedOn RepeatsReleased Accepted Adopted Approved Assembled Children Cite Closed Ended GaveUp HeldForRound Join Merge \
     Outlined PatchRejected Paused Permitted PilotStarted Planned Proposed Released Repair Replanning Resumed Revised \
-    RoundStarted SentBack Settled SkippedUnstarted Synthesis Won";
+    RoundStarted SentBack Settled SkippedUnstarted Synthesis UserActed Won";
 
 #[test]
 fn every_promise_holds_through_any_order_of_events_and_crashes() {
@@ -244,6 +262,7 @@ fn the_checks_catch_a_planted_fault() {
         (Planted::ActBeforeRecord, "before it was recorded"),
         (Planted::NoClaim, "spent"),
         (Planted::NoLoss, "never ends"),
+        (Planted::NoAccounts, "daily budget"),
     ] {
         let mut broken = (0..300).filter_map(|seed| World::new(seed, Some(planted)).play().err());
         assert!(broken.any(|broken| broken.contains(promise)), "{planted:?} goes unnoticed");

@@ -10,7 +10,7 @@ use muster_types::{
 };
 use rand::RngExt;
 
-use super::{World, jobs, savings};
+use super::{World, jobs, savings, workers::price_of};
 use crate::{
     scenario::{checked_plan, conflict, delegation, partly, planner_result, records, success, verdict},
     scheduler::AttemptKey,
@@ -26,7 +26,7 @@ impl World {
         let text = format!("the result of attempt {attempt}");
         let may_delegate = assignment.step.has_tool("delegate") && assignment.delegation_results.is_empty();
         let outcome = match &assignment.purpose {
-            Purpose::Batch(task) => self.visit_batch(run, task),
+            Purpose::Batch(task) => self.visit_batch(run, task, price_of(assignment)),
             _ if assignment.defers && assignment.batch_answer.is_none() => savings::deferred(),
             Purpose::Work {} if assignment.cascade.is_some() => self.in_cascade(assignment),
             Purpose::Plan { scope, .. } => {

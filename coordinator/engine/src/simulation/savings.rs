@@ -6,7 +6,7 @@ use muster_types::{
     cascade::{CascadeTask, Fingerprint, Score},
     failure::{Cause, Failure},
     ids::RunId,
-    money::Tokens,
+    money::{Price, Tokens},
     wire::{Assignment, BatchEnd, BatchNews, BatchResult, BatchTask, DeferredCall, Outcome},
 };
 use rand::RngExt;
@@ -41,7 +41,7 @@ impl World {
         self.batches.entry(task.tag.clone()).or_default();
     }
 
-    pub(super) fn visit_batch(&mut self, run: &RunId, task: &BatchTask) -> Outcome {
+    pub(super) fn visit_batch(&mut self, run: &RunId, task: &BatchTask, price: &Price) -> Outcome {
         let news = |news| Outcome::Batch(Box::new(news));
         let id = Some(task.tag.clone());
         match self.batches.get(&task.tag).cloned() {
@@ -58,20 +58,22 @@ impl World {
             Some(Some(end)) => news(BatchNews::Ended(end)),
             Some(None) if self.random.random() => news(BatchNews::Waiting { id }),
             Some(None) => {
-                let end = BatchEnd { id, ..self.end_batch(run, task) };
+                let end = BatchEnd { id, ..self.end_batch(run, task, price) };
                 self.batches.insert(task.tag.clone(), Some(end.clone()));
                 news(BatchNews::Ended(end))
             }
         }
     }
 
-    fn end_batch(&mut self, run: &RunId, task: &BatchTask) -> BatchEnd {
+    fn end_batch(&mut self, run: &RunId, task: &BatchTask, price: &Price) -> BatchEnd {
         let refusal = self.strikes(0.3).then(|| Failure::new(Cause::BadRequest, "it is refused"));
         let mut results = vec![BatchResult::not_run(); task.count];
         for result in results.iter_mut().filter(|_| refusal.is_none()) {
             if !self.strikes(0.3) {
                 let tokens = Tokens { output: self.random.random_range(50..=BOUNDS.output), ..BOUNDS };
                 self.audit(run).meter(tokens.total()).unwrap();
+                let metered = self.meter_user(run, price.usd(&tokens).discounted_if(true));
+                assert!(metered.is_ok() || self.planted.is_some(), "{metered:?}");
                 *result = BatchResult { response: Some(Blob::Inline(Bytes::new())), tokens: Some(tokens) };
             }
         }

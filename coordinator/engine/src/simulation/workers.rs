@@ -7,7 +7,7 @@ use muster_types::{
     codec,
     failure::{Cause, Failure},
     ids::{AttemptId, Generation, Pool, RunKey},
-    money::Tokens,
+    money::{Price, Tokens},
     plan::Plan,
     time::Millis,
     wire::{
@@ -78,6 +78,7 @@ impl Worker {
             draining: false,
             providers: vec!["local".into()],
             commands: true,
+            strict_sandbox: false,
             capabilities: vec![],
             wire: muster_types::wire::VERSION,
             format: muster_types::codec::FORMAT,
@@ -90,6 +91,10 @@ impl Worker {
         }
         LeaderRequest::Heartbeat { worker, holding }
     }
+}
+
+pub(super) fn price_of(assignment: &Assignment) -> &Price {
+    assignment.model.as_ref().unwrap().price.as_ref().unwrap()
 }
 
 fn call_of((run, attempt): &AttemptKey, number: usize) -> Call {
@@ -199,7 +204,10 @@ impl World {
             Some(Cause::RateLimit | Cause::BadRequest | Cause::BadKey) => Tokens::default(),
             _ => Tokens { output: self.random.random_range(50..=BOUNDS.output), ..BOUNDS },
         };
-        self.workers[worker].held.get_mut(&attempt).unwrap().activity = Activity::Calling(tokens, fault);
+        let held = self.workers[worker].held.get_mut(&attempt).unwrap();
+        held.activity = Activity::Calling(tokens, fault);
+        let usd = price_of(&held.assignment).usd(&tokens);
+        self.meter_user(&attempt.0, usd)?;
         self.audit(&attempt.0).meter(tokens.total())?;
         let time = self.random.random_range(1..4000);
         self.after(time, Happening::WorkEnds { worker, attempt });

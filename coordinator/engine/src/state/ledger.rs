@@ -9,6 +9,7 @@ use muster_types::{
     ids::{AttemptId, NodeId},
     money::{Amount, Tokens, Usd},
     status::Metering,
+    time::Day,
     wire::{CallBounds, SelfReportedUsage},
 };
 
@@ -46,6 +47,9 @@ pub struct Ledger {
     committed_by_node: BTreeMap<NodeId, Amount>,
     metered_by_node: BTreeMap<NodeId, Amount>,
     reserved_by_node: BTreeMap<NodeId, Amount>,
+    /// In a user's run: the dollars of `committed` by the day of their permit, and that day for each call in `held`.
+    committed_by_day: BTreeMap<Day, Usd>,
+    held_days: BTreeMap<CallId, Day>,
     by_attempt: Vec<Spent>,
     /// The hash of each request that was paid for, and how many were paid for again.
     requests: HashSet<u64>,
@@ -112,6 +116,10 @@ impl Ledger {
         self.committed_by_node.get(&node).copied().unwrap_or_default()
     }
 
+    pub fn committed_on(&self, day: Day) -> Usd {
+        self.committed_by_day.get(&day).copied().unwrap_or_default()
+    }
+
     /// The part of `committed_by` that is no worst case.
     pub fn metered_by(&self, node: NodeId) -> Amount {
         self.metered_by_node.get(&node).copied().unwrap_or_default()
@@ -165,6 +173,11 @@ impl Ledger {
         self.held.range(calls_of(attempt)).map(|(call, _)| *call).collect()
     }
 
+    /// The worst case of those calls.
+    pub fn held_usd(&self, attempt: AttemptId) -> Usd {
+        self.held.range(calls_of(attempt)).map(|(_, most)| most.usd).sum()
+    }
+
     /// The attempts that have a permit outstanding.
     pub fn outstanding(&self) -> impl Iterator<Item = AttemptId> {
         self.outstanding.iter().map(|call| call.attempt)
@@ -186,7 +199,11 @@ impl Ledger {
     }
 
     /// `nodes` are the one that makes the call, and all that it serves.
-    pub(super) fn hold(&mut self, nodes: &[NodeId], call: CallId, most: Charge) {
+    pub(super) fn hold(&mut self, nodes: &[NodeId], call: CallId, most: Charge, day: Option<Day>) {
+        if let Some(day) = day {
+            self.held_days.insert(call, day);
+            self.committed_by_day.insert(day, self.committed_on(day) + most.usd);
+        }
         self.held.insert(call, most);
         self.outstanding.insert(call);
         self.committed += most.amount();
@@ -205,6 +222,9 @@ impl Ledger {
         spent.metered += if metered { charge.amount() } else { Amount::default() };
         spent.context = spent.context.max(if metered { charge.tokens.input } else { 0 });
         let held = self.held.remove(&call).unwrap_or_default();
+        if let Some(day) = self.held_days.remove(&call) {
+            self.committed_by_day.insert(day, self.committed_on(day) - held.usd + charge.usd);
+        }
         if self.outstanding.remove(&call) {
             self.unreserve(nodes, held);
         } else {

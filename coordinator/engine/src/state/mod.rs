@@ -26,12 +26,13 @@ use std::{
 use muster_types::{
     code::Patch,
     failure::Failure,
-    ids::{AttemptId, Generation, NodeId, Pool, RunId},
+    ids::{AttemptId, Generation, NodeId, Pool, RunId, RunKey, UserName},
     money::Budget,
     plan::Plan,
     spec::{CompiledJob, RunSpec},
     status::RunStatus,
     time::Millis,
+    users::UserAction,
 };
 
 pub use self::{
@@ -59,6 +60,8 @@ pub struct RunState {
     waiting_reason: Option<String>,
     /// When it started, and each time that it went on after a stop.
     active_periods: Vec<Millis>,
+    /// What users have done to it since it started.
+    actions: Vec<UserAction>,
 
     // A resume or a retry may change these.
     pool: Pool,
@@ -188,6 +191,7 @@ impl RunState {
             phase: Phase::Running,
             waiting_reason: None,
             active_periods: vec![start.at],
+            actions: vec![],
             pool: start.pool.clone(),
             budget: job.budget,
             tolerate: job.tolerate,
@@ -232,6 +236,19 @@ impl RunState {
 
     pub fn generation(&self) -> Generation {
         self.start.generation
+    }
+
+    pub fn key(&self) -> RunKey {
+        RunKey { id: self.id.clone(), generation: self.generation() }
+    }
+
+    /// Whose it is, on a fleet with users.
+    pub fn user(&self) -> Option<&UserName> {
+        self.start.user.as_ref()
+    }
+
+    pub fn actions(&self) -> &[UserAction] {
+        &self.actions
     }
 
     pub fn spec(&self) -> &RunSpec {

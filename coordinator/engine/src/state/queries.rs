@@ -8,6 +8,7 @@ use muster_types::{
     failure::Cause,
     ids::{AttemptId, ModelName, NodeId, Pool},
     model::{Model, Role},
+    money::Usd,
     plan::{Action, Step, Subtask},
     result::{AttemptResult, ReviewFlag},
     spec::LABEL_BYTES,
@@ -82,6 +83,11 @@ impl RunState {
     pub fn queued_calls(&self) -> impl Iterator<Item = (NodeId, &QueuedCall)> + Clone {
         let all = self.provider_batches.queue.iter().map(|(node, queued)| (*node, queued));
         all.filter(|(node, _)| self[*node].status == Status::Waiting)
+    }
+
+    /// The worst case of the calls in flight, other than those in a provider's batch.
+    pub fn usd_in_flight(&self) -> Usd {
+        self.live.iter().map(|&attempt| self.ledger.held_usd(attempt)).sum()
     }
 
     pub fn has_ended(&self) -> bool {

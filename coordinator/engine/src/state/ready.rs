@@ -101,6 +101,11 @@ impl ReadyQueue {
         self.ready.first().map(|(height, node)| (Some(*height), *node))
     }
 
+    /// Those whose backoffs end after `now`.
+    pub fn backing_off(&self, now: Millis) -> impl Iterator<Item = NodeId> {
+        self.delayed.range((now + 1, NodeId(0))..).map(|(_, node)| *node)
+    }
+
     /// When the next backoff after `now` ends.
     pub fn wake_at(&self, now: Millis) -> Option<Millis> {
         self.delayed.range((now + 1, NodeId(0))..).next().map(|(at, _)| *at)

@@ -146,7 +146,7 @@ pub fn receive(mut upload: Upload, encoding: &'static Encoding, objects: &mut Ob
             let is_blank = text.as_ref().is_some_and(|text| text.trim().is_empty());
             (objects.add(bytes.clone()), text.map(|text| text.len() as u64), is_blank)
         }
-        (None, Some(stored)) => (Blob::Object(stored.object()), stored.text_bytes, stored.is_blank),
+        (None, Some(stored)) => (Blob::Object(stored.object(objects.uploader())), stored.text_bytes, stored.is_blank),
         _ => {
             return Err(Faults::one(
                 "files",

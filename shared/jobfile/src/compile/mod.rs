@@ -63,13 +63,17 @@ pub struct Compiled {
 
 /// The journal entry that starts a run. `objects` must be finished before it is written.
 pub fn prepare(submission: Submission, settings: &Settings, objects: &mut Objects) -> Result<Submitted, Faults> {
-    let pool = submission.pool.clone().or(submission.job.pool.clone()).unwrap_or_default();
+    let pool = submission.pool();
     let plan_only = submission.plan_only;
     let pilot = submission.pilot.map(u32::from);
     let Compiled { job, spec, plan } = compile(submission, settings, objects)?;
+    let user = objects.user.clone();
+    if let Some(user) = settings.users.iter().find(|it| Some(&it.name) == user.as_ref()) {
+        user.check_can_be_charged(&spec)?;
+    }
     let plan = plan.map(|plan| objects.add(codec::encode(&plan)));
-    let spec = objects.add(spec.encode(&job));
-    Ok(Submitted { spec, plan, pool, plan_only, pilot })
+    let spec = objects.add(spec.encode(&job, user.as_ref()));
+    Ok(Submitted { spec, plan, pool, plan_only, pilot, user })
 }
 
 pub fn compile(submission: Submission, settings: &Settings, objects: &mut Objects) -> Result<Compiled, Faults> {

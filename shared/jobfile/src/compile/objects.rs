@@ -3,7 +3,11 @@
 use std::{collections::HashMap, io, io::Read};
 
 use bytes::Bytes;
-use muster_types::{blob, blob::Blob, ids::Writer};
+use muster_types::{
+    blob,
+    blob::Blob,
+    ids::{UserName, Writer},
+};
 
 /// How much waits in memory before it is written.
 const MOST_PENDING_BYTES: usize = 16 << 20;
@@ -18,6 +22,8 @@ pub trait ObjectStore {
 #[derive(Default)]
 pub struct Objects {
     store: Option<Box<dyn ObjectStore>>,
+    /// Whose submission it is.
+    pub(super) user: Option<UserName>,
     /// By their hashes.
     pending: HashMap<String, (Blob, Bytes)>,
     pending_bytes: usize,
@@ -26,8 +32,13 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub fn new(store: impl ObjectStore + 'static) -> Self {
-        Self { store: Some(Box::new(store)), ..Self::default() }
+    pub fn new(store: impl ObjectStore + 'static, user: Option<UserName>) -> Self {
+        Self { store: Some(Box::new(store)), user, ..Self::default() }
+    }
+
+    /// The writer of the files that were sent ahead.
+    pub(super) fn uploader(&self) -> Writer {
+        Writer::of_uploads(self.user.as_ref())
     }
 
     pub(super) fn add(&mut self, bytes: Bytes) -> Blob {

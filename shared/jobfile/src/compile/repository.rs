@@ -35,7 +35,7 @@ pub fn receive(job: &Job, snapshot: Option<Snapshot>, objects: &mut Objects) -> 
             return refuse("a job with `repo` is sent with its `repository`, and no other job is; use `muster submit`");
         }
     };
-    let stored = bundle.stored.take().map(|stored| Blob::Object(stored.object()));
+    let stored = bundle.stored.take().map(|stored| Blob::Object(stored.object(objects.uploader())));
     let bundle = stored.or_else(|| Some(objects.add(bundle.take_bytes()?)));
     let Some(bundle) = bundle.filter(|_| is_sound(&base) && matching.is_some() == job.containing.is_some()) else {
         return refuse(
@@ -50,7 +50,7 @@ pub fn receive(job: &Job, snapshot: Option<Snapshot>, objects: &mut Objects) -> 
     let positions = |names: &[String]| names.iter().filter_map(|name| index.exact(name)).collect();
     let imports =
         imports.iter().filter_map(|(name, imported)| Some((index.exact(name)?, positions(imported)))).collect();
-    let pack = pack.map(|pack| pack.object());
+    let pack = pack.map(|pack| pack.object(objects.uploader()));
     let file = |(name, size): (String, u64)| File::new(name, Blob::Inline(Default::default()), Some(size));
     Ok(Received {
         repository: Some(Repository { base, bundle, pack, tracked: files.len() as u32 }),

@@ -1,15 +1,12 @@
 //! The settings file. Doc comments here become the descriptions in `muster schema settings`.
 
 pub mod agents;
+mod commands;
 mod models;
 mod providers;
+mod users;
 
-use std::{
-    collections::BTreeMap,
-    net::IpAddr,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, net::IpAddr, path::Path, time::Duration};
 
 use ipnet::IpNet;
 use muster_types::{
@@ -26,12 +23,14 @@ use serde::Deserialize;
 
 use self::agents::Agent;
 pub use self::{
+    commands::{CommandSettings, Sandbox},
     models::{ModelSettings, check_models},
     providers::{Api, HeaderSetting, OutputCap, ProviderSettings, StructuredOutput},
+    users::User,
 };
 use crate::document::{Document, Rejected};
 
-/// What an operator grants. The coordinator reads `model`, `models` and `breaker`, and workers the rest.
+/// What an operator grants. The coordinator reads `model`, `models`, `breaker` and `users`, and workers the rest.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "settings: keys such as `providers` and `models`")]
 pub struct Settings {
@@ -41,7 +40,7 @@ pub struct Settings {
     pub providers: BTreeMap<String, ProviderSettings>,
     /// Context sizes, prices and limits, by provider/name.
     pub models: BTreeMap<ModelName, ModelSettings>,
-    /// What commands and checks may see and write.
+    /// What commands, checks and outside agents may see, write and use.
     pub commands: CommandSettings,
     /// When to stop trying a subtask or a model that keeps failing.
     #[serde(deserialize_with = "strict::keys")]
@@ -54,6 +53,8 @@ pub struct Settings {
     pub mcp: BTreeMap<String, McpSettings>,
     /// Outside coding agents. aider, amp, claude, codex, cursor, gemini and opencode exist already.
     pub agents: BTreeMap<String, Agent>,
+    /// Named tokens, each with a role, pools and a daily budget. A change to these needs no restart.
+    pub users: Vec<User>,
 }
 
 /// The results that jobs with `cache` keep for later runs.
@@ -122,15 +123,6 @@ pub struct McpSettings {
     pub timeout: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct CommandSettings {
-    /// Environment variables that commands and checks inherit, beyond the usual ones such as PATH and HOME.
-    pub env: Vec<String>,
-    /// Absolute paths that a code job's commands may write under, beyond their worktree and scratch space.
-    pub writable: Vec<PathBuf>,
-}
-
 impl Settings {
     /// For each provider that sets `delivery`.
     pub fn deliveries(&self) -> BTreeMap<String, Vec<Delivery>> {
@@ -150,6 +142,12 @@ impl Settings {
                     path.display()
                 )));
             }
+        }
+        if let Some(index) = users::misplaced_token(&settings.users) {
+            return Err(Rejected(format!(
+                "{}: users[{index}].token_env: is not a variable's name; put the token in an environment variable, and name that",
+                path.display()
+            )));
         }
         settings.validate().map_err(|faults| document.reject(faults))?;
         Ok(settings)
@@ -187,9 +185,8 @@ impl Settings {
         }
         check_models(&mut faults, &self.models);
         self.check_agents(&mut faults);
-        for (index, _) in self.commands.writable.iter().enumerate().filter(|(_, path)| !path.is_absolute()) {
-            faults.add(format!("commands.writable[{index}]"), "is not an absolute path; start it with /");
-        }
+        users::check(&mut faults, &self.users);
+        self.commands.check(&mut faults);
         let BreakerSettings { failures_in_a_row, same_error, cooldown } = self.breaker;
         for (key, count) in [("failures_in_a_row", failures_in_a_row), ("same_error", same_error)] {
             if count == 0 {

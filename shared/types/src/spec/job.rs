@@ -215,12 +215,6 @@ impl PlanLimits {
     }
 }
 
-/// A share of `count`, rounded down.
-pub fn tolerated(share: f64, count: usize) -> usize {
-    // In binary, 0.29 × 100 falls just short of 29.
-    (share * count as f64 + 1e-7) as usize
-}
-
 /// The encoding that a checked job's `encoding` names.
 pub fn encoding(label: Option<&str>) -> &'static encoding_rs::Encoding {
     label.and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes())).unwrap_or(encoding_rs::UTF_8)

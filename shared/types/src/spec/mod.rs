@@ -18,7 +18,7 @@ use crate::{
     code::Repository,
     codec,
     codec::is_default,
-    ids::ModelName,
+    ids::{ModelName, UserName},
     model::{Delivery, Model, Role},
     page::Page,
     pattern::FileIndex,
@@ -110,8 +110,9 @@ pub struct JobFile {
 
 impl RunSpec {
     /// Its stored form, which also holds the job as it was `written`.
-    pub fn encode(self, written: &impl Serialize) -> Bytes {
-        let format = if self.needs_format_2() { 2 } else { 1 };
+    pub fn encode(self, written: &impl Serialize, user: Option<&UserName>) -> Bytes {
+        // The first release would not keep to a user's daily budget.
+        let format = if self.needs_format_2() || user.is_some() { 2 } else { 1 };
         let Self { job, files, assets, models, breaker, repository, warnings, job_file, pages, gold, imports } = self;
         let compiled = Some(job);
         codec::encode_as(

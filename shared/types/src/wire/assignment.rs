@@ -206,7 +206,7 @@ pub struct DependencyResult {
 /// Given to an attempt whose result may come from the cache, and go into it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CacheOptions {
-    /// A hash of the job's task.
+    /// A hash of the job's task, with the name of the run's user.
     pub task: String,
     /// What its subtask is known to have cost so far, which a later run saves too.
     pub spent: Amount,

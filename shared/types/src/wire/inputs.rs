@@ -10,7 +10,7 @@ use crate::{
     blob::Blob,
     code::Patch,
     failure::Failure,
-    ids::{AttemptId, Generation, Pool},
+    ids::{AttemptId, Generation, Pool, UserName},
     money::{Budget, Tokens, Usd},
     output::Output,
     result::AttemptResult,
@@ -23,9 +23,23 @@ use crate::{
 pub enum Input {
     Submitted(Submitted),
     Requested(Request),
+    /// Only on a fleet with `users`, since the first release cannot read it.
+    RequestedBy {
+        user: UserName,
+        request: Request,
+    },
     Claimed(Claim),
     Saved(Saved),
     Reported(AttemptReport),
+}
+
+impl Input {
+    pub fn request(request: Request, user: Option<UserName>) -> Self {
+        match user {
+            Some(user) => Self::RequestedBy { user, request },
+            None => Self::Requested(request),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +55,8 @@ pub struct Submitted {
     /// Pause after this many subtasks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pilot: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<UserName>,
 }
 
 /// What a user asks of a run that has started.

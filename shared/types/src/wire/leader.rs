@@ -144,6 +144,9 @@ pub struct WorkerInfo {
     /// The providers whose models it can call.
     pub providers: Vec<String>,
     pub commands: bool,
+    /// Whether its settings have `commands.sandbox: strict`.
+    #[serde(default)]
+    pub strict_sandbox: bool,
     /// What else its settings grant, such as `mcp:search`.
     #[serde(default)]
     #[serde(rename = "powers")]

@@ -108,7 +108,7 @@ impl<'a> ModelGateway<'a> {
             match (outcome, result) {
                 (CallOutcome::Throttled { wait }, _) if throttled + wait <= self.assignment.limits.rate_limit => {
                     // The coordinator holds the whole fleet for this long, but may not have been told.
-                    self.timer.cancel.run_until_cancelled(tokio::time::sleep(wait)).await.ok_or(Halt::Suspended)?;
+                    self.unless_stopped(tokio::time::sleep(wait)).await.ok_or(Halt::Suspended)?;
                     throttled += wait;
                     self.timer.set_left(time_left);
                 }
@@ -159,10 +159,15 @@ impl<'a> ModelGateway<'a> {
                 }
             }
         };
-        match self.timer.cancel.run_until_cancelled(asking).await {
+        match self.unless_stopped(asking).await {
             Some(Permission::Granted) => Ok(()),
             Some(Permission::Stop) | None => Err(Halt::Suspended),
         }
+    }
+
+    /// For a wait before a call. Nothing is paid for yet, so an interruption ends it too.
+    async fn unless_stopped<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
+        self.timer.cancel.run_until_cancelled(self.host.interrupted.run_until_cancelled(wait)).await.flatten()
     }
 
     async fn settle(

@@ -82,6 +82,7 @@ impl Cache {
         let mut folder = tokio::task::spawn_blocking(move || Folder::holding(&parent, &assets, &contents)).await??;
         folder.start = folder.top.join(&self.base.prefix);
         folder.is_confined = true;
+        folder.readable.push(self.path().join("objects"));
         let git = self.git.clone().within(&folder.top).with("GIT_WORK_TREE", &folder.top);
         let git =
             git.with("GIT_INDEX_FILE", folder.private("index")).configured("core.excludesFile", folder.private("kept"));

@@ -32,10 +32,11 @@ impl RunState {
                 self.prepare_next_attempt(*attempt, feedback.clone(), *next);
                 self.graph.wait(node, *retry_at);
             }
+            Decision::BackoffsDropped { nodes } => nodes.iter().for_each(|&node| self.graph.wait(node, 0)),
 
-            Decision::Permitted { attempt, call, most } => {
+            Decision::Permitted { attempt, call, most, day } => {
                 let call = CallId { attempt: *attempt, number: *call };
-                self.ledger.hold(&self.charged_nodes(*attempt), call, *most);
+                self.ledger.hold(&self.charged_nodes(*attempt), call, *most, *day);
             }
             Decision::Settled { attempt, call, charge, metered, self_reported, request, is_discounted } => {
                 let nodes = self.charged_nodes(*attempt);
@@ -84,6 +85,7 @@ impl RunState {
             Decision::HeldForRound { node } => self.graph.update(*node, |node| node.waits_for_round = true),
             Decision::RoundStarted { is_last } => self.start_round(*is_last),
             Decision::Approved {} => self.is_approved = true,
+            Decision::UserActed(action) => self.actions.push(action.clone()),
             Decision::RepeatsReleased {} => self.release_repeats(),
             Decision::PilotStarted { nodes } => self.start_pilot(nodes),
             Decision::PilotSlotsSeen { slots } => self.pilot.slots = *slots,

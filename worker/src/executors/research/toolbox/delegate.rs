@@ -9,8 +9,9 @@ use muster_llm::{Tool, object};
 use muster_types::{
     blob,
     failure::{Cause, Failure},
+    limits::tolerated,
     plan::{Action, Step},
-    spec::{File, tolerated},
+    spec::File,
     text,
     tools::is_granted,
     wire::{DelegatedTask, Delegation, ResearchContext},

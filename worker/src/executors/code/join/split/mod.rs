@@ -8,9 +8,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use indexmap::IndexSet;
 use muster_types::{
-    code::{BranchSplit, CODEOWNERS},
+    code::{BranchReport, BranchSplit, CODEOWNERS},
     pattern::name_of,
-    report::BranchReport,
     text,
     wire::AcceptedPatch,
 };

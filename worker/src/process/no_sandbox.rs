@@ -1,0 +1,20 @@
+//! Only Linux has what a strict sandbox needs.
+
+use std::io;
+
+use nix::unistd::Pid;
+use tokio::process::{Child, Command};
+
+use super::policy::{Breach, Policy};
+
+pub enum Sandbox {}
+
+impl Sandbox {
+    pub async fn start(_: Command, _: Policy, _: Pid) -> io::Result<(Child, Self)> {
+        Err(io::Error::other("it is not Linux"))
+    }
+
+    pub async fn end(self) -> Option<Breach> {
+        match self {}
+    }
+}
