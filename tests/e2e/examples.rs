@@ -122,7 +122,7 @@ fn the_yaml_in_the_manual_and_the_examples_fits_the_published_schemas() {
             serde_json::from_value::<muster_jobfile::job::Job>(value).unwrap().validate().unwrap();
         } else if value.get("parts").is_some() {
             cases.validate(&value).unwrap_or_else(|error| panic!("{error}:\n{text}"));
-        } else if value.get("pools").is_some() {
+        } else if value.get("pools").is_some() || value.get("settings").is_some() {
             crate::chart::helm(&["-f", sandbox.write("values.yaml", text).path("values.yaml").to_str().unwrap()])
                 .exits(0);
         } else if value.get("rules").is_none() {
