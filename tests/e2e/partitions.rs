@@ -190,7 +190,7 @@ impl Watcher {
 }
 
 #[test]
-#[ignore = "it takes about ten minutes, and needs user namespaces"]
+#[ignore = "it takes up to a quarter of an hour, and needs user namespaces"]
 fn a_run_ends_by_itself_through_partitions_freezes_slow_links_a_full_disk_and_clock_jumps() {
     let install =
         Command::new("bash").args(["-ec", "source scripts/lib/tools.sh; fake_time"]).current_dir(project("")).status();
@@ -210,10 +210,10 @@ fn a_run_ends_by_itself_through_partitions_freezes_slow_links_a_full_disk_and_cl
             false => Reply::output(format!("{} {}", call.subject(), call.earlier)),
         }
     });
-    let rig = Rig::new(network, &model);
+    let mut rig = Rig::new(network, &model);
     let subtasks = (faults.len() + 1) * SUBTASKS_A_FAULT;
     let user = rig.fleet.user().set("MUSTER_TOKEN", "team-token");
-    let step = subtasks as u64 * 40;
+    let step = subtasks as u64 * 8;
     let more = json!({"tolerate": 0, "max_output_tokens": 50, "budget": {"tokens": step}});
     let run = user.submit(job(many(subtasks), more));
     let mut watcher = Watcher { user, run, accepted: BTreeMap::new(), budget: step, step, top_ups: 0 };
@@ -252,10 +252,14 @@ fn a_run_ends_by_itself_through_partitions_freezes_slow_links_a_full_disk_and_cl
         assert!(output.starts_with(&format!("{} ", id.trim_matches('"'))) && calls.iter().any(|call| call == output));
     }
     assert!(model.metered() <= tokens(&report), "every call is in the cost");
+    assert!(watcher.top_ups > 0, "the run never met its budget");
     let repeated = model.answered() - subtasks;
     println!(
         "{subtasks} subtasks through {} faults and {} top-ups; {repeated} calls repeated",
         faults.len(),
         watcher.top_ups
     );
+
+    // NATS leaves a node whose disk was full out until it is restarted, which is the manual's remedy.
+    rig.fleet.nats.iter_mut().filter(|node| !node.is_healthy()).for_each(Nats::rejoin);
 }
