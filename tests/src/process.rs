@@ -10,7 +10,10 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        signal::{Signal, kill},
+        wait::{Id, WaitPidFlag, waitid},
+    },
     unistd::Pid,
 };
 use serde_json::Value;
@@ -130,8 +133,13 @@ impl Process {
         self.child.try_wait().unwrap().is_some()
     }
 
+    /// After SIGSTOP, it returns once every thread has stopped.
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+        let pid = Pid::from_raw(self.child.id() as i32);
+        kill(pid, signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            waitid(Id::Pid(pid), WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).unwrap();
+        }
     }
 
     pub fn finish(mut self) -> Ran {

@@ -1,9 +1,13 @@
 //! What all of a worker's attempts share.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use muster_jobfile::settings::Settings;
 use muster_llm::Providers;
+use muster_types::{
+    retry::Backoff,
+    wire::{LeaderRequest, Permission},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Fetcher, backend::Backend, metrics::Metrics, repo::Repos, tools::Servers};
@@ -36,6 +40,17 @@ impl Host {
             servers: Servers::new(&settings.mcp),
             interrupted: CancellationToken::new(),
             settings,
+        }
+    }
+
+    /// Asks again and again, through any takeover or outage.
+    pub async fn wait_for_answer(&self, request: &LeaderRequest) -> Permission {
+        let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
+        loop {
+            match self.backend.ask_permission(request).await {
+                Ok(permission) => return permission,
+                Err(_) => tokio::time::sleep(backoff.next_delay()).await,
+            }
         }
     }
 }

@@ -51,6 +51,8 @@ pub enum Decision {
     Claimed {
         attempt: AttemptId,
         worker: String,
+        #[serde(default)]
+        nonce: u64,
     },
     /// The call's worst case is held against the budget until it settles.
     Permitted {

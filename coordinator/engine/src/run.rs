@@ -112,7 +112,7 @@ impl Run {
                     let action = requests::action(&Request::Approve { plan: None }, user, moment.now);
                     requests::recording(action, review::approve(state, plan))
                 }
-                Event::Claimed(claim) => reports::claim(state, claim.attempt, claim.worker),
+                Event::Claimed(claim) => reports::claim(state, &claim),
                 Event::Saved(saved) => reports::save(state, saved.attempt, saved.checkpoint),
                 Event::Reported(report, plan) => reports::receive(state, report, plan),
                 Event::Lost { attempt, alone } => retry::after_loss(state, attempt, alone, moment.now),

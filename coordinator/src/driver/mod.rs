@@ -126,7 +126,7 @@ impl Driver {
 
     fn receive(&mut self, (ask, reply): (LeaderRequest, ReplyTo)) {
         // A leader that may have been replaced must not call off attempts that it never knew of.
-        let may_call_off = matches!(ask, LeaderRequest::Heartbeat { .. });
+        let may_call_off = matches!(ask, LeaderRequest::Heartbeat { .. } | LeaderRequest::Claim { .. });
         if self.term.is_current() && (self.term.is_in_touch() || !may_call_off) {
             if let LeaderRequest::Settle { call, outcome: CallOutcome::Throttled { .. }, .. } = &ask
                 && let Some(model) = self.core.run(&call.run).and_then(|run| run.attempt_model(call.attempt))

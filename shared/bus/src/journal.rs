@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use muster_types::{
     codec,
     ids::{AttemptId, Generation, RunId, UserName},
-    wire::{AttemptReport, Claim, Input, Request, Saved, Submitted},
+    wire::{AttemptReport, Input, Request, Saved, Submitted},
 };
 use serde::de::DeserializeOwned;
 
@@ -78,12 +78,6 @@ impl Bus {
     ) -> Result<Option<u64>> {
         let payload = self.fit(run, codec::encode(&Input::request(request, user))).await?;
         self.write_after(JOURNAL, &input(run, "requested"), after, payload).await
-    }
-
-    /// Returns whether this claim is the attempt's one winner.
-    pub async fn claim(&self, run: &RunId, claim: Claim) -> Result<bool> {
-        let subject = attempt_input(run, "claimed", claim.generation, claim.attempt);
-        self.write_once(run, &subject, Input::Claimed(claim)).await
     }
 
     pub async fn save(&self, run: &RunId, saved: Saved) -> Result<()> {

@@ -2,7 +2,7 @@
 //!
 //! | Stream | Subjects |
 //! |---|---|
-//! | `MUSTER_JOURNAL` | `muster.run.RUN.decided`, `muster.run.RUN.in.{submitted, requested, claimed.N, saved.N.K, reported.N}` |
+//! | `MUSTER_JOURNAL` | `muster.run.RUN.decided`, `muster.run.RUN.in.{submitted, requested, saved.N.K, reported.N}` |
 //! | `MUSTER_OBJECTS` | `muster.object.RUN.WRITER.SHA256.CHUNK` |
 //! | `MUSTER_WORK` | `muster.work.POOL_vWIRE` |
 //! | `MUSTER_LEASE` | `muster.lease` |

@@ -22,8 +22,8 @@ const PROBE_TIME: Duration = Duration::from_millis(500);
 impl Bus {
     /// Fails at once if no coordinator leads, and after a few seconds if it does not answer.
     pub async fn ask<T: DeserializeOwned>(&self, ask: &LeaderRequest) -> Result<T> {
-        let is_repeated =
-            matches!(ask, LeaderRequest::Permit { .. } | LeaderRequest::Begin { .. } | LeaderRequest::Heartbeat { .. });
+        use LeaderRequest::{Begin, Claim, Heartbeat, Permit};
+        let is_repeated = matches!(ask, Claim { .. } | Permit { .. } | Begin { .. } | Heartbeat { .. });
         let request = Request::new().payload(codec::encode(ask));
         let request = if is_repeated { request.timeout(Some(ASK_AGAIN_AFTER)) } else { request };
         codec::decode(&self.client.send_request(SUBJECT, request).await.context("no coordinator answered")?.payload)

@@ -96,7 +96,7 @@ async fn execute(worker: &Worker, cx: &mut AttemptContext<'_>) -> Result<WorkRes
     if assignment.step.check.is_some() {
         cx.commands.require()?;
     }
-    // A ticket can outlive its attempt. One with a model learns of that when it asks for a permit.
+    // The run may have stopped since the claim. An attempt with a model learns of that when it asks for a permit.
     if assignment.model.is_none() {
         let begin =
             LeaderRequest::Begin { run: cx.ticket.run_key(), attempt: cx.ticket.attempt, worker: cx.host.name.clone() };

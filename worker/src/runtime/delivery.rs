@@ -6,12 +6,14 @@ use anyhow::Result;
 use muster_bus::Delivery;
 use muster_types::{
     retry::Backoff,
-    wire::{Claim, Ticket},
+    wire::{Claim, LeaderRequest, Permission, Ticket},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::attempt;
 use crate::Worker;
+
+const LAST_ANSWER_TIME: Duration = Duration::from_secs(1);
 
 impl Worker {
     /// `cancel` makes the attempt stop and hand itself back.
@@ -38,13 +40,23 @@ impl Worker {
             worker: self.host.name.clone(),
             nonce: rand::random(),
         };
-        if !write_until_stored(ticket, &cancel, "claim", || self.bus.claim(&ticket.run, claim.clone())).await? {
+        let claim = LeaderRequest::Claim { run: ticket.run.clone(), claim };
+        // The leader may be recording the claim, so a stop waits for the answer that is on its way.
+        let stopped = async {
+            cancel.run_until_cancelled(self.host.interrupted.cancelled()).await;
+            tokio::time::sleep(LAST_ANSWER_TIME).await;
+        };
+        let permission = tokio::select! {
+            permission = self.host.wait_for_answer(&claim) => permission,
+            () = stopped => return None,
+        };
+        if permission == Permission::Stop {
             return Some(());
         }
         let _held = self.hold(ticket, cancel.clone());
         let finished = attempt::run(self, ticket, &cancel).await;
         // The work is paid for, so it waits out any outage rather than be done again.
-        write_until_stored(ticket, &cancel, "report", || async {
+        write_until_stored(ticket, &cancel, || async {
             for (blob, bytes) in &finished.objects {
                 self.bus.store(&ticket.run, blob, bytes.clone()).await?;
             }
@@ -56,21 +68,20 @@ impl Worker {
 }
 
 /// Tries until it works. After `cancel`, the next failure is the last.
-async fn write_until_stored<T, F: Future<Output = Result<T>>>(
+async fn write_until_stored<F: Future<Output = Result<()>>>(
     Ticket { run, attempt, .. }: &Ticket,
     cancel: &CancellationToken,
-    what: &str,
     mut write: impl FnMut() -> F,
-) -> Option<T> {
+) -> Option<()> {
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
     let mut warned = None;
     loop {
         let error = match write().await {
-            Ok(written) => return Some(written),
+            Ok(()) => return Some(()),
             Err(error) => format!("{error:#}"),
         };
         if warned.replace(error.clone()).as_ref() != Some(&error) {
-            tracing::warn!(%run, attempt = attempt.0, "cannot write the {what}, and will keep trying: {error}");
+            tracing::warn!(%run, attempt = attempt.0, "cannot write the report, and will keep trying: {error}");
         }
         cancel.run_until_cancelled(tokio::time::sleep(backoff.next_delay())).await?;
     }

@@ -148,7 +148,7 @@ impl LoadedRun {
         self.sealed.push_back((std::mem::take(&mut self.open), self.consumed, report::progress(self.run.state())));
     }
 
-    /// Grants a permit once all that is decided so far is recorded.
+    /// Grants a claim or a permit once all that is decided so far is recorded.
     pub fn grant_when_recorded(&mut self, reply: ReplyTo) {
         self.open.urgent = true;
         self.open.after_commit.grant.push(reply);

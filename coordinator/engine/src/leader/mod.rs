@@ -2,6 +2,7 @@
 //! random number, so a simulation can drive it through any order of events.
 
 mod accounts;
+mod claims;
 mod daily_budgets;
 mod heartbeats;
 mod loaded_run;
@@ -174,6 +175,7 @@ impl LeaderCore {
                 let unwanted = self.heartbeat(worker, holding);
                 self.answer(reply, &unwanted);
             }
+            LeaderRequest::Claim { run, claim } => self.claim(&run, claim, reply, moment),
             LeaderRequest::Permit { call, bounds, worker, previous } => {
                 if let Some(settlement) = previous {
                     self.settle_again(Call { number: settlement.call, ..call.clone() }, settlement, moment);

@@ -2,7 +2,7 @@
 //! and their run's budget.
 
 use muster_types::{
-    ids::{AttemptId, RunKey},
+    ids::RunKey,
     time::Millis,
     wire::{Call, CallBounds, Permission, ReplyTo, Settlement},
 };
@@ -10,7 +10,7 @@ use muster_types::{
 use super::{LeaderCore, find};
 use crate::{
     assignment::prompt_cache,
-    policy::{Moment, budget, budget::Admission, reports},
+    policy::{Moment, budget, budget::Admission},
     run::Run,
     state::CallId,
 };
@@ -31,9 +31,9 @@ impl LeaderCore {
         reply: ReplyTo,
         moment: Moment,
     ) {
-        if let Some(loaded) = find(&mut self.runs, &call.run, call.generation) {
-            // A worker's first request can overtake its claim, and says as much.
-            loaded.decide(moment, |state| reports::claim(state, call.attempt, worker));
+        let run = RunKey { id: call.run.clone(), generation: call.generation };
+        if !self.unloaded.contains(&run.id) && !self.is_holder(&run, call.attempt, worker, moment) {
+            return self.answer(reply, &Permission::Stop);
         }
         match self.waiters.iter_mut().find(|waiter| waiter.call == call) {
             Some(waiter) => waiter.reply = reply,
@@ -46,17 +46,6 @@ impl LeaderCore {
         loaded.decide(moment, |state| budget::settle(state, call.attempt, settlement));
         if let Some((limiter, _)) = self.scheduler.limiter_and_breaker(loaded.state(), call.attempt) {
             limiter.forget(&call);
-        }
-    }
-
-    /// Says whether a command may start.
-    pub(super) fn begin(&mut self, run: &RunKey, attempt: AttemptId, worker: String, reply: ReplyTo, moment: Moment) {
-        let is_wanted = find(&mut self.runs, &run.id, run.generation).is_some_and(|loaded| {
-            loaded.decide(moment, |state| reports::claim(state, attempt, worker));
-            loaded.state().is_running() && loaded.state().live().contains(&attempt)
-        });
-        if !self.unloaded.contains(&run.id) {
-            self.answer(reply, &if is_wanted { Permission::Granted } else { Permission::Stop });
         }
     }
 

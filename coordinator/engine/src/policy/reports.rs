@@ -7,7 +7,7 @@ use muster_types::{
     plan::Plan,
     result::AttemptResult,
     time::Millis,
-    wire::{AttemptReport, Checkpoint, Outcome},
+    wire::{AttemptReport, Checkpoint, Claim, Outcome},
 };
 
 use super::{
@@ -18,9 +18,13 @@ use crate::{
     state::{NodeKind, RunState},
 };
 
-pub fn claim(state: &RunState, attempt: AttemptId, worker: String) -> Decisions {
-    let is_unclaimed = state.attempt(attempt).is_some_and(|attempt| attempt.worker.is_none());
-    Decisions::of(Decision::Claimed { attempt, worker }).only_if(is_unclaimed)
+pub fn claim(state: &RunState, &Claim { attempt, ref worker, nonce, .. }: &Claim) -> Decisions {
+    match state.attempt(attempt) {
+        Some(open) if open.worker.is_none() && open.end.is_none() => {
+            Decisions::of(Decision::Claimed { attempt, worker: worker.clone(), nonce })
+        }
+        _ => Decisions::none(),
+    }
 }
 
 pub fn save(state: &RunState, id: AttemptId, checkpoint: Checkpoint) -> Decisions {

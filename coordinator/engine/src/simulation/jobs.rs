@@ -18,7 +18,7 @@ pub fn any(random: &mut StdRng) -> Start {
         "critic": random.random_bool(0.15),
         "let_through": random.random::<bool>(),
         "supervisor": random.random_bool(0.2),
-        "replan": random.random_bool(0.2),
+        "replan": random.random_bool(0.4),
         "priority": random.random_range(0..2),
     });
     if random.random() {

@@ -103,7 +103,7 @@ struct World {
     runs: BTreeMap<RunId, StoredRun>,
     accounts: Accounts,
     tickets: VecDeque<(AttemptKey, Box<Assignment>)>,
-    claimed: BTreeSet<AttemptKey>,
+    begun: BTreeSet<AttemptKey>,
     /// Those that the provider has, by tag, each with its end once it has one.
     batches: BTreeMap<String, Option<BatchEnd>>,
     reported: BTreeSet<AttemptKey>,
@@ -135,7 +135,7 @@ impl World {
             inputs: vec![],
             runs,
             tickets: VecDeque::new(),
-            claimed: BTreeSet::new(),
+            begun: BTreeSet::new(),
             batches: BTreeMap::new(),
             reported: BTreeSet::new(),
             leaders: vec![],
@@ -260,7 +260,7 @@ fn the_checks_catch_a_planted_fault() {
     for (planted, promise) in [
         (Planted::NoFence, "attempt"),
         (Planted::ActBeforeRecord, "before it was recorded"),
-        (Planted::NoClaim, "spent"),
+        (Planted::NoClaim, "begun twice"),
         (Planted::NoLoss, "never ends"),
         (Planted::NoAccounts, "daily budget"),
     ] {

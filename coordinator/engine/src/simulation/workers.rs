@@ -54,11 +54,29 @@ struct HeldAttempt {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Activity {
+    Claiming {
+        nonce: u64,
+    },
     AwaitingPermit,
     /// What the call costs, and how it fails.
     Calling(Tokens, Option<Cause>),
     /// It has no model.
     Computing,
+}
+
+impl HeldAttempt {
+    /// Names what it waits for the leader to answer.
+    fn question(&self) -> Option<String> {
+        match self.activity {
+            Activity::Claiming { nonce } => Some(format!("claim{nonce}")),
+            Activity::AwaitingPermit => Some(format!("call{}", self.calls.len())),
+            Activity::Calling(..) | Activity::Computing => None,
+        }
+    }
+
+    fn is_claimed(&self) -> bool {
+        !matches!(self.activity, Activity::Claiming { .. })
+    }
 }
 
 impl Worker {
@@ -86,7 +104,7 @@ impl Worker {
             set_aside: None,
         };
         let mut holding = HeldAttempts::new();
-        for (run, attempt) in self.held.keys() {
+        for ((run, attempt), _) in self.held.iter().filter(|(_, held)| held.is_claimed()) {
             holding.entry(RunKey { id: run.clone(), generation: Generation::UNKNOWN }).or_default().push(*attempt);
         }
         LeaderRequest::Heartbeat { worker, holding }
@@ -118,38 +136,54 @@ impl World {
         while let Some(worker) = self.workers.iter().position(|it| it.held.len() < SLOTS && it.frozen_until <= self.now)
             && let Some((attempt, assignment)) = self.tickets.pop_front()
         {
-            if !self.claimed.insert(attempt.clone()) && self.planted != Some(Planted::NoClaim) {
-                continue;
-            }
-            let name = self.workers[worker].name.clone();
-            let claim = Claim { generation: Generation::UNKNOWN, attempt: attempt.1, worker: name, nonce: 0 };
-            self.append(attempt.0.clone(), Event::Claimed(claim));
-            let is_prepaid = assignment.defers
-                || assignment.batch_answer.is_some()
-                || matches!(assignment.purpose, Purpose::Batch(_));
-            if let Purpose::Batch(task) = &assignment.purpose {
-                self.make_batch(&attempt, task);
-            }
-            let activity =
-                if assignment.model.is_some() && !is_prepaid { Activity::AwaitingPermit } else { Activity::Computing };
-            self.workers[worker].held.insert(attempt.clone(), HeldAttempt { assignment, calls: vec![], activity });
-            match activity {
-                Activity::Computing => self.soon(Happening::WorkEnds { worker, attempt }),
-                _ => self.ask_permit(worker, &attempt),
+            // A second delivery to the holder is a claim of its own, which the leader turns away.
+            if !self.workers[worker].held.contains_key(&attempt) {
+                let activity = Activity::Claiming { nonce: self.random.random() };
+                self.workers[worker].held.insert(attempt.clone(), HeldAttempt { assignment, calls: vec![], activity });
+                self.ask_leader(worker, &attempt);
             }
         }
     }
 
-    fn ask_permit(&mut self, worker: usize, attempt: &AttemptKey) {
+    fn begin(&mut self, worker: usize, attempt: AttemptKey) -> Result<(), Broken> {
+        if !self.begun.insert(attempt.clone()) {
+            return Err(format!("attempt {} is begun twice", attempt.1));
+        }
+        let held = self.workers[worker].held.get_mut(&attempt).unwrap();
+        let assignment = held.assignment.clone();
+        let is_prepaid =
+            assignment.defers || assignment.batch_answer.is_some() || matches!(assignment.purpose, Purpose::Batch(_));
+        let calls_model = assignment.model.is_some() && !is_prepaid;
+        held.activity = if calls_model { Activity::AwaitingPermit } else { Activity::Computing };
+        if let Purpose::Batch(task) = &assignment.purpose {
+            self.make_batch(&attempt, task);
+        }
+        if calls_model {
+            self.ask_leader(worker, &attempt);
+        } else {
+            self.soon(Happening::WorkEnds { worker, attempt });
+        }
+        Ok(())
+    }
+
+    /// Asks for the claim or the permit that the attempt waits for, if any.
+    fn ask_leader(&mut self, worker: usize, key: &AttemptKey) {
         let Worker { name, held, .. } = &self.workers[worker];
-        let calls = &held[attempt].calls;
-        let call = call_of(attempt, calls.len());
-        let reply = ReplyTo(Some(format!("{name}.{}.{}.{}", call.run, call.attempt, call.number)));
-        let request = LeaderRequest::Permit {
-            call,
-            bounds: BOUNDS.into(),
-            worker: name.clone(),
-            previous: calls.last().copied(),
+        let Some(question) = held[key].question() else { return };
+        let HeldAttempt { calls, activity, .. } = &held[key];
+        let (run, attempt) = key.clone();
+        let reply = ReplyTo(Some(format!("{name}.{run}.{attempt}.{question}")));
+        let worker = name.clone();
+        let request = match *activity {
+            Activity::Claiming { nonce } => {
+                LeaderRequest::Claim { run, claim: Claim { generation: Generation::UNKNOWN, attempt, worker, nonce } }
+            }
+            _ => LeaderRequest::Permit {
+                call: call_of(key, calls.len()),
+                bounds: BOUNDS.into(),
+                worker,
+                previous: calls.last().copied(),
+            },
         };
         self.send(Happening::Request { request, reply });
     }
@@ -165,21 +199,20 @@ impl World {
             if worker.frozen_until > self.now {
                 continue;
             }
-            let waiting = worker.held.iter().filter(|(_, held)| held.activity == Activity::AwaitingPermit);
-            let waiting: Vec<AttemptKey> = waiting.map(|(attempt, _)| attempt.clone()).collect();
+            let held: Vec<AttemptKey> = worker.held.keys().cloned().collect();
             self.send(Happening::Request { request: worker.heartbeat(), reply: ReplyTo(Some(worker.name.clone())) });
-            waiting.iter().for_each(|attempt| self.ask_permit(index, attempt));
+            held.iter().for_each(|attempt| self.ask_leader(index, attempt));
         }
     }
 
-    /// Takes the answer to a heartbeat, or to a request for a permit.
+    /// Takes the answer to a heartbeat, a claim or a request for a permit.
     pub(super) fn receive(&mut self, reply: &ReplyTo, answer: &[u8]) -> Result<(), Broken> {
         let address: Vec<&str> = reply.0.as_ref().unwrap().split('.').collect();
         let Some(worker) = self.workers.iter().position(|it| it.name == address[0] && it.frozen_until <= self.now)
         else {
             return Ok(());
         };
-        let [_, run, attempt, call] = address[..] else {
+        let [_, run, attempt, question] = address[..] else {
             for (run, unwanted) in codec::decode::<HeldAttempts>(answer).unwrap() {
                 unwanted
                     .into_iter()
@@ -188,12 +221,15 @@ impl World {
             return Ok(());
         };
         let attempt = (run.parse().unwrap(), AttemptId(attempt.parse().unwrap()));
-        let is_awaited =
-            |held: &HeldAttempt| held.activity == Activity::AwaitingPermit && held.calls.len().to_string() == call;
+        let held = self.workers[worker].held.get(&attempt);
+        let Some(held) = held.filter(|held| held.question().as_deref() == Some(question)) else { return Ok(()) };
+        let is_claim = matches!(held.activity, Activity::Claiming { .. });
         match codec::decode(answer).unwrap() {
-            _ if !self.workers[worker].held.get(&attempt).is_some_and(is_awaited) => {}
-            Permission::Stop => self.report(worker, attempt, Outcome::Suspended {}, None),
+            Permission::Granted if is_claim => self.begin(worker, attempt)?,
             Permission::Granted => self.start_call(worker, attempt)?,
+            Permission::Stop if is_claim && self.planted == Some(Planted::NoClaim) => self.begin(worker, attempt)?,
+            Permission::Stop if is_claim => drop(self.workers[worker].held.remove(&attempt)),
+            Permission::Stop => self.report(worker, attempt, Outcome::Suspended {}, None),
         }
         Ok(())
     }
@@ -219,10 +255,10 @@ impl World {
         if let Some(frozen) = frozen_until.checked_sub(self.now).filter(|frozen| *frozen > 0) {
             return self.after(frozen, Happening::WorkEnds { worker, attempt });
         }
-        let Some(held) = held.get_mut(&attempt) else { return };
+        let Some(held) = held.get_mut(&attempt).filter(|held| held.is_claimed()) else { return };
         let assignment = held.assignment.clone();
         let fault = match std::mem::replace(&mut held.activity, Activity::AwaitingPermit) {
-            Activity::AwaitingPermit => return,
+            Activity::Claiming { .. } | Activity::AwaitingPermit => return,
             Activity::Computing => None,
             Activity::Calling(tokens, fault) => {
                 let call = call_of(&attempt, held.calls.len());
@@ -252,9 +288,8 @@ impl World {
     }
 
     fn report(&mut self, worker: usize, key: AttemptKey, outcome: Outcome, plan: Option<Arc<Plan>>) {
-        let Some(HeldAttempt { assignment, mut calls, activity }) = self.workers[worker].held.remove(&key) else {
-            return;
-        };
+        let held = self.workers[worker].held.extract_if(&key..=&key, |_, held| held.is_claimed()).next();
+        let Some((_, HeldAttempt { assignment, mut calls, activity })) = held else { return };
         if let Activity::Calling(..) = activity {
             calls.push(settlement(calls.len(), None));
         }

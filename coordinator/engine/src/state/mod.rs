@@ -124,6 +124,8 @@ pub struct Attempt {
     /// Not known of one that a pause took back.
     pub ended_at: Option<Millis>,
     pub worker: Option<String>,
+    /// That of the claim which won it.
+    pub nonce: u64,
     pub end: Option<AttemptEnd>,
     /// The last that it saved, whatever became of it.
     pub patch: Option<Box<Patch>>,

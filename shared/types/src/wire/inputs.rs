@@ -28,6 +28,7 @@ pub enum Input {
         user: UserName,
         request: Request,
     },
+    /// Only workers of the first release write this. Later ones ask the leader.
     Claimed(Claim),
     Saved(Saved),
     Reported(AttemptReport),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Settlement;
+use super::{Claim, Settlement};
 use crate::{
     breaker::ErrorSignature,
     ids::{AttemptId, Generation, Pool, RunId, RunKey},
@@ -18,10 +18,12 @@ use crate::{
 pub enum LeaderRequest {
     /// Answered with the `HeldAttempts` that the worker should stop.
     Heartbeat { worker: WorkerInfo, holding: HeldAttempts },
+    /// Answered with a `Permission`, which only one claim on an attempt is given. Asking again is harmless.
+    Claim { run: RunId, claim: Claim },
     /// Answered with a `Permission`, once there is one. Asking again is harmless.
     /// `previous` settles the attempt's last call again, lest this one wait for a settlement that was lost.
     Permit { call: Call, bounds: CallBounds, worker: String, previous: Option<Settlement> },
-    /// Answered with a `Permission`. A ticket can outlive its attempt, so a command asks before it starts.
+    /// Answered with a `Permission`. A run may have stopped since the claim, so a command asks before it starts.
     Begin { run: RunKey, attempt: AttemptId, worker: String },
     /// Not answered.
     Settle {

@@ -150,16 +150,7 @@ impl<'a> ModelGateway<'a> {
 
     /// Waits until the coordinator grants `ask`. The wait does not count toward the timeout.
     pub async fn wait_for_permission(&self, request: &LeaderRequest) -> Result<(), Halt> {
-        let asking = async {
-            let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
-            loop {
-                match self.host.backend.ask_permission(request).await {
-                    Ok(verdict) => return verdict,
-                    Err(_) => tokio::time::sleep(backoff.next_delay()).await,
-                }
-            }
-        };
-        match self.unless_stopped(asking).await {
+        match self.unless_stopped(self.host.wait_for_answer(request)).await {
             Some(Permission::Granted) => Ok(()),
             Some(Permission::Stop) | None => Err(Halt::Suspended),
         }

@@ -26,6 +26,7 @@ impl RunState {
             started_at: at,
             ended_at: None,
             worker: None,
+            nonce: 0,
             end: None,
             patch: None,
             counts: true,

@@ -25,7 +25,11 @@ impl RunState {
             Decision::GraphChanged(change) => self.change_graph(change),
 
             Decision::Dispatched { attempt, node, at, .. } => self.open_attempt(*attempt, *node, *at),
-            Decision::Claimed { attempt, worker } => self.attempts[attempt.index()].worker = Some(worker.clone()),
+            Decision::Claimed { attempt, worker, nonce } => {
+                let attempt = &mut self.attempts[attempt.index()];
+                attempt.worker = Some(worker.clone());
+                attempt.nonce = *nonce;
+            }
             Decision::Saved { attempt, checkpoint, current } => self.save_checkpoint(*attempt, checkpoint, *current),
             Decision::Closed { attempt, ending, feedback, at, retry_at, next } => {
                 let node = self.close_attempt(*attempt, ending.clone(), Some(*at));
