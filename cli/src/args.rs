@@ -37,6 +37,12 @@ pub struct Global {
     /// The nats-server program for local mode. Default: beside muster, on PATH, or in MUSTER_HOME
     #[arg(long, global = true, env = "MUSTER_NATS_SERVER", value_name = "PATH")]
     pub nats_server: Option<PathBuf>,
+    /// Download the official nats-server into MUSTER_HOME if local mode finds none, without asking
+    #[arg(long, global = true)]
+    pub install_nats: bool,
+    /// Write standard error as JSON lines, for a program to read
+    #[arg(long, global = true)]
+    pub events: bool,
 }
 
 #[derive(Subcommand)]
@@ -126,9 +132,6 @@ pub enum Command {
     Gc(GcArgs),
     /// Check that this machine, or a fleet, is ready
     Doctor {
-        /// Download the official nats-server into MUSTER_HOME if none is found
-        #[arg(long)]
-        install_nats: bool,
         /// Make up to four tiny, paid calls to each model in the settings, or to the models named, and say what works
         #[arg(long, value_name = "MODEL", num_args = 0..)]
         call: Option<Vec<ModelName>>,
@@ -192,7 +195,7 @@ pub struct PublishArgs {
 
 #[derive(clap::Args, Clone)]
 pub struct JobArgs {
-    /// A job file (.yaml, .yml or .json), or the task itself in quotes
+    /// A job file (.yaml, .yml or .json), `-` for one on standard input, or the task itself in quotes
     #[arg(value_name = "JOB")]
     pub job: Option<String>,
     /// Take the task from a file, a URL, a GitHub issue, a Linear ticket, a Notion page or a Figma file. JOB's own follows it

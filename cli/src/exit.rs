@@ -42,6 +42,11 @@ impl Exit {
     }
 }
 
+/// The faults in a job, if that is what `error` is about.
+pub fn faults_of(error: &anyhow::Error) -> Option<&Faults> {
+    error.downcast_ref::<Refused>().map(|refused| &refused.faults).or(error.downcast_ref())
+}
+
 impl From<RunStatus> for Exit {
     fn from(status: RunStatus) -> Self {
         match status {

@@ -28,6 +28,9 @@ use crate::{
 /// The distinct checks whose syntax is read. Each takes a process.
 const MOST_READ: usize = 200;
 
+/// In place of a job file's name.
+const STANDARD_INPUT: &str = "-";
+
 /// Where a job came from, so that a fault can be shown at its place.
 #[derive(Default)]
 pub struct Source {
@@ -84,7 +87,8 @@ pub async fn load(args: &JobArgs, spec: Option<&Spec>) -> Result<Loaded> {
         ("budget.usd", "--budget-usd", budget.usd.is_some()),
         ("budget.tokens", "--budget-tokens", budget.tokens.is_some()),
     ];
-    let job_file = document.as_ref().zip(args.job.as_ref()).map(|(document, path)| JobFile {
+    let path = args.job.as_ref().filter(|job| is_job_file(job));
+    let job_file = document.as_ref().zip(path).map(|(document, path)| JobFile {
         path: here.join(path).to_string_lossy().into_owned(),
         sha256: document.sha256(),
     });
@@ -183,6 +187,10 @@ pub fn repository(args: &JobArgs) -> Result<PathBuf> {
 /// The job, its file if it has one, and the folder that its paths start from.
 fn read(argument: Option<&str>, here: &Path) -> Result<(Job, Option<Document>, PathBuf)> {
     let Some(argument) = argument else { return Ok((Job::default(), None, here.to_owned())) };
+    if argument == STANDARD_INPUT {
+        let document = Document::read_standard_input("job")?;
+        return Ok((document.parse()?, Some(document), here.to_owned()));
+    }
     let path = Path::new(argument);
     if !is_job_file(argument) {
         if path.exists() && argument.contains(['.', '/']) {
@@ -210,8 +218,8 @@ fn read(argument: Option<&str>, here: &Path) -> Result<(Job, Option<Document>, P
 pub fn warn_if_edited(JobFile { path, sha256 }: &JobFile) {
     let is_edited = Path::new(path).is_file() && Document::read(Path::new(path)).is_ok_and(|it| it.sha256() != *sha256);
     if is_edited {
-        output::note(&format!(
-            "Warning: {path} has been edited, and this run goes on with the job as it was. For the new one, use `muster run`."
+        output::warn(&format!(
+            "{path} has been edited, and this run goes on with the job as it was. For the new one, use `muster run`."
         ));
     }
 }

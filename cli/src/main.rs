@@ -40,6 +40,9 @@ fn main() -> ExitCode {
         .nth(1)
         .is_none_or(|first| first != local::HOST_ARGUMENT)
         .then(muster_service::arguments::<Args>);
+    if args.as_ref().is_some_and(|args| args.global.events) {
+        output::events::turn_on();
+    }
     let outcome = muster_service::init("muster", "warn,async_nats=error")
         .map_err(|error| Exit::BadInput.error(format!("{error:#}")));
     let outcome = outcome.and_then(|()| {
@@ -54,7 +57,7 @@ fn main() -> ExitCode {
     });
     traces::flush();
     let exit = outcome.unwrap_or_else(|error| {
-        output::note(&format!("error: {error:#}"));
+        output::error(&error);
         Exit::of(&error)
     });
     ExitCode::from(exit as u8)

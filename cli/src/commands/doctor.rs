@@ -21,8 +21,8 @@ use crate::{
 const UNCONFINED: &str =
     "can read the worker's files and use the network; set `commands: {sandbox: strict}` in its settings";
 
-pub async fn doctor(link: &mut Link, install_nats: bool, call: Option<Vec<ModelName>>) -> Result<Exit> {
-    let exit = check_readiness(link, install_nats).await?;
+pub async fn doctor(link: &mut Link, call: Option<Vec<ModelName>>) -> Result<Exit> {
+    let exit = check_readiness(link).await?;
     let Some(named) = call else { return Ok(exit) };
     if !link.is_local() {
         output::print("These calls use this machine's settings and keys, and not those of the fleet's workers.")?;
@@ -66,7 +66,7 @@ async fn call_models(settings: &Settings, mut models: Vec<ModelName>) -> Result<
     Ok(all_work)
 }
 
-async fn check_readiness(link: &mut Link, install_nats: bool) -> Result<Exit> {
+async fn check_readiness(link: &mut Link) -> Result<Exit> {
     let mut exit = Exit::Succeeded;
     let mut show = |what: &str, finding: Result<String>| {
         if let (Err(error), Exit::Succeeded) = (&finding, exit) {
@@ -80,7 +80,7 @@ async fn check_readiness(link: &mut Link, install_nats: bool) -> Result<Exit> {
         describe_sharing(link).await?;
         return Ok(exit);
     }
-    if show("nats-server", nats_server(link, install_nats).await)? {
+    if show("nats-server", nats_server(link).await)? {
         show("local mode", local_mode(link).await)?;
     }
     // Only a job with `repo` needs these.
@@ -128,10 +128,10 @@ async fn check_readiness(link: &mut Link, install_nats: bool) -> Result<Exit> {
     Ok(exit)
 }
 
-async fn nats_server(link: &Link, install: bool) -> Result<String> {
+async fn nats_server(link: &Link) -> Result<String> {
     let program = match nats_program::find(link.global.nats_server.as_deref()).await? {
         Ok(program) => program,
-        Err(_) if install => nats::install().await?,
+        Err(_) if link.global.install_nats => nats::install().await?,
         Err(lack) => bail!("{lack}; {}", nats::REMEDY),
     };
     Ok(format!("{} at {}", program.version, program.path.display()))

@@ -11,7 +11,7 @@ use crate::{
     args::Shown,
     exit::Exit,
     output,
-    output::{streamed, summary},
+    output::{events, streamed, summary},
     repo,
     repo::Delivery,
 };
@@ -43,12 +43,15 @@ pub async fn status(link: &mut Link, shown: &Shown) -> Result<Exit> {
         && let Ok(delivery) = Delivery::prepare(&client, run, None).await
         && let Err(error) = repo::look_up(&delivery, &mut report.findings.branches).await
     {
-        output::note(&format!("Warning: the state of its pull requests is unknown: {error:#}"));
+        output::warn(&format!("the state of its pull requests is unknown: {error:#}"));
     }
     if shown.json {
         streamed::report(&client, &report, &mut output::print_part).await?
     } else {
         output::print(&summary::status(&report))?
+    }
+    if events::are_wanted() {
+        output::ending(&report.progress);
     }
     Ok(Exit::Succeeded)
 }

@@ -63,7 +63,7 @@ async fn dispatch(link: &mut Link, mut command: Command) -> Result<Exit> {
         Command::Result(args) => results::result(link, &args).await,
         Command::Fetch(args) => fetch::fetch(link, &args).await,
         Command::Logs { run, subtask, json } => inspect::logs(link, &run, &subtask, json).await,
-        Command::Doctor { install_nats, call } => doctor::doctor(link, install_nats, call).await,
+        Command::Doctor { call } => doctor::doctor(link, call).await,
         Command::Schema { of } => {
             let schema = match of {
                 Document::Job => schema_for!(Job).to_value(),
@@ -108,7 +108,7 @@ impl Link {
     async fn session(&mut self) -> Result<&mut Session> {
         let session = match self.session.take() {
             Some(session) => session,
-            None => Session::open(self.global.nats_server.as_deref()).await?,
+            None => Session::open(&self.global).await?,
         };
         Ok(self.session.insert(session))
     }

@@ -23,7 +23,7 @@ use crate::{
     local::{LocalWorker, settle_models},
     outbox::UploadNote,
     output,
-    output::{pilot, planned, progress, streamed, summary},
+    output::{events, events::Event, pilot, planned, progress, streamed, summary},
     repo,
     repo::Publisher,
     spec,
@@ -85,14 +85,14 @@ pub async fn plan(link: &mut Link, args: &JobArgs, slots: Option<u16>) -> Result
     let mut going = begin(link, loaded, 1, true).await?;
     let (progress, exit) = going.follow().await?;
     if progress.cause != Some(Cause::Planned) {
-        output::note(&summary::ending(&progress));
+        output::ending(&progress);
         return Ok(exit);
     }
     let slots = slots.map(|slots| slots.to_string());
     let query = Vec::from_iter(slots.as_deref().map(|slots| ("slots", slots)));
     let planned: Planned = going.client.get(&format!("runs/{}/plan", going.run), &query).await?;
     output::print(&planned::job_file(&planned)?)?;
-    planned.estimate.warnings.iter().for_each(|warning| output::note(&format!("Warning: {warning}")));
+    planned.estimate.warnings.iter().for_each(|warning| output::warn(warning));
     let command = if planned.job.approve { "approve" } else { "resume" };
     let spend = summary::spend(&progress.usage);
     output::note(&format!("Planning: {spend}. To run this plan as it is: muster {command} {}", going.run));
@@ -105,7 +105,11 @@ pub async fn submit(link: &mut Link, args: &JobArgs, pilot: Option<NonZeroU32>) 
     }
     let mut loaded = load(link, args).await?;
     loaded.submission.pilot = pilot;
-    output::print(&begin(link, loaded, 0, false).await?.run.to_string())?;
+    let Going { client, run, .. } = begin(link, loaded, 0, false).await?;
+    output::print(run.as_str())?;
+    if events::are_wanted() {
+        output::ending(&client.progress(&run).await?);
+    }
     Ok(Exit::Succeeded)
 }
 
@@ -124,11 +128,11 @@ pub async fn cancel(link: &mut Link, run: &RunId) -> Result<Exit> {
         let exit;
         (progress, exit) = going.follow().await?;
         if progress.ended_at.is_none() {
-            output::note(&summary::ending(&progress));
+            output::ending(&progress);
             return Ok(exit);
         }
     }
-    output::note(&summary::ending(&progress));
+    output::ending(&progress);
     Ok(Exit::Succeeded)
 }
 
@@ -165,10 +169,8 @@ pub async fn restart(link: &mut Link, run: &RunId, changes: Restart, slots: u16,
         finish: how == Again::Resume { finish: true },
         ..changes
     };
-    going
-        .client
-        .post::<Progress>(&format!("runs/{run}/{}", if how == Again::Retry { "retry" } else { "resume" }), &restart)
-        .await?;
+    let path = format!("runs/{run}/{}", if how == Again::Retry { "retry" } else { "resume" });
+    set_going(run, going.worker.as_ref(), going.client.post(&path, &restart)).await?;
     Ok(going)
 }
 
@@ -194,7 +196,7 @@ pub async fn begin(link: &mut Link, loaded: job::Loaded, slots: u16, plan_only: 
         submission.pool = Some(started.pool.clone());
         worker = Some(started);
     }
-    client.post::<Progress>("runs", &submission).await.map_err(|error| source.explain(error))?;
+    set_going(&run, worker.as_ref(), client.post("runs", &submission)).await.map_err(|error| source.explain(error))?;
     upload.into_iter().for_each(UploadNote::remove);
     // The coordinator reads the rows and orders the files, and what it doubts of them is worth knowing before they are paid for.
     let said = match submission.job.table().is_some() || submission.job.is_ordered() {
@@ -206,8 +208,21 @@ pub async fn begin(link: &mut Link, loaded: job::Loaded, slots: u16, plan_only: 
             .chain(submission.warnings)
             .collect(),
     };
-    said.iter().for_each(|warning| output::note(&format!("Warning: {warning}")));
+    said.iter().for_each(|warning| output::warn(warning));
     Ok(Going { client, run, worker, said })
+}
+
+async fn set_going(
+    run: &RunId,
+    worker: Option<&LocalWorker>,
+    request: impl Future<Output = Result<Progress>>,
+) -> Result<()> {
+    match worker {
+        Some(worker) => worker.outlast(request).await?,
+        None => request.await?,
+    };
+    Event::Started { run }.send();
+    Ok(())
 }
 
 fn check_pool(link: &Link, pool: Option<&Pool>) -> Result<()> {
@@ -226,8 +241,12 @@ impl Going {
     pub async fn follow(&mut self) -> Result<(Progress, Exit)> {
         let run = &self.run;
         let is_local = self.worker.is_some();
-        let ended =
-            muster_service::on_signal()?.run_until_cancelled(progress::follow(&self.client, run, !is_local)).await;
+        let following = events::READER_GONE.run_until_cancelled(progress::follow(&self.client, run, !is_local));
+        let interrupt = match &self.worker {
+            Some(worker) => worker.interrupt.clone(),
+            None => muster_service::on_signal()?,
+        };
+        let ended = interrupt.run_until_cancelled(following).await.flatten();
         let ended = ended.transpose().map_err(|error| match Exit::of(&error) {
             Exit::Unreachable if is_local => Exit::Unreachable.error(format!(
                 "local mode stopped, and its host.log may say why. What was finished is kept; go on with `muster resume {run}`"
@@ -280,8 +299,9 @@ impl Going {
 
             _ => {}
         }
-        report.findings.warnings.retain(|warning| !self.said.contains(warning));
-        output::note(&summary::conclusion(&report));
+        let warnings = std::mem::take(&mut report.findings.warnings);
+        warnings.iter().filter(|warning| !self.said.contains(warning)).for_each(|warning| output::warn(warning));
+        output::conclusion(&report);
         delivered.map(|()| exit)
     }
 }

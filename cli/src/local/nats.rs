@@ -17,19 +17,27 @@ use super::{
     download,
     nats_program::{cached, find},
 };
-use crate::{exit::Exit, output};
+use crate::{args::Global, exit::Exit, output};
 
 const LOG_FILE: &str = "nats.log";
 
 pub const REMEDY: &str =
     "run `muster doctor --install-nats` to download the official release, or put nats-server on PATH";
 
-/// Finds the server. Where there is none, a person at a terminal is offered the download.
-pub async fn find_or_offer(explicit: Option<&Path>) -> Result<PathBuf> {
-    let lack = match find(explicit).await? {
+/// Finds the server. Where there is none, `--install-nats` downloads it, and a person at a terminal is offered that.
+pub async fn find_or_offer(global: &Global) -> Result<PathBuf> {
+    let lack = match find(global.nats_server.as_deref()).await? {
         Ok(program) => return Ok(program.path),
         Err(lack) => lack,
     };
+    if global.install_nats {
+        output::warn(&format!(
+            "local mode needs a NATS server, and {lack}. Downloading the official {} to {}.",
+            download::VERSION,
+            cached()?.display()
+        ));
+        return Ok(install().await.map_err(|error| Exit::Unreachable.error(format!("{error:#}")))?.path);
+    }
     if std::io::stdin().is_terminal() && std::io::stderr().is_terminal() {
         output::note(&format!(
             "Local mode needs a NATS server, and {lack}.\nDownload the official {} to {}? [Y/n]",

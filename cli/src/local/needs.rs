@@ -36,7 +36,7 @@ pub fn settle_models(submission: &mut Submission, settings: &Settings) -> Result
     submission.breaker = Some(settings.breaker);
     let known = providers.describe().map(|(name, _)| name.to_string()).collect::<BTreeSet<String>>();
     for model in settings.models.keys().filter(|model| !known.contains(model.provider())) {
-        output::note(&format!("Warning: the settings of {model} apply to nothing, since there is no such provider."));
+        output::warn(&format!("the settings of {model} apply to nothing, since there is no such provider."));
     }
     if job.roles().into_iter().any(|role| job.model_for(role).0.is_none()) {
         let callable = default_models(&providers).next();

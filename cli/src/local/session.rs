@@ -21,7 +21,7 @@ use tokio::{
 };
 
 use super::{Address, DOOR_FILE, Door, HOST_ARGUMENT, home, nats, proof_file};
-use crate::{client::Client, exit::Exit};
+use crate::{args::Global, client::Client, exit::Exit};
 
 const LOG_FILE: &str = "host.log";
 /// Long enough for nats-server to recover a large store.
@@ -35,7 +35,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn open(nats_server: Option<&Path>) -> Result<Self> {
+    pub async fn open(global: &Global) -> Result<Self> {
         let folder = home()?.join("local");
         let unusable = |error: std::io::Error| {
             Exit::BadInput.error(format!(
@@ -44,7 +44,7 @@ impl Session {
             ))
         };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(unusable)?;
-        let deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + PATIENCE;
         let mut child = None::<Child>;
         while Instant::now() < deadline {
             if child
@@ -58,7 +58,13 @@ impl Session {
             }
             let lock = File::options().create(true).append(true).open(folder.join("lock")).map_err(unusable)?;
             match lock.try_lock() {
-                Ok(()) => child = Some(start_host(&folder, lock, nats_server).await?),
+                Ok(()) => {
+                    let is_first = child.replace(start_host(&folder, lock, global).await?).is_none();
+                    // A download of nats-server may have used up the time.
+                    if is_first {
+                        deadline = Instant::now() + PATIENCE;
+                    }
+                }
                 Err(TryLockError::WouldBlock) => {
                     if let Ok(Ok((connection, address))) = timeout(Duration::from_secs(5), join(&folder)).await {
                         return Ok(Self { connection, address, child });
@@ -102,10 +108,10 @@ impl Session {
 }
 
 /// The host and nats-server both inherit `lock`, so the store stays locked until the last of them has gone.
-async fn start_host(folder: &Path, lock: File, nats_server: Option<&Path>) -> Result<Child> {
+async fn start_host(folder: &Path, lock: File, global: &Global) -> Result<Child> {
     // Nobody may take the address of a host that was killed for this one's.
     let _ = fs::remove_file(folder.join(DOOR_FILE));
-    let nats_server = nats::find_or_offer(nats_server).await?;
+    let nats_server = nats::find_or_offer(global).await?;
     let mut command = Command::new(std::env::current_exe()?);
     // The coordinator holds no model key, and Ctrl-C in this terminal must not reach other commands' host.
     let is_kept = |name: &str| ["PATH", "MUSTER_LOG", "MUSTER_LOG_FORMAT"].contains(&name) || traces::is_setting(name);

@@ -1,6 +1,6 @@
 //! The worker that a command hosts for its own run, with its own keys, settings and slots.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use anyhow::Result;
 use futures::FutureExt;
@@ -26,6 +26,8 @@ pub struct LocalWorker {
     pub pool: Pool,
     run: RunId,
     bus: Bus,
+    /// Listened for from before the run starts, since an interrupt that killed the command would lose its paid calls.
+    pub interrupt: CancellationToken,
     stop: CancellationToken,
     hurry: CancellationToken,
     /// Set once `task` has ended.
@@ -49,7 +51,20 @@ impl LocalWorker {
         let done = CancellationToken::new();
         let at_end = done.clone().drop_guard();
         let task = tokio::spawn(worker.run(stop.clone()).inspect(|_| drop(at_end)));
-        Ok(Self { pool, run: run.clone(), bus, task, stop, hurry, done })
+        Ok(Self { pool, run: run.clone(), bus, task, interrupt: muster_service::on_signal()?, stop, hurry, done })
+    }
+
+    /// Sees the request that sets the run going through a first interrupt, and gives it up at a second.
+    pub async fn outlast<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut request = pin!(request);
+        if let Some(outcome) = self.interrupt.run_until_cancelled(&mut request).await {
+            return outcome;
+        }
+        let again = muster_service::on_signal()?;
+        output::note("The run will pause as soon as it has started. Press Ctrl-C again to stop now.");
+        let outcome = again.run_until_cancelled(request).await;
+        outcome
+            .unwrap_or_else(|| Err(Exit::Interrupted.error("interrupted; `muster list` shows whether the run started")))
     }
 
     /// After a first interrupt: lets the calls in flight finish, until their time is up or a second one comes.

@@ -1,6 +1,7 @@
 //! What the CLI writes. Results go to standard output and all else to standard error.
 
 pub mod branches;
+pub mod events;
 pub mod export;
 pub mod folder;
 pub mod html;
@@ -22,8 +23,15 @@ use std::{
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
+use muster_types::{
+    money::Budget,
+    report::{Progress, Report},
+};
 use serde::Serialize;
 use serde_json::value::RawValue;
+
+use self::{events::Event, summary::Ending};
+use crate::exit;
 
 /// Writes `text` to standard output, ending in a newline. A pipe gets it exactly.
 pub fn print(text: &str) -> Result<()> {
@@ -55,8 +63,42 @@ fn unless_closed(written: io::Result<()>) -> Result<()> {
 }
 
 pub fn note(text: &str) {
-    // With standard error gone, there is nowhere left to say so.
-    let _ = writeln!(io::stderr(), "{}", inert(text.trim_end()));
+    tell(&Event::Note { message: &inert(text.trim_end()) }, text);
+}
+
+pub fn warn(text: &str) {
+    tell(&Event::Warning { message: &inert(text) }, &format!("Warning: {text}"));
+}
+
+pub fn error(error: &anyhow::Error) {
+    let text = format!("{error:#}");
+    tell(&Event::Error { message: &inert(&text), faults: exit::faults_of(error) }, &format!("error: {text}"));
+}
+
+/// Says where a run stands, and what to do next.
+pub fn ending(progress: &Progress) {
+    tell_ending(progress, &Ending::of(progress), None);
+}
+
+/// The same, after the remarks on the run.
+pub fn conclusion(report: &Report) {
+    let budget_needed = report.findings.forecast.and_then(|forecast| forecast.budget_needed);
+    tell_ending(&report.progress, &Ending::with_remarks(report), budget_needed);
+}
+
+fn tell_ending(progress: &Progress, ending: &Ending, budget_needed: Option<Budget>) {
+    let event = Event::State { progress, summary: &inert(&ending.standing), next: &inert(&ending.next), budget_needed };
+    tell(&event, &ending.to_string());
+}
+
+/// A program gets the event, and a person the text.
+fn tell(event: &Event<'_>, text: &str) {
+    if events::are_wanted() {
+        event.send();
+    } else {
+        // With standard error gone, there is nowhere left to say so.
+        let _ = writeln!(io::stderr(), "{}", inert(text.trim_end()));
+    }
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {

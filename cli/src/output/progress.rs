@@ -1,4 +1,4 @@
-//! Following a run: a live line on a terminal, and plain lines otherwise.
+//! Following a run: a live line on a terminal, events for a program, and plain lines otherwise.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use muster_types::{
     text,
 };
 
-use super::{note, summary};
+use super::{events, events::Event, inert, note, summary};
 use crate::{client::Client, exit::Exit};
 
 /// How long a fleet may be out of reach before a watcher gives up. A takeover is shorter.
@@ -40,6 +40,9 @@ pub async fn follow(client: &Client, run: &RunId, patient: bool) -> Result<()> {
 
 /// It is hidden when standard error is no terminal, and leaves nothing behind.
 pub fn bar(template: &str, length: u64) -> ProgressBar {
+    if events::are_wanted() {
+        return ProgressBar::hidden();
+    }
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::new(length).with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
 }
@@ -58,6 +61,12 @@ impl Display {
 
     fn show(&mut self, progress: &Progress) {
         let line = self.line(progress);
+        if events::are_wanted() {
+            // Each poll is sent, changed or not, since only a write can tell that the reader has gone.
+            let Progress { run, counts, .. } = progress;
+            return Event::Progress { run, line: &inert(&line), finished: counts.finished(), total: counts.total }
+                .send();
+        }
         let is_due = match &self.last {
             None => {
                 note(&format!("Run {}", progress.run));

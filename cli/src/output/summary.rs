@@ -1,6 +1,6 @@
 //! Runs in words, for people. Programs read the JSON report instead.
 
-use std::{path::Path, time::Duration};
+use std::{fmt, path::Path, time::Duration};
 
 use indicatif::HumanCount;
 use muster_types::{
@@ -72,32 +72,47 @@ fn took(progress: &Progress) -> Option<Duration> {
 
 /// Where the run stands, why, and what to do next.
 pub fn ending(progress: &Progress) -> String {
-    ending_after(progress, None, took(progress))
+    Ending::of(progress).to_string()
 }
 
-/// The remarks on a run, then its ending.
-pub fn conclusion(report: &Report) -> String {
-    let Report { progress, findings, .. } = report;
-    let has_leavings = findings.base.is_some()
-        && progress.planned_by.is_some()
-        && matches!(progress.status, RunStatus::Partial | RunStatus::Failed | RunStatus::Cancelled);
-    let fetch =
-        has_leavings.then(|| format!("\nGet every patch, failed ones too, with: muster fetch {}", progress.run));
-    split(&findings.branches)
-        + &remarks(report)
-        + &steps(findings)
-        + &accuracy(findings)
-        + &kept(findings)
-        + &money_saved(report)
-        + &savings::lines(findings).iter().map(|line| format!("{line}\n")).collect::<String>()
-        + &forecast(report)
-        + &findings.advice.iter().map(|advice| format!("{advice}\n")).collect::<String>()
-        + &ending_after(
-            progress,
-            Some(findings),
-            took(progress).map(|_| Duration::from_secs_f64(findings.analysis.seconds)),
-        )
-        + &fetch.unwrap_or_default()
+pub struct Ending {
+    /// Where the run stands, and why.
+    pub standing: String,
+    /// The commands that go on from there, if any do.
+    pub next: String,
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line_end = if self.next.is_empty() { "" } else { "\n" };
+        write!(f, "{}{line_end}{}", self.standing, self.next)
+    }
+}
+
+impl Ending {
+    pub fn of(progress: &Progress) -> Self {
+        Self { standing: standing(progress, took(progress)), next: next_step(progress, None).unwrap_or_default() }
+    }
+
+    pub fn with_remarks(report: &Report) -> Self {
+        let Report { progress, findings, .. } = report;
+        let has_leavings = findings.base.is_some()
+            && progress.planned_by.is_some()
+            && matches!(progress.status, RunStatus::Partial | RunStatus::Failed | RunStatus::Cancelled);
+        let fetch =
+            has_leavings.then(|| format!("\nGet every patch, failed ones too, with: muster fetch {}", progress.run));
+        let standing = split(&findings.branches)
+            + &remarks(report)
+            + &steps(findings)
+            + &accuracy(findings)
+            + &kept(findings)
+            + &money_saved(report)
+            + &savings::lines(findings).iter().map(|line| format!("{line}\n")).collect::<String>()
+            + &forecast(report)
+            + &findings.advice.iter().map(|advice| format!("{advice}\n")).collect::<String>()
+            + &standing(progress, took(progress).map(|_| Duration::from_secs_f64(findings.analysis.seconds)));
+        Self { standing, next: next_step(progress, Some(findings)).unwrap_or_default() + &fetch.unwrap_or_default() }
+    }
 }
 
 pub fn cost(tokens: u64, usd: Option<Usd>) -> String {
@@ -197,8 +212,7 @@ fn analysis(
     if roles.is_empty() { time } else { tokens + &time }
 }
 
-fn ending_after(progress: &Progress, findings: Option<&Findings>, took: Option<Duration>) -> String {
-    let failures = findings.map_or(&[][..], |findings| &findings.failures);
+fn standing(progress: &Progress, took: Option<Duration>) -> String {
     let run = &progress.run;
     let mut parts: Vec<String> = (progress.counts.total > 0).then(|| counts(&progress.counts)).into_iter().collect();
     parts.push(spend(&progress.usage));
@@ -214,27 +228,31 @@ fn ending_after(progress: &Progress, findings: Option<&Findings>, took: Option<D
             false => format!("It has {waiting}, which a resume collects."),
         }
     }));
-    lines.extend(match (progress.status, progress.cause) {
+    lines.join("\n")
+}
+
+fn next_step(progress: &Progress, findings: Option<&Findings>) -> Option<String> {
+    let failures = findings.map_or(&[][..], |findings| &findings.failures);
+    let run = &progress.run;
+    match (progress.status, progress.cause) {
         (RunStatus::Running, _) => Some(format!("Follow it with: muster watch {run}")),
         (RunStatus::Paused, Some(Cause::CostCeiling)) => {
             let can_finish = progress.stage == Stage::Working && progress.counts.succeeded > 0;
             let finish = can_finish.then(|| format!("\nOr merge what is done with: muster resume {run} --finish"));
             let is_in_tokens = progress.budget_reached == Some(BudgetUnit::Tokens);
-let flag = if is_in_tokens { "--budget-tokens N" } else { "--budget-usd X" };
-Some(format!("Go on with a new total: muster resume {run} {flag}{}",
-                finish.unwrap_or_default()
-            ))
+            let flag = if is_in_tokens { "--budget-tokens N" } else { "--budget-usd X" };
+            Some(format!("Go on with a new total: muster resume {run} {flag}{}", finish.unwrap_or_default()))
         }
         (RunStatus::Paused, Some(Cause::NeedsApproval)) => Some(format!(
             "See it with: muster approve {run} --show\nRun it with: muster approve {run} (or with --plan FILE, as you have edited it)"
         )),
         (RunStatus::Paused, Some(Cause::Piloted)) => {
-let needed = findings.and_then(|findings| findings.forecast?.budget_needed).unwrap_or_default();
-let usd = needed.usd.map(|usd| format!(" --budget-usd {:.2}", usd.to_dollars())).unwrap_or_default();
-let tokens = needed.tokens.map(|tokens| format!(" --budget-tokens {tokens}")).unwrap_or_default();
-Some(format!("Run the rest with: muster resume {run}{usd}{tokens}"))
-}
-(RunStatus::Paused, Some(Cause::NeedsReview)) => Some(format!("See the choices with: muster review {run}")),
+            let needed = findings.and_then(|findings| findings.forecast?.budget_needed).unwrap_or_default();
+            let usd = needed.usd.map(|usd| format!(" --budget-usd {:.2}", usd.to_dollars())).unwrap_or_default();
+            let tokens = needed.tokens.map(|tokens| format!(" --budget-tokens {tokens}")).unwrap_or_default();
+            Some(format!("Run the rest with: muster resume {run}{usd}{tokens}"))
+        }
+        (RunStatus::Paused, Some(Cause::NeedsReview)) => Some(format!("See the choices with: muster review {run}")),
         (RunStatus::Paused, Some(Cause::UnknownModel)) => Some(format!(
             "A run keeps its models, so another name needs a new run. Otherwise go on with: muster resume {run}"
         )),
@@ -244,8 +262,7 @@ Some(format!("Run the rest with: muster resume {run}{usd}{tokens}"))
         }
         (RunStatus::Failed | RunStatus::Partial, _) => Some(remedy(progress, failures) + &revision(progress, findings)),
         (RunStatus::Succeeded, _) => None,
-    });
-    lines.join("\n")
+    }
 }
 
 /// A name is offered for pasting only if no shell would read anything into it.
@@ -379,7 +396,7 @@ pub fn status(report: &Report) -> String {
         text += &table(["SUBTASK", "STATUS", "ATTEMPTS", "SUMMARY"], subtasks.iter().take(MOST_LISTED).map(row));
         text += &if more > 0 { format!("and {more} more; --json lists them all\n\n") } else { "\n".into() };
     }
-    text + &analysis(&report.findings.analysis) + &conclusion(report)
+    text + &analysis(&report.findings.analysis) + &Ending::with_remarks(report).to_string()
 }
 
 pub fn runs(runs: &[Progress]) -> String {

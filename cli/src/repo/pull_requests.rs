@@ -86,8 +86,8 @@ impl Stack<'_> {
         }
         if !earlier.is_empty() {
             let urls = text::some_of(earlier.iter().map(|pull| pull.url.as_str()), 20);
-            output::note(&format!(
-                "Warning: an earlier run of this task has other changes open in {urls}. Close any that these replace."
+            output::warn(&format!(
+                "an earlier run of this task has other changes open in {urls}. Close any that these replace."
             ));
         }
         Ok(())
@@ -158,8 +158,8 @@ impl Stack<'_> {
         let refused = github.request_reviews(pull, &branch.owners).await?;
         if !refused.is_empty() {
             let names = text::some_of(refused.iter().map(String::as_str), 10);
-            output::note(&format!(
-                "Warning: {names} cannot be asked to review {}. GitHub takes a collaborator's or a team's name.",
+            output::warn(&format!(
+                "{names} cannot be asked to review {}. GitHub takes a collaborator's or a team's name.",
                 pull.url
             ));
         }

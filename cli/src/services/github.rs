@@ -94,7 +94,7 @@ impl GitHub {
         let issue = self.service.get(&self.path(&format!("/issues/{number}")), &[]).await?.body;
         ensure!(issue["pull_request"].is_null(), "#{number} is a pull request, and not an issue");
         if issue["state"] == "closed" {
-            crate::output::note(&format!("Warning: issue #{number} is closed."));
+            crate::output::warn(&format!("issue #{number} is closed."));
         }
         let mut text = format!("{}\n\n{}", words(&issue["title"]), words(&issue["body"]));
         if issue["comments"] != 0 {
@@ -109,8 +109,8 @@ impl GitHub {
             }
             if !others.is_empty() {
                 let authors: IndexSet<&str> = others.iter().map(|comment| words(&comment["user"]["login"])).collect();
-                crate::output::note(&format!(
-                    "Warning: the task leaves out {} on issue #{number}, by {}. GitHub does not list them as its author, \
+                crate::output::warn(&format!(
+                    "the task leaves out {} on issue #{number}, by {}. GitHub does not list them as its author, \
                      or as an owner, member or collaborator; a private member shows only to a token of that organisation.",
                     text::count(others.len(), "comment"),
                     text::line(&text::some_of(authors, 5), 300)

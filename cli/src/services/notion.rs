@@ -36,8 +36,8 @@ pub async fn page(id: &str) -> Result<Spec> {
     reader.children(id, 0).await?;
     if !reader.unread.is_empty() {
         let kinds: BTreeSet<&str> = reader.unread.iter().map(String::as_str).collect();
-        crate::output::note(&format!(
-            "Warning: the task leaves out {} of the Notion page, which muster cannot read: {}.",
+        crate::output::warn(&format!(
+            "the task leaves out {} of the Notion page, which muster cannot read: {}.",
             text::count(reader.unread.len(), "block"),
             text::line(&text::some_of(kinds, 10), 300)
         ));

@@ -29,9 +29,19 @@ pub struct Rejected(pub(crate) String);
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self, Rejected> {
-        let name = path.display().to_string();
+        let json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+        Ok(Self { json, ..Self::read_from(path.display().to_string(), std::fs::File::open(path))? })
+    }
+
+    /// With no name to go by, it is JSON if it reads as that.
+    pub fn read_standard_input(name: &str) -> Result<Self, Rejected> {
+        let document = Self::read_from(name.into(), Ok(std::io::stdin()))?;
+        Ok(Self { json: serde_json::from_str::<IgnoredAny>(&document.text).is_ok(), ..document })
+    }
+
+    fn read_from(name: String, source: std::io::Result<impl Read>) -> Result<Self, Rejected> {
         let mut bytes = vec![];
-        std::fs::File::open(path)
+        source
             .and_then(|file| file.take(limits::DOCUMENT_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| Rejected(format!("cannot read {name}: {error}; check the path")))?;
         if bytes.len() as u64 > limits::DOCUMENT_BYTES {
@@ -42,8 +52,7 @@ impl Document {
         }
         let text = text::decode(&bytes, encoding_rs::UTF_8)
             .map_err(|error| Rejected(format!("{name} {error}; save it with the encoding UTF-8")))?;
-        let json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-        Ok(Self { name, text: text.into_owned(), json })
+        Ok(Self { name, text: text.into_owned(), json: false })
     }
 
     /// Of its text, whatever its line ends.

@@ -87,8 +87,8 @@ fn read_earlier(path: &Path, args: &EvalArgs, cases: &[Found]) -> Result<Results
         return Err(refuse("differs from this eval in --plans-only, so their figures do not compare".into()));
     }
     for then in earlier.cases.iter().filter(|then| cases.iter().all(|now| now.name != then.name)) {
-        output::note(&format!(
-            "Warning: {} has the case `{}`, and this eval does not.",
+        output::warn(&format!(
+            "{} has the case `{}`, and this eval does not.",
             path.display(),
             text::line(&then.name, 100)
         ));
