@@ -27,7 +27,7 @@ enum Replace {
 }
 
 fn built(commit: &str) -> PathBuf {
-    let built = Command::new(project("scripts/build-release")).arg(commit).output().unwrap();
+    let built = Command::new(project("scripts/build-earlier")).arg(commit).output().unwrap();
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
     String::from_utf8(built.stdout).unwrap().trim().into()
 }
