@@ -53,16 +53,29 @@ ops_tools() {
 
 # Installs the MCP project's own time server, and with it their SDK, in .tools/mcp/bin.
 mcp_server() {
-  [[ -x $tools/mcp/bin/mcp-server-time ]] && return
-  say "Installing mcp-server-time"
-  python3 -m venv "$tools/mcp" 2>/dev/null || conda_install mcp python pip
-  downloading "$tools/mcp/bin/python" -m pip -q --disable-pip-version-check install mcp-server-time >&2
+  pip_install mcp mcp-server-time
+}
+
+# pip_install NAME PACKAGE...: installs packages from PyPI, with their Python in .tools/NAME/bin.
+pip_install() {
+  local name=$1 prefix=$tools/$1
+  shift
+  [[ $(cat "$prefix/pip-installed" 2>/dev/null) == "$*" ]] && return
+  say "Installing $*"
+  { python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' && python3 -m venv "$prefix"; } 2>/dev/null ||
+    conda_install "$name" python pip
+  downloading "$prefix/bin/python" -m pip -q --disable-pip-version-check install "$@" >&2
+  echo "$*" >"$prefix/pip-installed"
+}
+
+# Installs what tests and checks the Python package in .tools/pytest/bin.
+python_tools() {
+  pip_install pytest ipykernel mypy pandas pandas-stubs polars pydantic pytest
 }
 
 # Installs OpenAI's and Anthropic's Python SDKs, with their Python in .tools/sdks/bin.
 vendor_sdks() {
-  python3 -m venv "$tools/sdks" 2>/dev/null || conda_install sdks python pip
-  downloading "$tools/sdks/bin/python" -m pip -q --disable-pip-version-check install anthropic openai >&2
+  pip_install sdks anthropic openai
 }
 
 # Installs Claude Code, Codex, OpenCode and Aider from their makers' packages, with their programs in .tools/agents/bin.

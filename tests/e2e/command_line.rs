@@ -110,3 +110,23 @@ fn retry_takes_a_new_tolerance_and_each_reason_for_failing_is_shown() {
     );
     assert_lacks(&retried.stderr, &["====="]);
 }
+
+#[test]
+fn a_program_pipes_a_job_in_and_reads_events() {
+    let user = Sandbox::default();
+    user.write("a.txt", "words");
+    let run = |job: &str, code: i32| -> Vec<serde_json::Value> {
+        let mut shell = user.command("sh");
+        shell.args(["-c", r#"printf %s "$1" | "$0" run - --events"#]).arg(muster_tests::binary("muster")).arg(job);
+        let said = muster_tests::Process::start(&mut shell).finish().exits(code).stderr;
+        said.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    };
+
+    let events = run("task: Copy\nfiles: a.txt\neach: {run: 'cat {files}'}", 0);
+    let (first, last) = (&events[0], events.last().unwrap());
+    assert_eq!([&first["event"], &last["event"], &last["status"]], ["started", "state", "succeeded"]);
+    assert_eq!(first["run"], last["run"]);
+
+    let events = run("task: Copy\nfiles: b.txt", 2);
+    assert_eq!([&events[0]["event"], &events[0]["faults"][0]["key"]], ["error", "files[0]"]);
+}

@@ -129,8 +129,8 @@ fn commands_that_share_a_home_share_a_host_and_keep_their_own_models() {
     wait_until("the host to end", || host_has_gone(&first));
 }
 
-#[test]
-fn without_nats_server_muster_says_how_to_get_it_and_checks_what_it_downloads() {
+/// Serves a release of nats-server as its makers do, and under /damaged one that lacks a byte.
+pub fn nats_mirror() -> String {
     let mirror = Sandbox::default();
     fs::create_dir(mirror.path("release")).unwrap();
     mirror.write("release/nats-server", format!("#!/bin/sh\nexec '{}' \"$@\"\n", nats_server().display()));
@@ -139,13 +139,18 @@ fn without_nats_server_muster_says_how_to_get_it_and_checks_what_it_downloads() 
     let sum = muster_types::blob::sha256(&archive);
     let names = ["linux-amd64", "linux-arm64", "darwin-amd64", "darwin-arm64"]
         .map(|platform| format!("{sum}  nats-server-v2.15.1-{platform}.tar.gz\n"));
-    let url = serve(axum::Router::new().fallback(move |uri: axum::http::Uri| async move {
+    serve(axum::Router::new().fallback(move |uri: axum::http::Uri| async move {
         match uri.path() {
             path if path.ends_with("/v2.15.1/SHA256SUMS") => names.concat().into_bytes(),
             path if path.starts_with("/damaged") => archive[1..].to_vec(),
             _ => archive,
         }
-    }));
+    }))
+}
+
+#[test]
+fn without_nats_server_muster_says_how_to_get_it_and_checks_what_it_downloads() {
+    let url = nats_mirror();
     let mut user = Sandbox::default().set("PATH", "/nowhere").set("MUSTER_NATS_MIRROR", format!("{url}/damaged"));
     user.variables.remove("MUSTER_NATS_SERVER");
 

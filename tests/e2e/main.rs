@@ -52,6 +52,7 @@ mod people;
 mod planning;
 mod providers;
 mod pull_requests;
+mod python;
 mod rate_limits;
 mod real_agents;
 mod reference;
