@@ -13,16 +13,20 @@ FLEET = os.environ["FLEET"]
 PROJECT = Path(__file__).parents[2]
 
 
-def test_a_run_outlives_its_caller_and_remembers_its_fleet(calls: Calls, caplog: pytest.LogCaptureFixture) -> None:
+def test_a_run_outlives_its_caller_and_remembers_its_fleet(
+    calls: Calls, capsys: pytest.CaptureFixture[str], caplog: pytest.LogCaptureFixture
+) -> None:
     held = Held()
     run = muster.map(held.rows, "Shout {text}", model=MODEL, server=FLEET, wait=False)
     assert run.status == "running"
 
     async def give_up() -> None:
-        async with asyncio.timeout(1):
-            await muster.aio.wait(run)
+        waiting = asyncio.create_task(muster.aio.wait(run))
+        await asyncio.to_thread(wait_until, lambda: "/3 done" in capsys.readouterr().err)
+        waiting.cancel()
+        await waiting
 
-    with pytest.raises(TimeoutError):
+    with pytest.raises(asyncio.CancelledError):
         asyncio.run(give_up())
     assert f'muster.wait("{run.id}", server="{FLEET}")' in caplog.text
     assert muster.get(run).status == "running"
