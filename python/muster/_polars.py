@@ -6,8 +6,14 @@ import polars as pl
 
 from ._tables import Column, Table
 
-# For a column whose values cannot say, since they are all missing or are numbers of two kinds.
-DTYPES: dict[str | None, Any] = {"boolean": pl.Boolean, "integer": pl.Int64, "number": pl.Float64, "string": pl.String}
+# For a column whose values cannot say, since they are all missing, are numbers of two kinds, or are pandas' own.
+DTYPES: dict[str | None, Any] = {
+    "boolean": pl.Boolean,
+    "integer": pl.Int64,
+    "number": pl.Float64,
+    "string": pl.String,
+    "seconds": pl.Duration("us"),
+}
 
 
 def read(frame: pl.DataFrame) -> Table:
