@@ -115,14 +115,7 @@ impl Client {
 
     async fn head_at(&self, path: &str) -> Result<Report> {
         let body = self.send(self.request(Method::GET, path)).await?;
-        // serde cannot keep raw JSON within flattened fields, so each half is read on its own.
-        Ok(Report {
-            progress: parse(&body)?,
-            findings: parse(&body)?,
-            pull_request: None,
-            inputs: None,
-            subtasks: None,
-        })
+        Report::from_head(&body).map_err(misread)
     }
 
     pub async fn report(&self, run: &RunId) -> Result<Report> {
@@ -153,9 +146,9 @@ impl Client {
         self.pages(format!("runs/{run}/records?by_input={by_input}&finished={finished}{step}"))
     }
 
-    /// The coordinator's own answer, whatever its status.
-    pub async fn forward(&self, method: Method, path: &str, body: Vec<u8>) -> Result<(StatusCode, Vec<u8>)> {
-        self.exchange(self.request(method, path).body(body)).await
+    /// The coordinator's own answer, whatever its status. Its body is yet to be read.
+    pub async fn forward(&self, method: Method, path: &str, body: Vec<u8>) -> Result<reqwest::Response> {
+        self.request(method, path).body(body).send().await.map_err(|error| self.unanswered(error))
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -171,12 +164,16 @@ impl Client {
         ))
     }
 
+    fn unanswered(&self, error: reqwest::Error) -> anyhow::Error {
+        self.unreachable(anyhow::Error::from(error).root_cause().to_string())
+    }
+
     async fn exchange(&self, request: RequestBuilder) -> Result<(StatusCode, Vec<u8>)> {
         let answered = async {
             let response = request.send().await?;
             reqwest::Result::Ok((response.status(), response.bytes().await?.into()))
         };
-        answered.await.map_err(|error| self.unreachable(anyhow::Error::from(error).root_cause().to_string()))
+        answered.await.map_err(|error| self.unanswered(error))
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>> {
@@ -196,8 +193,9 @@ impl Client {
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    serde_json::from_slice(body).map_err(|error| {
-        Exit::Unreachable
-            .error(format!("the server's answer is not what a coordinator gives ({error}); check --server"))
-    })
+    serde_json::from_slice(body).map_err(misread)
+}
+
+fn misread(error: serde_json::Error) -> anyhow::Error {
+    Exit::Unreachable.error(format!("the server's answer is not what a coordinator gives ({error}); check --server"))
 }

@@ -10,7 +10,6 @@ use anyhow::{Context, Result};
 use muster_jobfile::{document::Document, job::Job, submission::Submission};
 use muster_types::{
     fault::Faults,
-    ids::RunId,
     pattern::{S3, normalise},
     spec::JobFile,
     template, text,
@@ -128,23 +127,7 @@ pub async fn with_files(mut job: Job, base: &Path) -> Result<Loaded, Faults> {
         Some(_) => Some(repo::snapshot(&mut job, base, &mut outbox).await?),
         None => None,
     };
-    let run = Some(RunId::generate());
-    let models = Default::default();
-    let submission = Submission {
-        run,
-        job,
-        files,
-        repository,
-        pool: None,
-        plan_only: false,
-        pilot: None,
-        models,
-        breaker: None,
-        deliveries: Default::default(),
-        job_file: None,
-        keep: None,
-        warnings,
-    };
+    let submission = Submission { repository, warnings, ..Submission::new(job, files) };
     Ok(Loaded { submission, outbox, source: Source::default() })
 }
 

@@ -9,8 +9,11 @@ use std::{
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::TryStreamExt;
-use muster_jobfile::{compile::KEEP_NEEDS_EACH, submission::Earlier};
-use muster_types::{ids::RunId, plan::Origin, report::Record, status::Status};
+use muster_jobfile::{
+    compile::KEEP_NEEDS_EACH,
+    submission::{Earlier, check_keepable},
+};
+use muster_types::ids::RunId;
 
 use crate::{
     client::{Client, RecordChoice},
@@ -24,16 +27,10 @@ pub async fn offer(client: &Client, run: &RunId, Loaded { submission, outbox, ..
     let head = client.brief_head(run).await?;
     if submission.job.first_each().is_none() {
         return refuse(KEEP_NEEDS_EACH.into());
-    } else if head.progress.planned_by != Some(Origin::Each) {
-        return refuse(format!(
-            "the run {run} was not of a job with `each` or `steps`, so it has no result for each input"
-        ));
+    } else if let Err(why) = check_keepable(&head.progress) {
+        return refuse(why.to_string());
     } else if head.findings.base.is_some() != submission.repository.is_some() {
         return refuse(format!("of the run {run} and this job, only one edits a repository"));
-    } else if let Some(waiting) = &head.progress.waiting_batches {
-        return refuse(format!(
-            "the run {run} has {waiting}, which would be paid for again; resume or cancel it first"
-        ));
     }
     let mut edits = match &submission.repository {
         Some(snapshot) => Some(Edits::carry_over(client, run, &submission.job, snapshot).await?),
@@ -43,9 +40,7 @@ pub async fn offer(client: &Client, run: &RunId, Loaded { submission, outbox, ..
     let mut lines = BufWriter::new(fs::File::create(&path)?);
     let mut pages = pin!(client.record_pages(run, &RecordChoice { step: None, by_input: true, finished: true }));
     while let Some(page) = pages.try_next().await? {
-        for Record { input, status, row, output, sha256, .. } in page {
-            let (Some(input), Some(output), Status::Succeeded) = (input, output, status) else { continue };
-            let mut earlier = Earlier { input, sha256, row, output, edit: None };
+        for mut earlier in page.into_iter().filter_map(Earlier::of) {
             if let Some(edits) = &mut edits {
                 let Some(edit) = edits.take(&earlier.input) else { continue };
                 earlier.sha256 = None;

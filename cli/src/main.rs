@@ -3,7 +3,6 @@
 mod args;
 mod client;
 mod commands;
-mod convert;
 mod exit;
 mod files;
 mod job;
@@ -20,14 +19,11 @@ mod spec;
 
 use std::process::ExitCode;
 
+use muster_formats::convert::{DocumentTask, TableTask};
 use muster_service::{isolated, traces};
 use muster_worker::JqTask;
 
-use crate::{
-    args::Args,
-    convert::{DocumentTask, TableTask},
-    exit::Exit,
-};
+use crate::{args::Args, exit::Exit};
 
 fn main() -> ExitCode {
     if let Some(exit) =

@@ -8,16 +8,11 @@ use std::{
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use muster_jobfile::{
-    job::{Job, TableChoice},
-    submission::{Converted, Upload},
-};
-use muster_types::{fault::Faults, limits, pattern::Pattern};
+use muster_formats::convert::{MOST_BYTES, Original, Outcome, table_named};
+use muster_jobfile::{job::Job, submission::Upload};
+use muster_types::{fault::Faults, limits};
 
 use crate::{
-    convert::{
-        Outcome, {self},
-    },
     files::{
         FoundFile, Place, {self},
     },
@@ -44,6 +39,12 @@ struct LocalFile {
     is_for_a_model: bool,
 }
 
+impl LocalFile {
+    fn original<'a>(&'a self, job: &'a Job) -> Original<'a> {
+        Original { job, name: &self.name, path: &self.path, is_for_a_model: self.is_for_a_model }
+    }
+}
+
 pub async fn gather(job: &mut Job, base: &Path, outbox: &mut Outbox) -> Result<Material, Faults> {
     let found = files::find(job, base).await?;
     read(job, found, outbox).await.map_err(|error| {
@@ -57,28 +58,24 @@ fn cannot_read(name: &str, error: std::io::Error) -> anyhow::Error {
 
 async fn read(job: &Job, found: BTreeMap<String, FoundFile>, outbox: &mut Outbox) -> Result<Material> {
     let files = fetch(job, found, outbox).await?;
-    let targets = files.iter().map(|file| needs_reading(job, file).then(|| outbox.scratch_file()).transpose());
+    let targets =
+        files.iter().map(|file| file.original(job).needs_converting().then(|| outbox.scratch_file()).transpose());
     let targets: Vec<Option<PathBuf>> = targets.collect::<Result<_>>()?;
     let at_once = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CONVERSIONS_AT_ONCE);
-    let conversions =
-        stream::iter(files.iter().zip(&targets)).map(|(file, target)| convert_file(job, file, target.as_deref()));
+    let conversions = stream::iter(files.iter().zip(&targets))
+        .map(|(file, target)| convert_file(file.original(job), target.as_deref()));
     let mut conversions = conversions.buffered(at_once);
     let bar = progress::bar("Reading {bar:20} {human_pos} of {human_len} files", files.len() as u64);
     let mut material = Material { uploads: vec![], warnings: vec![] };
-    for (LocalFile { name, path, executable, is_for_a_model }, target) in files.iter().zip(&targets) {
+    for (LocalFile { name, path, executable, .. }, target) in files.iter().zip(&targets) {
         let mut upload =
             outbox.add(name.clone(), path, *executable, job.encoding()).map_err(|error| cannot_read(name, error))?;
-        upload.converted = match conversions.try_next().await?.flatten().zip(target.as_ref()) {
-            Some((Outcome::Text { warnings }, target)) => {
-                material.warnings.extend(warnings.iter().map(|warning| format!("`{name}` {warning}.")));
-                Some(Converted::Text(Box::new(outbox.add(name.clone(), target, false, encoding_rs::UTF_8)?)))
-            }
-            Some((Outcome::Attachment(attachment), _)) => Some(Converted::Attachment(attachment)),
-            Some((Outcome::Unreadable(reason), _)) => Some(Converted::Unreadable(reason)),
-            None => {
-                convert::unsupported(name).filter(|_| *is_for_a_model && target.is_none()).map(Converted::Unreadable)
-            }
-        };
+        if let Some((outcome, target)) = conversions.try_next().await?.flatten().zip(target.as_ref()) {
+            let text = || outbox.add(name.clone(), target, false, encoding_rs::UTF_8);
+            let (converted, warnings) = outcome.into_converted(name, text)?;
+            upload.converted = Some(converted);
+            material.warnings.extend(warnings);
+        }
         material.uploads.push(upload);
         bar.inc(1);
     }
@@ -88,28 +85,9 @@ async fn read(job: &Job, found: BTreeMap<String, FoundFile>, outbox: &mut Outbox
     Ok(material)
 }
 
-fn table_named<'a>(job: &'a Job, name: &str) -> Option<TableChoice<'a>> {
-    job.table().filter(|table| table.name == name || Pattern::new(table.name).matches(name))
-}
-
-fn needs_reading(job: &Job, file: &LocalFile) -> bool {
-    table_named(job, &file.name).is_some() || file.is_for_a_model && convert::document_kind(job, &file.name).is_some()
-}
-
-/// A table that cannot be read stops the job, and a document fails alone.
-async fn convert_file(
-    job: &Job,
-    LocalFile { name, path, .. }: &LocalFile,
-    target: Option<&Path>,
-) -> Result<Option<Outcome>> {
-    match (target, table_named(job, name), convert::document_kind(job, name)) {
-        (Some(target), Some(table), _) => match convert::table(&table, name, path, target).await? {
-            Some(Outcome::Unreadable(reason)) => Err(Faults::one(table.key, format!("`{name}` {reason}")).into()),
-            outcome => Ok(outcome),
-        },
-        (Some(target), None, Some(kind)) => convert::document(job, kind, path, target).await.map(Some),
-        _ => Ok(None),
-    }
+async fn convert_file(file: Original<'_>, target: Option<&Path>) -> Result<Option<Outcome>> {
+    let Some(target) = target else { return Ok(None) };
+    file.convert(target, MOST_BYTES).await
 }
 
 /// Sizes come first, so that too much is refused before any of it is read.

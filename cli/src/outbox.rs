@@ -6,7 +6,7 @@ use std::{
     collections::HashMap,
     fs,
     io::{
-        Read, Seek, Write, {self},
+        Seek, Write, {self},
     },
     ops::Range,
     path::{Path, PathBuf},
@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use encoding_rs::{DecoderResult, Encoding};
+use encoding_rs::Encoding;
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
 use indicatif::{HumanBytes, ProgressBar};
@@ -91,7 +91,7 @@ impl Outbox {
             self.inline_bytes += size;
             return Ok(Upload::new(name, &fs::read(path)?, executable));
         }
-        let stored = describe(path, encoding)?;
+        let stored = Stored::of(fs::File::open(path)?, encoding)?;
         self.pending.insert(stored.sha256.clone(), (path.into(), stored.size));
         Ok(Upload::stored(name, stored, executable))
     }
@@ -166,7 +166,7 @@ async fn offsets(client: &Client, run: &RunId) -> Result<HashMap<String, u64>> {
 
 /// Sends a repository's pack, which belongs to no one run.
 pub async fn send_pack(client: &Client, path: &Path) -> Result<Stored> {
-    let pack = describe(path, encoding_rs::UTF_8)?;
+    let pack = Stored::of(fs::File::open(path)?, encoding_rs::UTF_8)?;
     let pending = IndexMap::from([(pack.sha256.clone(), (path.into(), pack.size))]);
     Outbox { pending, ..Outbox::default() }.send_pending(client, &RunId::repositories()).await?;
     Ok(pack)
@@ -210,33 +210,6 @@ async fn send_piece(client: &Client, address: &str, piece: Bytes) -> Result<()> 
                 tokio::time::sleep(Duration::from_secs(1)).await
             }
             sent => return sent,
-        }
-    }
-}
-
-/// Says of a file what `text::decode` would find, without holding it.
-fn describe(path: &Path, encoding: &'static Encoding) -> io::Result<Stored> {
-    let mut file = fs::File::open(path)?;
-    let mut hash = Sha256::new();
-    let mut decoder = encoding.new_decoder();
-    let mut stored = Stored { sha256: String::new(), size: 0, text_bytes: Some(0), is_blank: true };
-    let mut block = vec![];
-    let mut text = String::new();
-    loop {
-        block.clear();
-        let is_last = Read::take(&mut file, PIECE_BYTES as u64).read_to_end(&mut block)? < PIECE_BYTES;
-        hash.update(&block);
-        stored.size += block.len() as u64;
-        if let Some(so_far) = stored.text_bytes {
-            text.clear();
-            text.reserve(decoder.max_utf8_buffer_length_without_replacement(block.len()).unwrap_or_default());
-            let (result, _) = decoder.decode_to_string_without_replacement(&block, &mut text, is_last);
-            let is_text = result == DecoderResult::InputEmpty && !text.contains('\0');
-            stored.text_bytes = is_text.then_some(so_far + text.len() as u64);
-            stored.is_blank &= is_text && text.trim().is_empty();
-        }
-        if is_last {
-            return Ok(Stored { sha256: hex::encode(hash.finalize()), ..stored });
         }
     }
 }

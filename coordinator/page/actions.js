@@ -36,12 +36,12 @@ export function actionForm(refresh, attributes = {}) {
   };
   const form = h("form", { ...attributes, novalidate: true, onsubmit: (event) => event.preventDefault(), oninput: clear }, content, question, message);
 
-  async function send(path, body) {
+  async function perform(request) {
     clear();
     isSending = true;
     showBusy();
     try {
-      await post(path, body);
+      await request();
     } catch (error) {
       form.dispatchEvent(new Event("refused"));
       message.textContent = error.status === UNANSWERED ? `${error.message} The request may still take effect.` : error.message;
@@ -51,6 +51,8 @@ export function actionForm(refresh, attributes = {}) {
     isSending = false;
     holdButtons(SETTLING);
   }
+
+  const send = (path, body) => perform(() => post(path, body));
 
   function button(label, attributes, act) {
     const onclick = (event) => {
@@ -83,6 +85,9 @@ export function actionForm(refresh, attributes = {}) {
       if (confirm) ask(confirm[0], confirm[1], () => send(path, sent));
       else send(path, sent);
     });
+
+  /** A button for `request`, which may make several, or throw a `Mistake`. */
+  form.requestButton = (label, request) => button(label, { class: "primary" }, () => perform(request));
 
   /** A refusal of what the form held before would only mislead. */
   form.fill = (...children) => {

@@ -33,6 +33,7 @@ function parse(text) {
 function explain(status, problem) {
   if (status === 401) return "That token was not accepted.";
   if (status === 403 && problem?.error?.startsWith("this token can only read")) return "This token can only read. Sign out, and sign in with one that can write.";
+  if (status === 413 && !problem?.error) return "That is more than the coordinator, or a proxy before it, accepts. Split it, or ask the fleet's operator.";
   if (typeof problem?.error !== "string") return `The coordinator cannot be reached (HTTP ${status}).`;
   const message = problem.error.replace(/; `muster [^`]*` [^;]*$/, "").replaceAll("`", "");
   return message.replace(/^(the|there|it|this|no|another) /, (word) => word[0].toUpperCase() + word.slice(1));
@@ -42,9 +43,12 @@ function explain(status, problem) {
 const FIRST_PATIENCE = 5000;
 /** The API itself waits 30 seconds for a leader. */
 const WRITE_PATIENCE = 45_000;
+/** For a request that goes through all of a file or a run. */
+const SLOW_PATIENCE = 600_000;
 const patience = new Map();
 
-async function call(path, options, milliseconds) {
+/** With `isFile`, a success gives its bytes. */
+async function call(path, { isFile, ...options }, milliseconds) {
   const token = sessionStorage.getItem("token");
   const headers = token ? { authorization: `Bearer ${token.replace(/[^ -~]/g, "?")}` } : {};
   const stall = new AbortController();
@@ -54,6 +58,7 @@ async function call(path, options, milliseconds) {
     response = await fetch(`v1/${path}`, { ...options, headers, cache: "no-store", signal: stall.signal });
     clearTimeout(timer);
     timer = setTimeout(() => stall.abort(), 2 * milliseconds);
+    if (isFile && response.ok) return await response.blob();
     text = await response.text();
   } catch {
     if (stall.signal.aborted) patience.set(path, Math.min(2 * milliseconds, 80_000));
@@ -68,9 +73,22 @@ async function call(path, options, milliseconds) {
   throw new Refusal(isOurs ? response.status : UNANSWERED, explain(response.status, answer));
 }
 
-export const get = (path) => call(path, {}, patience.get(path) ?? FIRST_PATIENCE);
+export const get = (path, { isSlow } = {}) => call(path, {}, isSlow ? SLOW_PATIENCE : (patience.get(path) ?? FIRST_PATIENCE));
 
-export const post = (path, body = {}) => call(path, { method: "POST", body: JSON.stringify(body) }, WRITE_PATIENCE);
+export const post = (path, body = {}, { isSlow } = {}) =>
+  call(path, { method: "POST", body: JSON.stringify(body) }, isSlow ? SLOW_PATIENCE : WRITE_PATIENCE);
+
+export const download = (path) => call(path, { isFile: true }, SLOW_PATIENCE);
+
+/** Those of `query` that are undefined are left out. */
+export async function sendFile(query, file) {
+  // A browser will not read a file that has been saved again since it was chosen, and `fetch` would not say why.
+  await file.slice(0, 1).arrayBuffer().catch(() => {
+    throw new Error(`${query.name} has changed or moved since it was dropped. Drop it again.`);
+  });
+  const given = Object.entries(query).filter(([, value]) => value !== undefined);
+  return call(`files?${new URLSearchParams(given)}`, { method: "POST", body: file }, SLOW_PATIENCE);
+}
 
 export async function all(path) {
   let items = [];

@@ -39,6 +39,17 @@ export function live(element, draw) {
   return element;
 }
 
+/** A menu with `update(options, chosen)`, whose options are pairs of a value and a label. */
+export function select(label, choose) {
+  const menu = h("select", { "aria-label": label, onchange: () => choose(menu.value) });
+  const fill = live(menu, (options) => options.map(([value, text]) => h("option", { value }, text))).update;
+  menu.update = (options, chosen) => {
+    fill(options);
+    if (menu.value !== chosen) menu.value = chosen;
+  };
+  return menu;
+}
+
 let release = Promise.resolve();
 
 // A press that ends outside the window sends no event here.

@@ -1,6 +1,9 @@
 // Figures in words.
 
-export const number = (count) => Math.round(count).toLocaleString("en");
+export const number = (amount) => Math.round(amount).toLocaleString("en");
+
+/** "1 row", "2 rows". */
+export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
 export const dollars = (usd) => (usd == null ? "price unknown" : `$${usd.toFixed(usd >= 1 ? 2 : 4).replace(/(\.\d\d)00$/, "$1")}`);
 

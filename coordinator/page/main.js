@@ -4,13 +4,16 @@ import { get, hasToken, setToken, signOut } from "./api.js";
 import { h, show } from "./dom.js";
 import { fleetView } from "./fleet.js";
 import { place } from "./place.js";
+import { reviseView } from "./revise.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
+import { startView } from "./start.js";
 import { subtaskView } from "./subtask.js";
 
 const root = document.documentElement;
 const main = document.querySelector("main");
 const trouble = document.querySelector("#trouble");
+const user = document.querySelector("#user");
 const signOutButton = document.querySelector("#sign-out");
 
 /** A refresh that takes longer than this is said to be late. */
@@ -33,7 +36,7 @@ function askForToken(why) {
   const hint = h("p", {}, "Give the token of this fleet, or open the address that ", h("code", {}, "muster ui"), " printed.");
   current = noteScroll = null;
   signOutButton.hidden = true;
-  trouble.textContent = "";
+  trouble.textContent = user.textContent = "";
   root.classList.remove("read-only");
   document.title = "Sign in · muster";
   show(main, h("h1", {}, "Sign in"), hint, form, hasToken() && h("p", { class: "notice failed", role: "alert" }, why));
@@ -44,6 +47,7 @@ async function fillFirstTime(view) {
   const access = await get("access");
   if (current !== view) return;
   root.classList.toggle("read-only", !access.can_write);
+  user.textContent = access.user && access.user !== "MUSTER_TOKEN" ? `${access.user} · ${access.role}` : "";
   signOutButton.hidden = !hasToken();
   await view.refresh();
   if (current !== view) return;
@@ -97,9 +101,11 @@ function route() {
   }
   const [, page, run, ...subtask] = location.hash.split("/");
   const id = decode(subtask.join("/"));
+  const isRun = /^[\w-]{1,64}$/.test(run ?? "");
   noteScroll = null;
   if (page === "fleet") current = fleetView();
-  else if (page !== "runs" || !/^[\w-]{1,64}$/.test(run ?? "")) current = runsView();
+  else if (page === "new") current = isRun ? reviseView(run, id === "keep") : startView();
+  else if (page !== "runs" || !isRun) current = runsView();
   else current = id ? subtaskView(run, id) : runView(run);
   show(main, current.element).focus({ preventScroll: true });
   keepFresh(current);
@@ -116,5 +122,7 @@ signOutButton.addEventListener("click", () => {
 root.dataset.theme = localStorage.getItem("theme") ?? "";
 history.scrollRestoration = "manual";
 addEventListener("scroll", () => noteScroll?.(scrollY), { passive: true });
+// A file that is dropped beside its place would otherwise replace the page.
+["dragover", "drop"].forEach((name) => addEventListener(name, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault()));
 addEventListener("hashchange", route);
 route();

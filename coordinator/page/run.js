@@ -1,17 +1,18 @@
 // One run.
 
-import { all, get } from "./api.js";
+import { get } from "./api.js";
 import { approvalSection } from "./approval.js";
 import { badge, bar, diff, h, live, pre, progressBar, prose, subtaskLink, tile, whenNotPressed } from "./dom.js";
-import { atMost, cost, dollars, moment, number, output, time, tokens, words } from "./format.js";
+import { atMost, cost, count, dollars, moment, number, output, time, tokens, words } from "./format.js";
 import { graphSection } from "./graph.js";
-import { inputsSection } from "./inputs.js";
+import { pilotParts, reviseLink } from "./pilot.js";
+import { resultsSection } from "./results.js";
 import { reviewSection } from "./review.js";
 import { controls } from "./steer.js";
 import { pagedTable, table } from "./table.js";
 import { timelineSection } from "./timeline.js";
 
-/** Larger collected results are left to the command line. */
+/** Larger collected results are left to the downloads. */
 const MOST_RESULT_BYTES = 8 << 20;
 
 const WORST_FIRST = ["failed", "running", "skipped", "cancelled", "waiting", "succeeded"];
@@ -26,7 +27,7 @@ const heading = (report) => [
   [...report.warnings, ...(report.review.length ? [] : report.conflicts)].slice(0, 20).map((warning) => h("p", { class: "notice" }, prose(warning))),
 ];
 
-function tiles({ counts, usage, analysis, cache, kept, forecast, budget }) {
+function tiles({ counts, usage, analysis, cache, kept, budget }) {
   const small = (text) => h("small", { class: "value" }, text);
   const against = (spent, most, format) => most != null && [bar([[spent / most > 0.9 ? "paused" : "running", spent / most]]), small(`of a budget of ${format(most)}`)];
   const others = ["running", "failed", "skipped", "cancelled"].filter((it) => counts[it]).map((it) => `${number(counts[it])} ${it}`);
@@ -42,7 +43,6 @@ function tiles({ counts, usage, analysis, cache, kept, forecast, budget }) {
     tile("Time", time(analysis.seconds), small(`critical path ${time(analysis.critical_path_seconds)}`)),
     cache && tile("From the cache", number(cache.hits), small(`saved ${cost({ tokens: cache.saved_tokens, usd: cache.saved_usd })}`)),
     kept > 0 && tile("Kept", number(kept), small("results of an earlier run")),
-    forecast && tile("Forecast for the whole run", dollars(forecast.usd), small(`${number(forecast.tokens)} tokens, ${time(forecast.seconds)}`)),
   ];
 }
 
@@ -53,7 +53,7 @@ function failureRows({ status, cause, count, reasons }) {
   return [...reasons, ...rest].map((it) => ({ status, cause, ...it }));
 }
 
-const failureTable = (run, groups) =>
+const failureParts = ({ run, failures: groups, ...report }) =>
   groups.length > 0 && [h("h2", {}, "Failures by cause"), table({
     Cause: (it) => badge(it.status, words(it.cause)),
     Count: (it) => `${number(it.count)} ${it.status}`,
@@ -62,7 +62,7 @@ const failureTable = (run, groups) =>
       subtasks.length > 0 && count > subtasks.length && ` and ${number(count - subtasks.length)} more`,
     ],
     Reason: (it) => prose(it.reason),
-  }, groups.flatMap(failureRows))];
+  }, groups.flatMap(failureRows)), reviseLink({ run, ...report })];
 
 const percent = (share) => `${(share * 100).toFixed(1)}%`;
 
@@ -83,10 +83,21 @@ function accuracyParts([field, { correct, total, low, high, failed, confusions }
 const stepTable = (steps) =>
   steps.length > 0 && [h("h2", {}, "Steps"), table({
     Step: (it) => it.name,
+    Kind: (it) => it.kind,
     Records: (it) => number(it.records),
     Failed: (it) => number(it.failed),
     Tokens: (it) => number(it.tokens),
   }, steps)];
+
+const isCommit = (base) => /^[0-9a-f]{40,64}$/.test(base);
+
+const branchTable = (branches) =>
+  branches.length > 0 && [h("h2", {}, "Branches"), table({
+    Branch: (it) => h("code", { class: "name" }, it.name),
+    Files: (it) => h("details", {}, h("summary", {}, count(it.files.length, "file")), pre(it.files.join("\n"))),
+    Owners: (it) => it.owners.join(" "),
+    "Stacks on": (it) => !isCommit(it.base) && h("code", { class: "name" }, it.base),
+  }, branches)];
 
 const saving = (usd) => usd != null && usd !== 0 && ` It ${usd > 0 ? "saved" : "cost an extra"} ${dollars(Math.abs(usd))}.`;
 
@@ -122,8 +133,8 @@ const actionTable = (actions) =>
     Budget: ({ budget }) => [budget?.usd != null && dollars(budget.usd), budget?.tokens != null && ` ${number(budget.tokens)} tokens`],
   }, actions.slice(-100))];
 
-function resultParts({ result, omitted_bytes: omitted, run }) {
-  const tooLarge = omitted && h("p", {}, `The results take ${number(omitted / 2 ** 20)} MiB. Save them with `, h("code", {}, `muster result ${run} --out FOLDER`), ".");
+function resultParts({ result, omitted_bytes: omitted }) {
+  const tooLarge = omitted && h("p", {}, `The results take ${number(omitted / 2 ** 20)} MiB. Download them below.`);
   return (result != null || omitted) && [h("h2", {}, "Result"), tooLarge || pre(output(result))];
 }
 
@@ -138,7 +149,9 @@ export function runView(run) {
   const head = live(h("div"), heading);
   const figures = live(h("dl", { class: "tiles" }), tiles);
   const [steering, approval, review] = [controls, approvalSection, reviewSection].map((make) => make(run, refresh));
-  const failures = live(h("section", { "aria-label": "Failures" }), (groups) => failureTable(run, groups));
+  const failures = live(h("section", { "aria-label": "Failures" }), failureParts);
+  const pilot = live(h("section", { "aria-label": "Pilot" }), pilotParts);
+  const branches = live(h("section", { "aria-label": "Branches" }), branchTable);
   const accuracy = live(h("section", { "aria-label": "Accuracy" }), (fields) => Object.entries(fields).map(accuracyParts));
   const steps = live(h("section", { "aria-label": "Steps" }), stepTable);
   const cascade = live(h("section", { "aria-label": "Cascade" }), cascadeParts);
@@ -148,7 +161,7 @@ export function runView(run) {
   const changes = live(h("section", { "aria-label": "Changes" }), (text) => text && [h("h2", {}, "Changes"), diff(text)]);
   const graph = graphSection(run);
   const timeline = timelineSection(run);
-  const inputs = inputsSection(run);
+  const results = resultsSection(run);
   const sorts = { Time: (it) => it.seconds, Cost: (it) => it.cost.usd || it.cost.tokens / 1e12 };
   const subtasks = pagedTable("Subtasks", {
     Subtask: (it) => subtaskLink(run, it.id),
@@ -162,7 +175,7 @@ export function runView(run) {
   let latest = 0;
 
   async function isUnchanged(progress) {
-    if (progress.status === "running" || JSON.stringify(progress) !== shown.progress) return false;
+    if (progress.status === "running" || results.hasFailed() || JSON.stringify(progress) !== shown.progress) return false;
     // Another reviewer can settle an item and leave the progress as it was.
     return shown.queue === "[]" || shown.queue === JSON.stringify(await get(`runs/${run}/review`));
   }
@@ -171,7 +184,9 @@ export function runView(run) {
     const progress = await get(`runs/${run}/progress`);
     if (!isForced && (await isUnchanged(progress))) return;
     const turn = ++latest;
-    const [report, drawn, fates] = await Promise.all([get(`runs/${run}?most_bytes=${MOST_RESULT_BYTES}`), get(`runs/${run}/graph`), all(`runs/${run}/inputs`)]);
+    // A batch's collected results are its table.
+    const isBatch = progress.planned_by === "each";
+    const [report, drawn] = await Promise.all([get(`runs/${run}?most_bytes=${isBatch ? 0 : MOST_RESULT_BYTES}`), get(`runs/${run}/graph`)]);
     const planned = report.cause === "needs_approval" ? await get(`runs/${run}/plan`) : null;
     const queue = report.review.length ? await get(`runs/${run}/review`) : [];
     const patches = report.branch ? await get(`runs/${run}/patches`) : null;
@@ -189,16 +204,21 @@ export function runView(run) {
     cascade.update(report.cascade ?? null);
     delivery.update(report.delivery ?? null);
     actions.update(report.actions ?? []);
-    failures.update(report.failures);
+    branches.update(report.branches ?? []);
+    const { status, cause, planned_by, base, forecast, advice } = report;
+    pilot.update({ run, status, cause, planned_by, base, forecast, advice });
+    failures.update({ run, status, cause, planned_by, base, failures: report.failures });
     graph.update(drawn);
     timeline.update(drawn);
-    result.update({ run, result: report.result, omitted_bytes: report.omitted_bytes });
+    result.update({ result: report.result, omitted_bytes: isBatch ? null : report.omitted_bytes });
     changes.update(patches?.diff ?? null);
-    inputs.update(worstFirst(fates), drawn, report);
     subtasks.update(worstFirst(timed(drawn)));
     shown = { progress: JSON.stringify(progress), queue: JSON.stringify(queue) };
+    const filling = results.update(report);
+    // The reader's place in the view can be found only once the table is there.
+    if (results.hidden) await filling;
   }
 
-  const element = [head, steering, figures, approval, review, delivery, cascade, accuracy, steps, failures, graph, timeline, result, changes, inputs, subtasks, actions];
+  const element = [head, pilot, steering, figures, approval, review, delivery, cascade, accuracy, steps, failures, result, results, graph, timeline, branches, changes, subtasks, actions];
   return { element, refresh: () => refresh(false) };
 }

@@ -1,34 +1,18 @@
 // Cancelling, resuming and retrying a run.
 
 import { Mistake, actionForm } from "./actions.js";
+import { DECIMAL, WHOLE, budgetInWords, field, inTokens, numberIn, tokensIn, usdIn } from "./amounts.js";
 import { h, live } from "./dom.js";
-import { dollars, number, tokens } from "./format.js";
-
-/** Digits, and at most a decimal point. A comma or a space means one thing in one country and another in the next. */
-const DECIMAL = /^(\d+(\.\d+)?|\.\d+)$/;
-const WHOLE = /^\d{1,15}$/;
-
-/** `read` is given what was typed, if anything was, and gives the value to send. */
-function field(name, label, placeholder, read) {
-  const input = h("input", { name, placeholder, class: "amount", autocomplete: "off" });
-  return { element: h("label", {}, `${label} `, input), read: () => (input.value.trim() ? read(input.value.trim()) : undefined) };
-}
-
-function numberIn(text, pattern, example) {
-  if (!pattern.test(text)) throw new Mistake(`“${text}” is not plainly a number. Write it like ${example}.`);
-  return Number(text);
-}
+import { dollars, tokens } from "./format.js";
 
 function above(amount, spent, format) {
   if (amount > spent) return amount;
   throw new Mistake(`The budget is the total for the whole run, so it must be more than the ${format(spent)} already spent.`);
 }
 
-const inTokens = (count) => `${number(count)} tokens`;
-
 function fields({ budget, usage }) {
-  const readUsd = (text) => above(numberIn(text.replace(/^\$/, ""), DECIMAL, "12.50"), usage.usd ?? 0, dollars);
-  const readTokens = (text) => above(numberIn(text, WHOLE, "100000"), tokens(usage), inTokens);
+  const readUsd = (text) => above(usdIn(text), usage.usd ?? 0, dollars);
+  const readTokens = (text) => above(tokensIn(text), tokens(usage), inTokens);
   const readShare = (text) => {
     const percent = numberIn(text.replace(/ ?%$/, ""), DECIMAL, "25");
     if (percent > 100) throw new Mistake("At most 100% can fail.");
@@ -60,13 +44,13 @@ function buttons(form, run, state) {
     timeout: timeout.read(),
     tolerate: tolerate.read(),
   });
-  const [verb, path] = hasFailures ? ["Retry what failed", "retry"] : ["Resume", "resume"];
+  const [verb, path] = hasFailures ? ["Retry what failed", "retry"] : [cause === "piloted" ? "Run the rest" : "Resume", "resume"];
   const go = form.button(verb, `runs/${run}/${path}`, changes, { isPrimary: true, isDefault: true });
 
   function showAmounts() {
     try {
-      const amounts = [usd.read() && dollars(usd.read()), tokens.read() && inTokens(tokens.read())].filter(Boolean);
-      go.textContent = amounts.length ? `${verb} with a budget of ${amounts.join(" and ")}` : verb;
+      const amounts = budgetInWords({ usd: usd.read(), tokens: tokens.read() });
+      go.textContent = amounts ? `${verb} with a budget of ${amounts}` : verb;
     } catch (error) {
       if (!(error instanceof Mistake)) throw error;
       go.textContent = verb;

@@ -4,22 +4,27 @@ import { h, live } from "./dom.js";
 import { number } from "./format.js";
 import { place } from "./place.js";
 
-const PAGE = 25;
+export const PAGE = 25;
 
-/** `columns` maps each heading to what it shows of a row. A narrow screen shows each cell under its heading. */
-export function table(columns, rows, headingCell = (heading) => h("th", { scope: "col" }, heading)) {
-  const element = h("table", {},
-    h("thead", {}, h("tr", {}, Object.keys(columns).map(headingCell))),
-    h("tbody", {}, rows.map((row) => h("tr", {}, Object.values(columns).map((cell) => h("td", {}, cell(row)))))));
-  Object.keys(columns).forEach((heading, at) => element.style.setProperty(`--label-${at + 1}`, JSON.stringify(`${heading}: `)));
-  return h("div", { class: "scroll" }, element);
-}
+const plainHeading = (name) => h("th", { scope: "col" }, name);
+
+/** Each of `columns` has a `name`, and a `cell` that gives what it shows of a row. A narrow screen shows each cell under its name. */
+export const grid = (columns, rows, headingCell = ({ name }) => plainHeading(name)) =>
+  h("div", { class: "scroll" }, h("table", {},
+    h("thead", {}, h("tr", {}, columns.map(headingCell))),
+    h("tbody", {}, rows.map((row) => h("tr", {}, columns.map(({ name, cell }, at) => h("td", { "data-label": at > 0 && name }, cell(row))))))));
+
+/** `columns` maps each heading to what it shows of a row. */
+export const table = (columns, rows, headingCell = plainHeading) =>
+  grid(Object.entries(columns).map(([name, cell]) => ({ name, cell })), rows, ({ name }) => headingCell(name));
+
+export const rangeInWords = (first, shown, total) => (total ? `${number(first + 1)} to ${number(first + shown)} of ${number(total)}` : "None match");
 
 /**
  * A section with `update(rows)`. Its filter looks for every word typed in what `text` gives for a row. `sorts` maps
- * headings to a row's number, by which they sort, largest first. `complete` gives the rows of a page as they are shown.
+ * headings to a row's number, by which they sort, largest first.
  */
-export function pagedTable(title, columns, text, { sorts = {}, complete = (rows) => rows } = {}) {
+export function pagedTable(title, columns, text, { sorts = {} } = {}) {
   const [noted, note] = place(title);
   const state = { filter: "", page: 0, sort: null, ...noted };
   let rows = [];
@@ -29,7 +34,7 @@ export function pagedTable(title, columns, text, { sorts = {}, complete = (rows)
   };
 
   function headingCell(heading) {
-    if (!sorts[heading]) return h("th", { scope: "col" }, heading);
+    if (!sorts[heading]) return plainHeading(heading);
     const isSorted = state.sort === heading;
     const onclick = () => change({ sort: isSorted ? null : heading, page: 0 });
     const button = h("button", { class: "sort", "aria-label": `Sort by ${heading.toLowerCase()}`, onclick }, heading);
@@ -53,8 +58,8 @@ export function pagedTable(title, columns, text, { sorts = {}, complete = (rows)
     if (size) found = found.toSorted((one, other) => size(other) - size(one));
     if (rows.length) state.page = Math.max(0, Math.min(state.page, Math.ceil(found.length / PAGE) - 1));
     const first = state.page * PAGE;
-    const shown = complete(found.slice(first, first + PAGE));
-    range.textContent = found.length ? `${number(first + 1)} to ${number(first + shown.length)} of ${number(found.length)}` : "None match";
+    const shown = found.slice(first, first + PAGE);
+    range.textContent = rangeInWords(first, shown.length, found.length);
     section.hidden = !rows.length;
     controls.hidden = rows.length < 2 && !wanted.length;
     previous.hidden = next.hidden = found.length <= PAGE;

@@ -14,7 +14,9 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use muster_bus::{Bus, NatsOptions};
 use muster_coordinator::{Coordinator, Options, Users};
+use muster_formats::convert::{DocumentTask, TableTask};
 use muster_jobfile::settings::Settings;
+use muster_service::isolated;
 use muster_types::text;
 
 /// Schedules muster runs, and serves the API, /metrics, /healthz and /readyz.
@@ -53,8 +55,12 @@ enum Chore {
     Restore { file: PathBuf },
 }
 
+fn main() -> ExitCode {
+    isolated::serve::<DocumentTask>().or_else(isolated::serve::<TableTask>).unwrap_or_else(coordinate)
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn coordinate() -> ExitCode {
     let args: Args = muster_service::arguments();
     let serve = async |options| {
         let bus = Bus::connect(&args.nats).await?;

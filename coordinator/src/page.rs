@@ -1,8 +1,7 @@
 //! The web page's files. They hold nothing of any run: the page reads the API, with the token.
 
 use axum::{Router, http::header, routing::get};
-
-pub const STYLE: &str = include_str!("../page/style.css");
+use muster_export::html::STYLE;
 
 /// The page loads nothing from elsewhere, cannot be framed, and cannot turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
@@ -17,19 +16,27 @@ macro_rules! scripts {
 pub fn router() -> Router {
     let scripts = scripts!(
         "actions.js",
+        "amounts.js",
         "api.js",
         "approval.js",
         "dom.js",
+        "downloads.js",
+        "drop.js",
+        "fields.js",
         "fleet.js",
         "format.js",
         "graph.js",
-        "inputs.js",
+        "job.js",
         "main.js",
         "marks.js",
+        "pilot.js",
         "place.js",
+        "results.js",
         "review.js",
+        "revise.js",
         "run.js",
         "runs.js",
+        "start.js",
         "steer.js",
         "subtask.js",
         "table.js",

@@ -43,6 +43,7 @@ mod output;
 mod outside;
 mod overflow;
 mod page;
+mod page_batches;
 mod page_faults;
 mod page_review;
 mod page_steering;

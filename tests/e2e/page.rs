@@ -189,7 +189,10 @@ fn what_each_route_gives_fits_the_openapi_document() {
     let document = fleet.json("/v1/openapi.json");
     assert_eq!(document, user.muster(&["schema", "openapi"]).exits(0).json());
     let paths = document["paths"].as_object().unwrap();
-    let read: Vec<_> = paths.iter().filter(|(path, it)| it["get"].is_object() && !path.contains("patches")).collect();
+    let read: Vec<_> = paths
+        .iter()
+        .filter(|(path, it)| it["get"].is_object() && !path.contains("patches") && !path.ends_with("export"))
+        .collect();
     assert!(read.len() >= 12);
     for (path, operations) in read {
         let mut schema = operations["get"]["responses"]["200"]["content"]["application/json"]["schema"].clone();

@@ -1,7 +1,7 @@
 //! Reading runs on the web page and in the HTML report.
 
 use muster_tests::{Browser, Model, Reply, Sandbox, assert_has, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     asks, codemod, job,
@@ -27,9 +27,9 @@ fn rows_show_their_values_and_each_reason_and_the_reader_keeps_their_place() {
     let run = user.run("task: t\nmodel: openai/m\neach: {rows: t.csv, instruction: 'Route {text}'}", 3);
     let (_ui, page, browser) = ui(&user);
     browser.go(&format!("{page}#/runs/{}", id(&run)));
-    browser.shows(&["text: ticket 1\n", "RESULT(Route ticket 1)"]);
+    browser.shows(&["t.csv#1\tsucceeded\tticket 1\tRESULT(Route ticket 1)"]);
     assert_has(browser.value("document.querySelector('[aria-label=Failures]').innerText"), &["too rude", "too vague"]);
-    browser.fill("Filter Inputs", "vague");
+    browser.fill("Filter Results", "vague");
     browser.shows(&["1 to 1 of 1"]);
     browser.click("Cost");
     let first = "document.querySelector('[aria-label=Subtasks] td').innerText";
@@ -73,14 +73,17 @@ fn rows_show_their_values_and_each_reason_and_the_reader_keeps_their_place() {
 }
 
 #[test]
-fn a_code_runs_page_and_report_show_its_diff() {
+fn a_code_runs_page_and_report_show_its_diff_and_the_page_its_branches() {
     let user = Sandbox::default();
-    user.commit(&[("a.txt", "old\n")]);
-    let run = user.run(codemod(json!([{"id": "edit", "run": "echo new > a.txt"}]), json!({})), 0);
+    user.commit(&[("a.txt", "old\n"), ("b.txt", "old\n"), ("CODEOWNERS", "a.txt @cards\nb.txt @loans\n")]);
+    let subtasks = Value::from_iter(
+        ["a.txt", "b.txt"].map(|file| json!({"id": file, "run": format!("echo new > {file}"), "files": file})),
+    );
+    let run = user.run(codemod(subtasks, json!({"check": "test -s a.txt", "split": {"by": "owners"}})), 0);
     assert_has(user.on("result", &run, &["--format", "html"]).exits(0).stdout, &["-old", "+new"]);
     let (_ui, page, browser) = ui(&user);
     browser.go(&format!("{page}#/runs/{}", id(&run)));
-    browser.shows(&["Changes", "-old", "+new"]);
+    browser.shows(&["Changes", "-old", "+new", run["branches"][1]["name"].as_str().unwrap(), "@cards", "@loans"]);
 }
 
 #[test]
@@ -124,7 +127,7 @@ fn a_run_shows_its_accuracy_and_its_steps() {
     browser.shows(&["50.0%: 1 of 2 are right, so 9.4% to 90.5%", "<b>loans</b>", "a step dropped all of its records"]);
     assert_has(
         browser.value("document.querySelector('[aria-label=Steps]').innerText").as_str().unwrap(),
-        &["route\t2", "first\t1"],
+        &["route\teach\t2", "first\tjq\t1"],
     );
 }
 

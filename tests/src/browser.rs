@@ -1,5 +1,7 @@
 //! Real Chromium, driven through chromedriver.
 
+use std::{fs, path::PathBuf};
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -8,7 +10,8 @@ use crate::{Process, RUNTIME, Sandbox, free_port, wait_for, wait_until};
 pub struct Browser {
     session: String,
     _driver: Process,
-    _place: Sandbox,
+    /// Its folder takes the downloads.
+    place: Sandbox,
 }
 
 fn command(method: Method, url: &str, body: Option<Value>) -> Result<Value, String> {
@@ -41,7 +44,9 @@ impl Browser {
         let started =
             command(Method::POST, &format!("{url}/session"), Some(json!({"capabilities": {"alwaysMatch": wanted}})));
         let session = format!("{url}/session/{}", started.unwrap()["sessionId"].as_str().unwrap());
-        let browser = Self { session, _driver: driver, _place: place };
+        let browser = Self { session, _driver: driver, place };
+        let downloads = json!({"behavior": "allow", "downloadPath": browser.place.path("")});
+        browser.devtools("Browser.setDownloadBehavior", downloads);
         browser.go(address);
         // A test that went on sooner could replace the address before the page has taken its token.
         let is_open =
@@ -107,6 +112,28 @@ impl Browser {
     pub fn replace(&self, name: &str, text: &str) {
         const SELECT_ALL_AND_DELETE: &str = "\u{e009}a\u{e000}\u{e003}";
         self.fill(name, &format!("{SELECT_ALL_AND_DELETE}{text}"));
+    }
+
+    /// Chooses the option with this text, in the menu with this label.
+    pub fn choose(&self, label: &str, text: &str) {
+        self.act(&format!("//select[@aria-label='{label}']/option[.='{text}']"), "click", json!({}));
+    }
+
+    /// Drags files or folders from the desktop onto the element of this selector.
+    pub fn drop_on(&self, selector: &str, paths: &[PathBuf]) {
+        wait_until(selector, || self.count(selector) > 0);
+        let place = self.value(&format!("document.querySelector({}).getBoundingClientRect()", json!(selector)));
+        let [x, y] = ["x", "y"].map(|axis| place[axis].as_f64().unwrap() + 10.0);
+        let data = json!({"items": [], "files": paths, "dragOperationsMask": 1});
+        for stage in ["dragEnter", "dragOver", "drop"] {
+            self.devtools("Input.dispatchDragEvent", json!({"type": stage, "x": x, "y": y, "data": data}));
+        }
+    }
+
+    /// Clicks the button with this text, and gives the file of this name once that is saved.
+    pub fn download(&self, text: &str, name: &str) -> Vec<u8> {
+        self.click(text);
+        wait_for(name, || fs::read(self.place.path(name)).ok().filter(|bytes| !bytes.is_empty()))
     }
 
     /// Presses the mouse on the element at `xpath` and lets go, `times` over, with this many milliseconds between each.

@@ -11,7 +11,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
-use muster_formats::typed;
+use muster_export::{
+    html, json_line,
+    table::{Table, TableFormat},
+};
 use muster_types::{api::Patches, ids::RunId, report::Report, status::RunStatus, text};
 use tempfile::TempDir;
 
@@ -22,10 +25,7 @@ use crate::{
     exit::Exit,
     output,
     output::{
-        export,
-        export::Table,
         folder::Folder,
-        html,
         streamed::{
             Sink, {self},
         },
@@ -42,7 +42,7 @@ pub async fn result(link: &mut Link, args: &ResultArgs) -> Result<Exit> {
     let run = &args.shown.run;
     let head = client.bounded_head(run).await?;
     if let Err(error) = fetch::hand_over(&client, &head).await {
-        output::note(&format!("Warning: {error:#}."));
+        output::warn(&format!("{error:#}."));
     }
     let step = args.step.as_deref();
     let asked = args.format.or(args.shown.json.then_some(Format::Json));
@@ -121,28 +121,30 @@ struct Export<'a> {
 }
 
 impl Export<'_> {
-    fn is_table(&self) -> bool {
-        matches!(self.format, Format::Csv | Format::Xlsx | Format::Parquet)
+    fn table_format(&self) -> Option<TableFormat> {
+        match self.format {
+            Format::Csv => Some(TableFormat::Csv),
+            Format::Xlsx => Some(TableFormat::Xlsx),
+            Format::Parquet => Some(TableFormat::Parquet),
+            _ => None,
+        }
     }
 
     async fn print(&self) -> Result<()> {
-        if !self.is_table() {
-            return self.write_text(&mut output::print_part).await;
-        }
-        if self.format != Format::Csv && io::stdout().is_terminal() {
+        let Some(format) = self.table_format() else { return self.write_text(&mut output::print_part).await };
+        if format != TableFormat::Csv && io::stdout().is_terminal() {
             return Err(Exit::BadInput.error("that format is not text; name a file with --out"));
         }
         let mut file = tempfile::tempfile()?;
-        self.write_table(&mut file).await?;
+        self.write_table(format, &mut file).await?;
         file.rewind()?;
         output::print_file(file)
     }
 
     async fn write(&self, file: &mut File) -> Result<()> {
-        if self.is_table() {
-            self.write_table(file).await
-        } else {
-            self.write_text(&mut |text| Ok(file.write_all(text.as_bytes())?)).await
+        match self.table_format() {
+            Some(format) => self.write_table(format, file).await,
+            None => self.write_text(&mut |text| Ok(file.write_all(text.as_bytes())?)).await,
         }
     }
 
@@ -154,7 +156,7 @@ impl Export<'_> {
             (Format::Jsonl, _) => {
                 let mut pages = pin!(client.record_pages(run, &RecordChoice::of_step(step)));
                 while let Some(page) = pages.try_next().await? {
-                    write(&page.iter().map(export::json_line).collect::<Result<String>>()?)?;
+                    write(&page.iter().map(json_line).collect::<Result<String>>()?)?;
                 }
                 return Ok(());
             }
@@ -170,19 +172,13 @@ impl Export<'_> {
         write(if whole.ends_with('\n') || whole.is_empty() { "" } else { "\n" })
     }
 
-    async fn write_table(&self, file: &mut File) -> Result<()> {
+    async fn write_table(&self, format: TableFormat, file: &mut File) -> Result<()> {
         let mut table = Table::new()?;
         let mut pages = pin!(self.client.record_pages(&self.head.progress.run, &RecordChoice::of_step(self.step)));
         while let Some(page) = pages.try_next().await? {
             page.iter().try_for_each(|record| table.add(record))?;
         }
-        let columns = table.columns();
-        let rows = table.rows(self.format == Format::Xlsx)?;
-        match self.format {
-            Format::Xlsx => typed::write_xlsx(&columns, rows, file),
-            Format::Parquet => typed::write_parquet(&columns, rows, file),
-            _ => export::write_csv(&columns, rows, file),
-        }
+        table.write(format, file)
     }
 }
 

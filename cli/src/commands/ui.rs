@@ -1,17 +1,19 @@
 //! `muster ui`: the web page, in front of a fleet or of local mode. A local run that the page sets going gets a
-//! worker here, as it would from `muster resume`.
+//! worker here, as it would from `muster run` or `muster resume`.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use axum::{
     Json,
+    body::Body,
     extract::{Request, State},
-    http::{Method, StatusCode, header},
+    http::{HeaderMap, Method, StatusCode, header},
     response::{IntoResponse, Response},
     routing::any,
 };
 use futures::{StreamExt, stream::FuturesUnordered};
+use muster_jobfile::submission::Submission;
 use muster_types::{
     api::Problem,
     failure::Cause,
@@ -20,10 +22,11 @@ use muster_types::{
     report::Progress,
     wire::Restart,
 };
+use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Link, fetch, start, start::Again};
-use crate::{args::UiArgs, client::Client, exit::Exit, output, output::summary};
+use crate::{args::UiArgs, client::Client, exit::Exit, job::Loaded, output, output::summary};
 
 struct Relay {
     client: Client,
@@ -35,10 +38,13 @@ struct Relay {
 
 /// A local run to set going.
 struct Order {
-    run: RunId,
-    how: Again,
-    changes: Restart,
-    started: oneshot::Sender<Result<()>>,
+    start: Start,
+    started: oneshot::Sender<Result<RunId>>,
+}
+
+enum Start {
+    New(Box<Submission>),
+    Again { run: RunId, how: Again, changes: Restart },
 }
 
 pub async fn serve(link: &mut Link, args: &UiArgs) -> Result<Exit> {
@@ -69,16 +75,25 @@ pub async fn serve(link: &mut Link, args: &UiArgs) -> Result<Exit> {
     Ok(Exit::Succeeded)
 }
 
-async fn host(mut link: Link, Order { run, how, changes, started }: Order, slots: u16) {
-    match start::restart(&mut link, &run, changes, slots, how).await {
+async fn host(mut link: Link, Order { start, started }: Order, slots: u16) {
+    let going = match start {
+        Start::New(submission) => {
+            let plan_only = submission.plan_only;
+            let loaded = Loaded { submission: *submission, outbox: Default::default(), source: Default::default() };
+            start::begin(&mut link, loaded, slots, plan_only).await
+        }
+        Start::Again { run, how, changes } => start::restart(&mut link, &run, changes, slots, how).await,
+    };
+    match going {
         Err(error) => drop(started.send(Err(error))),
         Ok(mut going) => {
-            let _ = started.send(Ok(()));
+            let run = going.run.clone();
+            let _ = started.send(Ok(run.clone()));
             let concluded = async {
                 output::note(&summary::ending(&going.follow().await?.0));
                 fetch::hand_over(&going.client, &going.client.brief_head(&run).await?).await
             };
-            concluded.await.unwrap_or_else(|error| output::note(&format!("Warning: {error:#}.")));
+            concluded.await.unwrap_or_else(|error| output::warn(&format!("{error:#}.")));
         }
     }
     link.close().await;
@@ -94,42 +109,60 @@ async fn answer(State(relay): State<Arc<Relay>>, request: Request) -> Response {
         return refusal(StatusCode::UNAUTHORIZED, why.into());
     }
     match relay.pass(request).await {
-        Ok((status, body)) => (status, [(header::CONTENT_TYPE, "application/json")], body).into_response(),
+        Ok(response) => response,
         Err(error) if Exit::of(&error) == Exit::BadInput => refusal(StatusCode::BAD_REQUEST, format!("{error:#}")),
         Err(error) => refusal(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")),
     }
 }
 
+/// The coordinator's answer, which goes on as it comes.
+fn relayed(answer: reqwest::Response) -> Response {
+    let names =
+        [header::CONTENT_TYPE, header::CONTENT_LENGTH, header::CONTENT_DISPOSITION, header::X_CONTENT_TYPE_OPTIONS];
+    let headers = names.into_iter().filter_map(|name| Some((name.clone(), answer.headers().get(name)?.clone())));
+    (answer.status(), HeaderMap::from_iter(headers), Body::from_stream(answer.bytes_stream())).into_response()
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(if body.is_empty() { b"{}" } else { body })
+        .map_err(|why| Exit::BadInput.error(why.to_string()))
+}
+
 impl Relay {
-    async fn pass(&self, request: Request) -> Result<(StatusCode, Vec<u8>)> {
+    async fn pass(&self, request: Request) -> Result<Response> {
         let method = request.method().clone();
         let path = request.uri().path_and_query().map_or("", |it| it.as_str());
         let path = path.trim_start_matches("/v1/").to_owned();
         let body = Vec::from(axum::body::to_bytes(request.into_body(), limits::VALUE_BYTES as usize).await?);
         let Some(orders) = self.orders.as_ref().filter(|_| method == Method::POST) else {
-            return self.client.forward(method, &path, body).await;
+            return self.client.forward(method, &path, body).await.map(relayed);
         };
-        let (run, how, changes) = match path.split('/').collect::<Vec<_>>()[..] {
-            ["runs"] => return Err(Exit::BadInput.error("start a local run with `muster run`")),
+        let route = path.split('?').next().unwrap_or_default();
+        let (start, status) = match route.split('/').collect::<Vec<_>>()[..] {
+            ["runs"] => {
+                let mut submission: Box<Submission> = parse(&body)?;
+                submission.run.get_or_insert_with(RunId::generate);
+                submission.job.validate()?;
+                (Start::New(submission), StatusCode::CREATED)
+            }
             ["runs", run, verb @ ("resume" | "retry")] => {
-                let read =
-                    || anyhow::Ok((run.parse()?, serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })?));
-                let (run, changes): (RunId, Restart) = read().map_err(|why| Exit::BadInput.error(why.to_string()))?;
-                (run, if verb == "retry" { Again::Retry } else { Again::Resume { finish: changes.finish } }, changes)
+                let run = run.parse().map_err(|why| Exit::BadInput.error(format!("{why}")))?;
+                let changes: Restart = parse(&body)?;
+                let how = if verb == "retry" { Again::Retry } else { Again::Resume { finish: changes.finish } };
+                (Start::Again { run, how, changes }, StatusCode::OK)
             }
             _ => {
-                let (status, answer) = self.client.forward(method, &path, body).await?;
-                match serde_json::from_slice(&answer) {
-                    Ok(Progress { run, cause: Some(Cause::Reviewed), .. }) => {
-                        (run, Again::Resume { finish: false }, Restart::default())
-                    }
-                    _ => return Ok((status, answer)),
-                }
+                let answer = self.client.forward(method, &path, body).await?;
+                let (status, answer) = (answer.status(), answer.bytes().await?);
+                let Ok(Progress { run, cause: Some(Cause::Reviewed), .. }) = serde_json::from_slice(&answer) else {
+                    return Ok((status, [(header::CONTENT_TYPE, "application/json")], answer).into_response());
+                };
+                let how = Again::Resume { finish: false };
+                (Start::Again { run, how, changes: Restart::default() }, StatusCode::OK)
             }
         };
         let (started, heard) = oneshot::channel();
-        orders.send(Order { run: run.clone(), how, changes, started }).ok().context("the page is stopping")?;
-        heard.await??;
-        self.client.forward(Method::GET, &format!("runs/{run}/progress"), vec![]).await
+        orders.send(Order { start, started }).ok().context("the page is stopping")?;
+        Ok((status, Json(self.client.progress(&heard.await??).await?)).into_response())
     }
 }

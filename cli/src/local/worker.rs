@@ -12,7 +12,7 @@ use muster_types::{
 };
 use muster_worker::{Drain, Options, Worker, process::check_sandbox};
 use tokio::{task::JoinHandle, time::timeout};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Session;
 use crate::{exit::Exit, output};
@@ -33,6 +33,8 @@ pub struct LocalWorker {
     /// Set once `task` has ended.
     done: CancellationToken,
     task: JoinHandle<Result<()>>,
+    /// Stops it if its run is refused, which `muster ui` outlives.
+    _if_dropped: DropGuard,
 }
 
 impl LocalWorker {
@@ -51,7 +53,9 @@ impl LocalWorker {
         let done = CancellationToken::new();
         let at_end = done.clone().drop_guard();
         let task = tokio::spawn(worker.run(stop.clone()).inspect(|_| drop(at_end)));
-        Ok(Self { pool, run: run.clone(), bus, task, interrupt: muster_service::on_signal()?, stop, hurry, done })
+        let _if_dropped = stop.clone().drop_guard();
+        let interrupt = muster_service::on_signal()?;
+        Ok(Self { pool, run: run.clone(), bus, task, interrupt, _if_dropped, stop, hurry, done })
     }
 
     /// Sees the request that sets the run going through a first interrupt, and gives it up at a second.

@@ -2,14 +2,11 @@
 
 pub mod branches;
 pub mod events;
-pub mod export;
 pub mod folder;
-pub mod html;
 pub mod pilot;
 pub mod planned;
 pub mod progress;
 pub mod receipt;
-mod savings;
 pub mod streamed;
 pub mod summary;
 pub mod target;
@@ -23,6 +20,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
+pub use muster_export::as_text;
 use muster_types::{
     money::Budget,
     report::{Progress, Report},
@@ -115,11 +113,6 @@ pub fn result_text(result: &RawValue) -> Result<String> {
         Ok(collected) => Ok(serde_json::to_string_pretty(&collected)?),
         Err(_) => Ok(as_text(result)),
     }
-}
-
-/// A JSON string's own text, or else the JSON.
-pub fn as_text(value: &RawValue) -> String {
-    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
 }
 
 /// Text from a model or a file must not be able to steer the terminal.

@@ -46,8 +46,11 @@ pub async fn guard(
     }
 }
 
-pub async fn describe(Extension(Caller { name, role, .. }): Extension<Caller>) -> Result<Json<Access>, ApiError> {
-    Ok(Json(Access { can_write: role != UserRole::Read, user: name, role: Some(role) }))
+pub async fn describe(
+    State(api): Shared,
+    Extension(Caller { name, role, .. }): Extension<Caller>,
+) -> Result<Json<Access>, ApiError> {
+    Ok(Json(Access { can_write: role != UserRole::Read, user: name, role: Some(role), file_bytes: api.file_bytes() }))
 }
 
 fn judge(api: &Api, method: &Method, headers: &HeaderMap) -> Result<Caller, ApiError> {
@@ -70,6 +73,13 @@ fn judge(api: &Api, method: &Method, headers: &HeaderMap) -> Result<Caller, ApiE
         Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, why))
     } else {
         Ok(caller)
+    }
+}
+
+impl Api {
+    /// The size of the largest file that can be sent whole.
+    pub(super) fn file_bytes(&self) -> u64 {
+        self.request_bytes.min(limits::VALUE_BYTES)
     }
 }
 

@@ -14,7 +14,7 @@ use muster_engine::{
 use muster_types::{ids::NodeId, output::Output, report::Accuracy, spec::Gold, status::Status};
 use serde_json::Value;
 
-use super::records::{Answers, load_answers, output_of};
+use super::record_reader::{Answers, load_answers, output_of};
 
 /// How many labelled rows are scored at a time.
 const SCORED_AT_ONCE: usize = 10_000;

@@ -1,6 +1,6 @@
 //! What handlers take from a request and give back, where axum's own types do not fit.
 
-use std::marker::PhantomData;
+use std::{convert::Infallible, marker::PhantomData};
 
 use aide::{OperationInput, OperationOutput, generate::GenContext, openapi, openapi::Operation};
 use axum::{
@@ -35,6 +35,23 @@ impl<S: Send + Sync, T> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, BytesRejection> {
         Ok(Self(Bytes::from_request(request, state).await?, PhantomData))
+    }
+}
+
+/// A request's bytes, which are yet to be read.
+pub struct Contents(pub axum::body::Body);
+
+impl<S: Send + Sync> FromRequest<S> for Contents {
+    type Rejection = Infallible;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(request.into_body()))
+    }
+}
+
+impl OperationInput for Contents {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        Bytes::operation_input(context, operation);
     }
 }
 

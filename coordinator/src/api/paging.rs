@@ -1,5 +1,7 @@
 //! Which page of a list a request asks for.
 
+use std::ops::Range;
+
 use axum::Json;
 use muster_types::api::Page;
 use schemars::JsonSchema;
@@ -18,12 +20,17 @@ pub struct Paging {
 }
 
 impl Paging {
-    pub fn limit(&self) -> usize {
-        self.limit.unwrap_or(1000).clamp(1, MOST_PER_PAGE)
+    /// The longest page from `offset` on.
+    pub fn longest_from(offset: usize) -> Self {
+        Self { offset, limit: Some(MOST_PER_PAGE) }
     }
 
-    pub fn take<T>(&self, all: impl Iterator<Item = T>) -> Vec<T> {
-        all.skip(self.offset).take(self.limit()).collect()
+    pub fn window(&self) -> Range<usize> {
+        self.offset..self.offset.saturating_add(self.limit())
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit.unwrap_or(1000).clamp(1, MOST_PER_PAGE)
     }
 
     /// The offset of the page after one that covers `count` of `total`.

@@ -39,9 +39,10 @@ use tokio::sync::OwnedMappedMutexGuard;
 use super::{
     Api, ApiError, Shared, accuracy,
     body::RunPath,
+    listing::is_slow_to_trace,
     paging::{MOST_PER_PAGE, PAGE_BYTES, Paging},
     patches,
-    records::{is_slow_to_trace, row_json},
+    record_reader::row_json,
     streamed::{Outputs, Streamed},
 };
 use crate::{
@@ -73,7 +74,7 @@ impl Api {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub struct Detail {
     /// Leave out the result and the outputs, which may be large.
     #[serde(default)]
@@ -88,7 +89,7 @@ impl Detail {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub struct Only {
     /// Start the page at the subtask with this id, in place of `offset`.
     from: Option<String>,

@@ -13,7 +13,7 @@ use aide::{
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::{Api, access, control, patches, planned, reading, records, review, uploads};
+use super::{Api, access, control, copy, export, files, patches, planned, reading, records, review, table, uploads};
 
 pub fn table() -> ApiRouter<Arc<Api>> {
     ApiRouter::new()
@@ -37,6 +37,19 @@ pub fn table() -> ApiRouter<Arc<Api>> {
             "/v1/runs/{run}/records",
             get_with(records::list, named("records", "List each input with its output, or a step's records")),
         )
+        .api_route(
+            "/v1/runs/{run}/table",
+            get_with(table::table, named("table", "Filter and sort the records as a table")),
+        )
+        .api_route(
+            "/v1/runs/{run}/export",
+            get_with(export::export, named("export", "Download the results, the report or the job")),
+        )
+        .api_route(
+            "/v1/runs/{run}/copy",
+            post_with(copy::copy, named("copy", "Copy a run's job and files for a new run")),
+        )
+        .api_route("/v1/files", post_with(files::receive, named("file", "Send a whole file, and have it read")))
         .api_route(
             "/v1/runs/{run}/uploads",
             get_with(uploads::offsets, named("uploads", "Get how much of each file has been sent")),

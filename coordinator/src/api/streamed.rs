@@ -40,6 +40,21 @@ impl<T> IntoResponse for Streamed<T> {
     }
 }
 
+impl<T> Streamed<T> {
+    /// All of its JSON, unless that is more than `most` bytes.
+    pub async fn gather(self, most: usize) -> Result<Option<Vec<u8>>> {
+        let mut json = vec![];
+        let mut pieces = self.0.into_data_stream();
+        while let Some(piece) = pieces.try_next().await? {
+            json.extend_from_slice(&piece);
+            if json.len() > most {
+                return Ok(None);
+            }
+        }
+        Ok(Some(json))
+    }
+}
+
 enum Piece {
     Json(Bytes),
     Output(Output),

@@ -3,6 +3,7 @@
 
 use std::{
     collections::BTreeMap,
+    fs::File,
     io::{
         Read, {self},
     },
@@ -30,7 +31,7 @@ use muster_types::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::runtime::Handle;
+use tokio::{io::AsyncReadExt, runtime::Handle};
 
 use super::Shared;
 use crate::{
@@ -76,15 +77,34 @@ pub async fn put(
     };
     if let Some(fault) = fault {
         return Err(ApiError::new(StatusCode::BAD_REQUEST, format!("the piece cannot be stored: {fault}")));
-    } else if api.bus.last_input(&run).await?.is_some() {
-        return Err(ApiError::new(
-            StatusCode::CONFLICT,
-            format!("the run {run} has started, and takes no more files; choose another id"),
-        ));
     }
+    check_not_started(&api.bus, &run).await?;
     let object = Object { writer: Writer::of_uploads(caller.name.as_ref()), sha256, size };
     api.bus.store_chunks(&run, &object, offset as usize / CHUNK_BYTES, piece).await?;
     Ok(NoContent)
+}
+
+pub(super) async fn check_not_started(bus: &Bus, run: &RunId) -> Result<(), ApiError> {
+    let why = || format!("the run {run} has started, and takes no more files; choose another id");
+    bus.last_input(run).await?.map_or(Ok(()), |_| Err(ApiError::new(StatusCode::CONFLICT, why())))
+}
+
+/// Stores a file of the coordinator's own disk as if `caller` had sent its pieces.
+pub(super) async fn store_file(
+    bus: &Bus,
+    run: &RunId,
+    caller: &Caller,
+    stored: &Stored,
+    file: File,
+) -> anyhow::Result<()> {
+    let object = stored.object(Writer::of_uploads(caller.name.as_ref()));
+    let mut file = tokio::fs::File::from_std(file);
+    for chunk in 0..(stored.size as usize).div_ceil(CHUNK_BYTES) {
+        let mut piece = vec![0; CHUNK_BYTES.min(stored.size as usize - chunk * CHUNK_BYTES)];
+        file.read_exact(&mut piece).await?;
+        bus.store_chunks(run, &object, chunk, piece.into()).await?;
+    }
+    Ok(())
 }
 
 fn is_sha256(text: &str) -> bool {

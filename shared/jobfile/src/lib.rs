@@ -4,6 +4,7 @@
 //! This crate is internal to muster. Its Rust items are not an interface, and change freely.
 
 pub mod compile;
+pub mod description;
 pub mod document;
 pub mod job;
 pub mod jq;

@@ -11,7 +11,10 @@ use muster_types::{
     code::Base,
     ids::{ModelName, Pool, RunId, Writer},
     model::Delivery,
+    plan::Origin,
+    report::{Progress, Record, WaitingBatches},
     spec::{Attachment, JobFile},
+    status::Status,
     strict,
 };
 use schemars::JsonSchema;
@@ -137,7 +140,50 @@ pub struct Earlier {
     pub edit: Option<String>,
 }
 
+impl Earlier {
+    /// `None` for an input that has no result.
+    pub fn of(Record { input, status, row, output, sha256, .. }: Record) -> Option<Self> {
+        (status == Status::Succeeded).then_some(Self { input: input?, sha256, row, output: output?, edit: None })
+    }
+}
+
+/// Why a run's results cannot be offered to another.
+#[derive(Debug, thiserror::Error)]
+pub enum Unkeepable {
+    #[error("the run {0} was not of a job with `each` or `steps`, so it has no result for each input")]
+    NotByInput(RunId),
+    #[error("the run {0} has {1}, which would be paid for again; resume or cancel it first")]
+    Waiting(RunId, WaitingBatches),
+}
+
+pub fn check_keepable(Progress { run, planned_by, waiting_batches, .. }: &Progress) -> Result<(), Unkeepable> {
+    match waiting_batches {
+        _ if *planned_by != Some(Origin::Each) => Err(Unkeepable::NotByInput(run.clone())),
+        Some(waiting) => Err(Unkeepable::Waiting(run.clone(), waiting.clone())),
+        None => Ok(()),
+    }
+}
+
 impl Submission {
+    /// For a new run, with nothing but its job and its files.
+    pub fn new(job: Job, files: Vec<Upload>) -> Self {
+        Self {
+            run: Some(RunId::generate()),
+            job,
+            files,
+            repository: None,
+            pool: None,
+            plan_only: false,
+            pilot: None,
+            models: BTreeMap::new(),
+            deliveries: BTreeMap::new(),
+            breaker: None,
+            job_file: None,
+            keep: None,
+            warnings: vec![],
+        }
+    }
+
     pub fn pool(&self) -> Pool {
         self.pool.clone().or(self.job.pool.clone()).unwrap_or_default()
     }

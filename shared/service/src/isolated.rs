@@ -25,6 +25,11 @@ pub trait Task: Serialize + DeserializeOwned {
     const MOST_BYTES: u64;
     type Output: Serialize + DeserializeOwned;
 
+    /// A lower cap for this one.
+    fn most_bytes(&self) -> u64 {
+        Self::MOST_BYTES
+    }
+
     fn perform(self) -> Self::Output;
 }
 
@@ -55,7 +60,7 @@ pub async fn run<T: Task>(task: &T) -> Result<T::Output, Stopped> {
     match ended.status.code() {
         Some(0) => codec::decode(&ended.stdout).map_err(|_| Stopped::Crashed),
         Some(OUT_OF_TIME) => Err(Stopped::Time(T::MOST_TIME)),
-        Some(OUT_OF_MEMORY) => Err(Stopped::Memory(T::MOST_BYTES)),
+        Some(OUT_OF_MEMORY) => Err(Stopped::Memory(task.most_bytes())),
         _ => Err(Stopped::Crashed),
     }
 }
@@ -67,7 +72,12 @@ pub fn serve<T: Task>() -> Option<ExitCode> {
     let answer = || {
         let mut request = vec![];
         io::stdin().read_to_end(&mut request)?;
-        let output = codec::encode(&codec::decode::<T>(&request)?.perform());
+        let task: T = codec::decode(&request)?;
+        let most_bytes = task.most_bytes();
+        if most_bytes < T::MOST_BYTES {
+            std::thread::spawn(move || keep_to(T::MOST_TIME, most_bytes));
+        }
+        let output = codec::encode(&task.perform());
         let mut stdout = io::stdout();
         anyhow::Ok(stdout.write_all(&output).and_then(|()| stdout.flush())?)
     };

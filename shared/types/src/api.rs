@@ -149,6 +149,19 @@ pub struct Access {
     pub user: Option<UserName>,
     #[serde(default)]
     pub role: Option<UserRole>,
+    /// The size of the largest file that `POST /v1/files` takes.
+    #[serde(default)]
+    pub file_bytes: u64,
+}
+
+/// The start of a table that is to be a job's `rows`.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct TablePreview {
+    pub columns: Vec<String>,
+    /// The first few, each with the start of its value in each column.
+    pub rows: Vec<Vec<String>>,
+    /// How many rows it has in all.
+    pub count: usize,
 }
 
 /// The body of every error response.

@@ -106,6 +106,19 @@ pub struct Report {
     pub subtasks: Option<Vec<SubtaskReport>>,
 }
 
+impl Report {
+    /// Reads one without its lists. serde cannot keep raw JSON within flattened fields, so each half is read on its own.
+    pub fn from_head(json: &[u8]) -> serde_json::Result<Self> {
+        Ok(Self {
+            progress: serde_json::from_slice(json)?,
+            findings: serde_json::from_slice(json)?,
+            pull_request: None,
+            inputs: None,
+            subtasks: None,
+        })
+    }
+}
+
 /// What a run has produced as a whole.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Findings {

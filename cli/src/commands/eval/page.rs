@@ -1,13 +1,11 @@
 //! An eval's results for people: a table for the terminal, and a page with plots.
 
 use maud::{Markup, html};
+use muster_export::html::{page, section, table};
 use muster_types::text;
 
 use super::results::{Compared, MEASURES, Measure, Results, Side};
-use crate::output::{
-    html::{page, section, table},
-    summary,
-};
+use crate::output::summary;
 
 /// A plot's room for names, its width for values, and the height of one case.
 const NAMES: f64 = 170.0;

@@ -14,6 +14,7 @@ mod kept;
 mod objects;
 mod order;
 mod pitfalls;
+mod preview;
 mod prices;
 mod repository;
 mod rows;
@@ -36,6 +37,7 @@ use muster_types::{
 use self::kept::EarlierResults;
 pub use self::{
     objects::{ObjectStore, Objects},
+    preview::{is_table, preview},
     prices::model as resolve_model,
 };
 use crate::{

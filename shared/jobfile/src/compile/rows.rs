@@ -20,7 +20,7 @@ const LONGEST_RECORD: usize = 64 << 20;
 pub enum TableError {
     #[error("is not a kind of table that muster reads; save it as .csv, .tsv, .xlsx, .parquet, .jsonl or .json")]
     UnknownFormat,
-    #[error("was sent as it is, and only the `muster` command converts such a table; send it as .csv or .jsonl")]
+    #[error("was sent as it is; have `POST /v1/files` convert it first, or send it as .csv or .jsonl")]
     NotConverted,
     #[error("is not {0} text; name its encoding with the job key `encoding` (such as `encoding: windows-1252`)")]
     WrongEncoding(&'static str),

@@ -2,17 +2,19 @@
 
 use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use muster_coordinator::page::STYLE;
 use muster_types::{
     report::{Accuracy, Analysis, FailureGroup, Findings, Record, Report, StepReport, SubtaskReport},
     template, text,
 };
 use serde_json::value::RawValue;
 
-use super::{as_text, savings, summary};
+use crate::{as_text, figures, savings};
 
+/// That of the web page.
+pub const STYLE: &str = include_str!("../../page/style.css");
 /// A longer output is folded away.
 const SHORT_OUTPUT: usize = 400;
+
 pub fn page(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
@@ -70,11 +72,11 @@ pub fn report(report: &Report, records: &[Record], diff: Option<&str>) -> String
         @for warning in warnings { p.notice { (warning) } }
         @for conflict in conflicts { p.notice { "Conflict: " (conflict) } }
         dl.tiles {
-            (tile("Subtasks", summary::counts(&progress.counts)))
-            (tile("Spend", summary::spend(&progress.usage)))
-            @if let Some(it) = findings.cache { (tile("The cache saved", summary::cost(it.saved_tokens, it.saved_usd))) }
+            (tile("Subtasks", figures::counts(&progress.counts)))
+            (tile("Spend", figures::spend(&progress.usage)))
+            @if let Some(it) = findings.cache { (tile("The cache saved", figures::cost(it.saved_tokens, it.saved_usd))) }
             @if findings.kept > 0 { (tile("Kept", text::count(findings.kept, "result"))) }
-            @if let Some(it) = findings.forecast { (tile("Forecast", summary::cost(it.tokens, it.usd))) }
+            @if let Some(it) = findings.forecast { (tile("Forecast", figures::cost(it.tokens, it.usd))) }
             @if let Some(branch) = branch { (tile("Branch", branch.clone())) }
         }
         @for line in savings::lines(findings) { p { (line) } }
@@ -110,7 +112,7 @@ fn accuracy_section(field: &str, accuracy: &Accuracy) -> Markup {
         .iter()
         .map(|it| html! { td { (it.expected) } td { (it.got) } td { (it.count) } td { (it.example) } });
     let body = html! {
-        p { (summary::share_right(accuracy)) }
+        p { (figures::share_right(accuracy)) }
         @if !accuracy.confusions.is_empty() { (table(&["Expected", "Got", "Count", "Example"], confusions)) }
     };
     section(&format!("Accuracy of {field}"), body)
@@ -163,8 +165,8 @@ fn costs(analysis: &Analysis) -> Markup {
             (tile("Coordination", format!("{:.0}%", analysis.coordination_share * 100.0)))
             (tile("Context per subtask", format!("{:.0} tokens", analysis.context_growth_per_subtask)))
             (tile("Repeated requests", analysis.repeated_requests.to_string()))
-            (tile("Time", summary::seconds(analysis.seconds)))
-            (tile("Critical path", summary::seconds(analysis.critical_path_seconds)))
+            (tile("Time", figures::seconds(analysis.seconds)))
+            (tile("Critical path", figures::seconds(analysis.critical_path_seconds)))
         }
     }
 }
@@ -174,7 +176,7 @@ fn subtask(it: &SubtaskReport) -> Markup {
         td { (it.id) }
         td { (badge(it.status)) }
         td { (it.attempts) }
-        td { (summary::subtask_cost(&it.cost)) }
+        td { (figures::subtask_cost(&it.cost)) }
         td {
             @if let Some(output) = &it.output {
                 details { summary { (it.summary.as_deref().unwrap_or("Output")) } (shown(output)) }

@@ -20,7 +20,7 @@ const LARGE_SHEET: usize = 512 << 20;
 const CELL_BYTES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
-enum TooLarge {
+pub enum TooLarge {
     #[error("row {} is past the {MOST_ROWS} rows that Excel holds below a header; write .parquet or .jsonl", MOST_ROWS + 1)]
     Rows,
     #[error("column `{0}` is past the {MOST_COLUMNS} columns that Excel holds; write .parquet or .jsonl")]

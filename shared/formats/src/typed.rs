@@ -7,7 +7,10 @@ mod xlsx;
 
 use serde_json::value::RawValue;
 
-pub use self::{parquet::write_parquet, xlsx::write_xlsx};
+pub use self::{
+    parquet::write_parquet,
+    xlsx::{TooLarge, write_xlsx},
+};
 
 /// A float holds every integer up to this one.
 const LARGEST_EXACT: u64 = 1 << 53;
