@@ -21,6 +21,8 @@ use super::{Address, DOOR_FILE, Door, nats::Server, proof_file};
 
 /// How long the command that started the host has to connect.
 const FIRST_CLIENT: Duration = Duration::from_secs(5);
+/// Left by a host that had no run going as it stopped.
+const TIDY_FILE: &str = "tidy";
 
 pub async fn host() -> Result<()> {
     let program = PathBuf::from(std::env::args_os().nth(2).context("no nats-server was named")?);
@@ -58,13 +60,21 @@ async fn serve(nats: String, token: String) -> Result<Option<TcpStream>> {
         while timeout(Duration::from_millis(100), leading.wait_for(|leading| *leading)).await.is_err()
             && bus.full().is_none()
         {}
-        if bus.full().is_none() {
-            tidy(&bus).await?;
+        let was_tidy = fs::remove_file(TIDY_FILE).is_ok();
+        let has_room = bus.full().is_none();
+        if has_room && !was_tidy {
+            pause_runs(&bus).await?;
         }
         // Renaming makes the file appear whole.
         fs::write("host.new", serde_json::to_vec(&Door { port: door.local_addr()?.port() })?)
             .and_then(|()| fs::rename("host.new", DOOR_FILE))?;
-        count_clients(&door, &bus, &address).await
+        let last = count_clients(&door, &bus, &address).await?;
+        // A client's pool is removed once its run has paused.
+        if (has_room || was_tidy) && bus.pools().await.is_ok_and(|pools| pools.is_empty()) {
+            // Without it, the next start only takes a little longer.
+            let _ = fs::write(TIDY_FILE, "");
+        }
+        Ok(last)
     };
     tokio::select! {
         last = hosting => last,
@@ -72,17 +82,14 @@ async fn serve(nats: String, token: String) -> Result<Option<TcpStream>> {
     }
 }
 
-/// A pool that is left over means that a host was killed, and its runs have no workers.
-async fn tidy(bus: &Bus) -> Result<()> {
-    let pools = bus.pools().await?;
-    if !pools.is_empty() {
-        for run in bus.runs().await? {
-            if let Err(error) = abandon(bus, &run, None).await {
-                tracing::warn!(%run, "cannot pause the run: {error:#}");
-            }
+/// For the runs of a host that was killed, which have no workers.
+async fn pause_runs(bus: &Bus) -> Result<()> {
+    for run in bus.runs().await? {
+        if let Err(error) = abandon(bus, &run, None).await {
+            tracing::warn!(%run, "cannot pause the run: {error:#}");
         }
     }
-    for (pool, wire) in pools {
+    for (pool, wire) in bus.pools().await? {
         bus.remove_pool(&pool, wire).await?;
     }
     Ok(())

@@ -45,7 +45,7 @@ impl LocalWorker {
         let stop = CancellationToken::new();
         let hurry = CancellationToken::new();
         let drain = Drain::interruption(FINISH_CALLS, hurry.clone());
-        // The queue exists before the run does, so a host that finds it knows to look for the run.
+        // The queue exists before the run does, so the host can tell by it that a run may be going.
         bus.queue(&pool, wire::VERSION).await?;
         session.entrust(run, &pool).await?;
         let worker =

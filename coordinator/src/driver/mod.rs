@@ -53,6 +53,8 @@ struct Driver {
     /// For each run that something is being read for: its inputs that have come since.
     inboxes: BTreeMap<RunId, VecDeque<Entry>>,
     outbox: Outbox,
+    /// How often the bus had connected, as of the last tick.
+    connections: u64,
 }
 
 /// The end of some I/O for a run.
@@ -83,6 +85,7 @@ impl Driver {
         let mut core = LeaderCore::new(term.name.clone(), term.epoch);
         core.set_daily_limits(users.daily_limits());
         let mut leader = Self {
+            connections: bus.connections(),
             bus,
             term,
             observer: Observer::new(metrics),
@@ -126,7 +129,8 @@ impl Driver {
 
     fn receive(&mut self, (ask, reply): (LeaderRequest, ReplyTo)) {
         // A leader that may have been replaced must not call off attempts that it never knew of.
-        let may_call_off = matches!(ask, LeaderRequest::Heartbeat { .. } | LeaderRequest::Claim { .. });
+        use LeaderRequest::{Claim, Heartbeat, Permit};
+        let may_call_off = matches!(ask, Heartbeat { .. } | Claim { .. } | Permit { nonce: Some(_), .. });
         if self.term.is_current() && (self.term.is_in_touch() || !may_call_off) {
             if let LeaderRequest::Settle { call, outcome: CallOutcome::Throttled { .. }, .. } = &ask
                 && let Some(model) = self.core.run(&call.run).and_then(|run| run.attempt_model(call.attempt))
@@ -145,6 +149,11 @@ impl Driver {
             for run in self.core.unloaded().clone() {
                 self.load_run(run);
             }
+        }
+        // A single server keeps the queue in memory, and may have been restarted.
+        let connections = self.bus.connections();
+        if std::mem::replace(&mut self.connections, connections) != connections {
+            self.core.publish_again();
         }
         self.observer.update_gauges(&self.core);
     }

@@ -28,14 +28,14 @@ mod requests;
 mod spend;
 mod store;
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use async_nats::{
     Client,
     connection::State,
     jetstream,
-    jetstream::stream::{Config, DiscardPolicy, RetentionPolicy},
+    jetstream::stream::{Config, DiscardPolicy},
 };
 
 pub use self::{
@@ -96,6 +96,11 @@ impl Bus {
         self.client.connection_state() == State::Connected
     }
 
+    /// Grows each time that the connection is made again.
+    pub fn connections(&self) -> u64 {
+        self.client.statistics().connects.load(Ordering::Relaxed)
+    }
+
     /// The bytes in one copy of the journal and the objects.
     pub async fn stored_bytes(&self) -> Result<u64> {
         let mut bytes = 0;
@@ -122,7 +127,6 @@ impl Bus {
         let streams = [
             stream(JOURNAL, "muster.run.>"),
             stream(OBJECTS, "muster.object.>"),
-            Config { retention: RetentionPolicy::WorkQueue, ..stream(WORK, "muster.work.*") },
             Config { max_age: LEASE_TERM, ..stream(LEASE, lease::SUBJECT) },
         ];
         for config in streams {
@@ -135,6 +139,6 @@ impl Bus {
                 create().await?;
             }
         }
-        Ok(())
+        store::with_retries(|| self.create_work_stream()).await.map(drop)
     }
 }

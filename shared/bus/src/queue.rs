@@ -1,5 +1,5 @@
 //! The work queue. It only carries tickets to workers: the journal says what they are worth,
-//! so a ticket may be delivered twice.
+//! so a ticket may be delivered twice, or be lost and published again.
 
 use std::time::Duration;
 
@@ -7,6 +7,8 @@ use anyhow::{Context, Result, anyhow};
 use async_nats::jetstream::{
     AckKind, Message,
     consumer::{PullConsumer, pull},
+    stream,
+    stream::{RetentionPolicy, StorageType},
 };
 use futures::{Stream, StreamExt};
 use muster_types::{
@@ -36,8 +38,27 @@ pub struct Queue(PullConsumer);
 pub struct Delivery(Message);
 
 impl Bus {
+    /// A single server keeps it in memory if it may, which spares two synced writes for each ticket. It is then gone
+    /// after a restart, so whoever misses it makes it again.
+    pub(crate) async fn create_work_stream(&self) -> Result<stream::Stream> {
+        let on_disk = stream::Config { retention: RetentionPolicy::WorkQueue, ..self.stream(WORK, "muster.work.*") };
+        let in_memory = stream::Config { storage: StorageType::Memory, ..on_disk.clone() };
+        if on_disk.num_replicas == 1
+            && let Ok(stream) = self.jetstream.get_or_create_stream(in_memory).await
+        {
+            return Ok(stream);
+        }
+        Ok(self.jetstream.get_or_create_stream(on_disk).await?)
+    }
+
     pub async fn publish(&self, pool: &Pool, ticket: &Ticket) -> Result<()> {
-        self.append(&subject(pool, VERSION), codec::encode(ticket)).await.map(drop)
+        let subject = subject(pool, VERSION);
+        let payload = codec::encode(ticket);
+        if self.append_once(&subject, payload.clone()).await.is_err() {
+            with_retries(|| self.create_work_stream()).await?;
+            self.append(&subject, payload).await?;
+        }
+        Ok(())
     }
 
     pub async fn queue(&self, pool: &Pool, wire: u32) -> Result<Queue> {
@@ -51,12 +72,7 @@ impl Bus {
             ..pull::Config::default()
         };
         let consumer = with_retries(|| async {
-            Ok(self
-                .jetstream
-                .get_stream_no_info(WORK)
-                .await?
-                .get_or_create_consumer(&name(pool, wire), config.clone())
-                .await?)
+            Ok(self.create_work_stream().await?.get_or_create_consumer(&name(pool, wire), config.clone()).await?)
         });
         Ok(Queue(consumer.await.with_context(|| format!("cannot open the queue of the pool {pool}"))?))
     }

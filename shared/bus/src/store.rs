@@ -83,11 +83,13 @@ impl Bus {
     /// Writes `payload` at least once.
     pub(crate) async fn append(&self, subject: &str, payload: Bytes) -> Result<u64> {
         self.check_message_size(payload.len())?;
-        with_retries(|| async {
-            let sent = async { self.jetstream.publish(subject.to_owned(), payload.clone()).await?.await };
-            Ok(sent.await.map_err(|error| self.explain(error))?.sequence)
-        })
-        .await
+        with_retries(|| self.append_once(subject, payload.clone())).await
+    }
+
+    pub(crate) async fn append_once(&self, subject: &str, payload: Bytes) -> Result<u64> {
+        self.check_message_size(payload.len())?;
+        let sent = async { self.jetstream.publish(subject.to_owned(), payload).await?.await };
+        Ok(sent.await.map_err(|error| self.explain(error))?.sequence)
     }
 
     /// The subjects of `stream` that match `filter` and hold a message.

@@ -13,7 +13,7 @@ use muster_types::{
     result::{AttemptResult, ReviewFlag},
     steps::InputFailure,
     text,
-    wire::{Assignment, AttemptReport, DeferredCall, DelegatedTask, LeaderRequest, Outcome, Purpose, Ticket},
+    wire::{Assignment, AttemptReport, DeferredCall, DelegatedTask, Outcome, Purpose, Ticket},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -29,29 +29,44 @@ pub struct FinishedAttempt {
     pub report: AttemptReport,
     /// What must be stored before the report is.
     pub objects: Vec<(Blob, Bytes)>,
+    pub is_claimed: bool,
 }
 
-pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -> FinishedAttempt {
-    let mut report = AttemptReport {
-        generation: ticket.generation,
-        attempt: ticket.attempt,
-        outcome: Outcome::Suspended {},
-        calls: vec![],
-        transcript: None,
-        checkpoint: None,
-    };
-    let assignment = match load(&worker.bus, ticket).await {
-        Ok(assignment) => assignment,
-        Err(error) => {
-            if let Halt::Failed { failure, .. } = error.into() {
-                report.outcome = Outcome::Failed { failure, feedback: None };
-            }
-            return FinishedAttempt { report, objects: vec![] };
+impl FinishedAttempt {
+    fn empty(ticket: &Ticket) -> Self {
+        let report = AttemptReport {
+            generation: ticket.generation,
+            attempt: ticket.attempt,
+            outcome: Outcome::Suspended {},
+            calls: vec![],
+            transcript: None,
+            checkpoint: None,
+        };
+        Self { report, objects: vec![], is_claimed: false }
+    }
+
+    /// For one whose assignment could not be read.
+    pub fn unread(ticket: &Ticket, error: anyhow::Error) -> Self {
+        let mut finished = Self::empty(ticket);
+        if let Halt::Failed { failure, .. } = error.into() {
+            finished.report.outcome = Outcome::Failed { failure, feedback: None };
         }
-    };
+        finished
+    }
+}
+
+/// `claim` is the nonce of a claim that has yet to be made.
+pub async fn run(
+    worker: &Worker,
+    ticket: &Ticket,
+    assignment: &Assignment,
+    claim: Option<u64>,
+    cancel: &CancellationToken,
+) -> FinishedAttempt {
     let log = Log::default();
     let timer = Timer::new(assignment.timeout, cancel.clone());
-    let mut cx = AttemptContext::new(&worker.host, ticket, &assignment, &log, &timer);
+    let mut cx = AttemptContext::new(&worker.host, ticket, assignment, &log, &timer);
+    cx.gateway.claim = claim;
     let is_unpaid = assignment.model.is_none() && assignment.step.agent.is_none();
     let cancel_if_interrupted = async {
         worker.host.interrupted.cancelled().await;
@@ -63,11 +78,12 @@ pub async fn run(worker: &Worker, ticket: &Ticket, cancel: &CancellationToken) -
         never = cancel_if_interrupted, if is_unpaid => match never {},
     };
 
-    report.outcome = to_outcome(result, &assignment, &mut cx.store);
+    let mut report = FinishedAttempt::empty(ticket).report;
+    report.outcome = to_outcome(result, assignment, &mut cx.store);
     report.checkpoint = cx.store.checkpoint_with_sources().map(Box::new);
     report.calls = cx.gateway.calls;
     report.transcript = Some(cx.store.keep(codec::encode(&log.take_entries()), blob::PASSING));
-    FinishedAttempt { report, objects: cx.store.into_unstored() }
+    FinishedAttempt { report, objects: cx.store.into_unstored(), is_claimed: cx.gateway.claim.is_none() }
 }
 
 async fn work(worker: &Worker, cx: &mut AttemptContext<'_>) -> Result<WorkResult, Halt> {
@@ -96,12 +112,6 @@ async fn execute(worker: &Worker, cx: &mut AttemptContext<'_>) -> Result<WorkRes
     if assignment.step.check.is_some() {
         cx.commands.require()?;
     }
-    // The run may have stopped since the claim. An attempt with a model learns of that when it asks for a permit.
-    if assignment.model.is_none() {
-        let begin =
-            LeaderRequest::Begin { run: cx.ticket.run_key(), attempt: cx.ticket.attempt, worker: cx.host.name.clone() };
-        cx.gateway.wait_for_permission(&begin).await?;
-    }
     if assignment.purpose == (Purpose::Work {}) {
         records::check_fields(assignment)?;
     }
@@ -116,7 +126,7 @@ async fn execute(worker: &Worker, cx: &mut AttemptContext<'_>) -> Result<WorkRes
 }
 
 /// A subagent's assignment is the task that its parent wrote.
-async fn load(bus: &Bus, ticket: &Ticket) -> Result<Assignment> {
+pub async fn load(bus: &Bus, ticket: &Ticket) -> Result<Assignment> {
     let mut assignment: Assignment = bus.get_record(&ticket.run, &ticket.assignment).await?;
     bus.load_rows(&ticket.run, &mut assignment.files).await?;
     for row in &mut assignment.files {

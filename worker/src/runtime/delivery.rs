@@ -10,10 +10,10 @@ use muster_types::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::attempt;
+use super::{attempt, attempt::FinishedAttempt};
 use crate::Worker;
 
-const LAST_ANSWER_TIME: Duration = Duration::from_secs(1);
+const LAST_ANSWER_TIME: Duration = Duration::from_secs(3);
 
 impl Worker {
     /// `cancel` makes the attempt stop and hand itself back.
@@ -34,27 +34,22 @@ impl Worker {
 
     /// `None` if it is unknown whether anyone has claimed the attempt, so that its ticket must live on.
     async fn serve(&self, ticket: &Ticket, cancel: CancellationToken) -> Option<()> {
-        let claim = Claim {
-            generation: ticket.generation,
-            attempt: ticket.attempt,
-            worker: self.host.name.clone(),
-            nonce: rand::random(),
+        let Some(_held) = self.hold(ticket, cancel.clone()) else { return Some(()) };
+        let nonce = rand::random();
+        let finished = match attempt::load(&self.bus, ticket).await {
+            Err(error) => FinishedAttempt::unread(ticket, error),
+            // Its claim goes with its request for a permit, which saves a question and a write.
+            Ok(assignment) if assignment.starts_with_a_call() => {
+                attempt::run(self, ticket, &assignment, Some(nonce), &cancel).await
+            }
+            Ok(assignment) => match self.claim(ticket, nonce, &cancel).await? {
+                Permission::Granted => attempt::run(self, ticket, &assignment, None, &cancel).await,
+                Permission::Stop => return Some(()),
+            },
         };
-        let claim = LeaderRequest::Claim { run: ticket.run.clone(), claim };
-        // The leader may be recording the claim, so a stop waits for the answer that is on its way.
-        let stopped = async {
-            cancel.run_until_cancelled(self.host.interrupted.cancelled()).await;
-            tokio::time::sleep(LAST_ANSWER_TIME).await;
-        };
-        let permission = tokio::select! {
-            permission = self.host.wait_for_answer(&claim) => permission,
-            () = stopped => return None,
-        };
-        if permission == Permission::Stop {
+        if !finished.is_claimed && self.claim(ticket, nonce, &cancel).await? == Permission::Stop {
             return Some(());
         }
-        let _held = self.hold(ticket, cancel.clone());
-        let finished = attempt::run(self, ticket, &cancel).await;
         // The work is paid for, so it waits out any outage rather than be done again.
         write_until_stored(ticket, &cancel, || async {
             for (blob, bytes) in &finished.objects {
@@ -64,6 +59,22 @@ impl Worker {
         })
         .await;
         Some(())
+    }
+
+    /// `None` if the worker is stopping, and no leader answers.
+    async fn claim(&self, ticket: &Ticket, nonce: u64, cancel: &CancellationToken) -> Option<Permission> {
+        let worker = self.host.name.clone();
+        let claim = Claim { generation: ticket.generation, attempt: ticket.attempt, worker, nonce };
+        let request = LeaderRequest::Claim { run: ticket.run.clone(), claim };
+        // The leader may be recording the claim, so a stop waits for the answer that is on its way.
+        let stopped = async {
+            cancel.run_until_cancelled(self.host.interrupted.cancelled()).await;
+            tokio::time::sleep(LAST_ANSWER_TIME).await;
+        };
+        tokio::select! {
+            permission = self.host.wait_for_answer(&request) => Some(permission),
+            () = stopped => None,
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Heartbeats announce the worker and keep its attempts alive. Their answers carry cancellation.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     convert::Infallible,
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -17,7 +17,7 @@ use crate::Worker;
 
 type Attempts = BTreeMap<(RunKey, AttemptId), CancellationToken>;
 
-/// The attempts that this worker has claimed and not yet reported.
+/// The attempts that this worker has taken and not yet reported.
 #[derive(Default)]
 pub struct Held(Mutex<Attempts>);
 
@@ -38,11 +38,15 @@ impl Drop for Hold<'_> {
 }
 
 impl Worker {
-    pub(super) fn hold(&self, ticket: &Ticket, cancel: CancellationToken) -> Hold<'_> {
+    /// `None` if it holds the attempt already, from an earlier delivery.
+    pub(super) fn hold(&self, ticket: &Ticket, cancel: CancellationToken) -> Option<Hold<'_>> {
         let key = (ticket.run_key(), ticket.attempt);
-        self.held.lock().insert(key.clone(), cancel);
+        match self.held.lock().entry(key.clone()) {
+            Entry::Occupied(_) => return None,
+            Entry::Vacant(place) => place.insert(cancel),
+        };
         self.host.metrics.busy.inc();
-        Hold(self, key)
+        Some(Hold(self, key))
     }
 
     pub(super) async fn send_heartbeats(&self, stop: &CancellationToken) -> Infallible {

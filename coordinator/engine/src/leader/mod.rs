@@ -25,7 +25,7 @@ pub use self::{
     daily_budgets::DailyLimits,
     loaded_run::{Completed, LoadedRun},
 };
-use self::{daily_budgets::DailyBudgets, permits::Waiter};
+use self::{claims::Asker, daily_budgets::DailyBudgets, permits::Waiter};
 use crate::{
     assignment,
     daily_spend::DailySpend,
@@ -175,12 +175,12 @@ impl LeaderCore {
                 let unwanted = self.heartbeat(worker, holding);
                 self.answer(reply, &unwanted);
             }
-            LeaderRequest::Claim { run, claim } => self.claim(&run, claim, reply, moment),
-            LeaderRequest::Permit { call, bounds, worker, previous } => {
+            LeaderRequest::Claim { run, claim } => self.claim(run, claim, reply, moment),
+            LeaderRequest::Permit { call, bounds, worker, previous, nonce } => {
                 if let Some(settlement) = previous {
                     self.settle_again(Call { number: settlement.call, ..call.clone() }, settlement, moment);
                 }
-                self.ask_permit(call, bounds, worker, reply, moment);
+                self.ask_permit(call, bounds, Asker { worker, nonce }, reply, moment);
             }
             LeaderRequest::Begin { run, attempt, worker } => self.begin(&run, attempt, worker, reply, moment),
             LeaderRequest::Settle { call, settlement, outcome, announced_limits } => {
@@ -278,6 +278,16 @@ impl LeaderCore {
         after_commit.publish.into_iter().for_each(|attempt| self.publish(run, attempt));
         after_commit.grant.into_iter().for_each(|reply| self.answer(reply, &Permission::Granted));
         after_commit.completed
+    }
+
+    /// For when the queue may have lost its tickets.
+    pub fn publish_again(&mut self) {
+        let mut published = vec![];
+        for (id, loaded) in &self.runs {
+            let live = loaded.state().live().iter().filter(|&&attempt| loaded.has_published(attempt));
+            published.extend(live.map(|&attempt| (id.clone(), attempt)));
+        }
+        published.into_iter().for_each(|(run, attempt)| self.publish(&run, attempt));
     }
 
     fn publish(&mut self, id: &RunId, attempt: AttemptId) {

@@ -7,7 +7,7 @@ use muster_types::{
     wire::{Call, CallBounds, Permission, ReplyTo, Settlement},
 };
 
-use super::{LeaderCore, find};
+use super::{LeaderCore, claims::Asker, find};
 use crate::{
     assignment::prompt_cache,
     policy::{Moment, budget, budget::Admission},
@@ -19,25 +19,21 @@ pub struct Waiter {
     pub call: Call,
     bounds: CallBounds,
     reply: ReplyTo,
+    /// Whether it carries a claim, which must be recorded before the call.
+    is_claim: bool,
 }
 
 impl LeaderCore {
     /// A worker that asks again keeps its place.
-    pub(super) fn ask_permit(
-        &mut self,
-        call: Call,
-        bounds: CallBounds,
-        worker: String,
-        reply: ReplyTo,
-        moment: Moment,
-    ) {
+    pub(super) fn ask_permit(&mut self, call: Call, bounds: CallBounds, asker: Asker, reply: ReplyTo, moment: Moment) {
         let run = RunKey { id: call.run.clone(), generation: call.generation };
-        if !self.unloaded.contains(&run.id) && !self.is_holder(&run, call.attempt, worker, moment) {
-            return self.answer(reply, &Permission::Stop);
+        let is_claim = asker.nonce.is_some();
+        if !self.is_holder(&run, call.attempt, asker, moment) {
+            return self.refuse(&run.id, reply);
         }
         match self.waiters.iter_mut().find(|waiter| waiter.call == call) {
             Some(waiter) => waiter.reply = reply,
-            None => self.waiters.push(Waiter { call, bounds, reply }),
+            None => self.waiters.push(Waiter { call, bounds, reply, is_claim }),
         }
     }
 
@@ -60,10 +56,10 @@ impl LeaderCore {
                 continue;
             }
             match self.consider(&waiter, moment, &mut opens_at).unwrap_or(Admission::Stop) {
-                Admission::Free => self.answer(waiter.reply, &Permission::Granted),
+                Admission::Free if !waiter.is_claim => self.answer(waiter.reply, &Permission::Granted),
                 Admission::Stop => self.answer(waiter.reply, &Permission::Stop),
                 Admission::Wait | Admission::NeedsAllowance(_) => self.waiters.push(waiter),
-                Admission::Permitted => {
+                Admission::Free | Admission::Permitted => {
                     self.runs.entry(waiter.call.run).and_modify(|loaded| loaded.grant_when_recorded(waiter.reply));
                 }
             }

@@ -56,6 +56,7 @@ struct HeldAttempt {
 enum Activity {
     Claiming {
         nonce: u64,
+        with_permit: bool,
     },
     AwaitingPermit,
     /// What the call costs, and how it fails.
@@ -68,7 +69,7 @@ impl HeldAttempt {
     /// Names what it waits for the leader to answer.
     fn question(&self) -> Option<String> {
         match self.activity {
-            Activity::Claiming { nonce } => Some(format!("claim{nonce}")),
+            Activity::Claiming { nonce, with_permit } => Some(format!("claim{nonce}{with_permit}")),
             Activity::AwaitingPermit => Some(format!("call{}", self.calls.len())),
             Activity::Calling(..) | Activity::Computing => None,
         }
@@ -104,7 +105,7 @@ impl Worker {
             set_aside: None,
         };
         let mut holding = HeldAttempts::new();
-        for ((run, attempt), _) in self.held.iter().filter(|(_, held)| held.is_claimed()) {
+        for (run, attempt) in self.held.keys() {
             holding.entry(RunKey { id: run.clone(), generation: Generation::UNKNOWN }).or_default().push(*attempt);
         }
         LeaderRequest::Heartbeat { worker, holding }
@@ -138,17 +139,20 @@ impl World {
         {
             // A second delivery to the holder is a claim of its own, which the leader turns away.
             if !self.workers[worker].held.contains_key(&attempt) {
-                let activity = Activity::Claiming { nonce: self.random.random() };
+                let with_permit = assignment.starts_with_a_call() && !assignment.defers;
+                let activity = Activity::Claiming { nonce: self.random.random(), with_permit };
                 self.workers[worker].held.insert(attempt.clone(), HeldAttempt { assignment, calls: vec![], activity });
                 self.ask_leader(worker, &attempt);
             }
         }
     }
 
+    fn note_claim(&mut self, attempt: &AttemptKey) -> Result<(), Broken> {
+        if self.begun.insert(attempt.clone()) { Ok(()) } else { Err(format!("attempt {} is begun twice", attempt.1)) }
+    }
+
     fn begin(&mut self, worker: usize, attempt: AttemptKey) -> Result<(), Broken> {
-        if !self.begun.insert(attempt.clone()) {
-            return Err(format!("attempt {} is begun twice", attempt.1));
-        }
+        self.note_claim(&attempt)?;
         let held = self.workers[worker].held.get_mut(&attempt).unwrap();
         let assignment = held.assignment.clone();
         let is_prepaid =
@@ -175,7 +179,7 @@ impl World {
         let reply = ReplyTo(Some(format!("{name}.{run}.{attempt}.{question}")));
         let worker = name.clone();
         let request = match *activity {
-            Activity::Claiming { nonce } => {
+            Activity::Claiming { nonce, with_permit: false } => {
                 LeaderRequest::Claim { run, claim: Claim { generation: Generation::UNKNOWN, attempt, worker, nonce } }
             }
             _ => LeaderRequest::Permit {
@@ -183,6 +187,7 @@ impl World {
                 bounds: BOUNDS.into(),
                 worker,
                 previous: calls.last().copied(),
+                nonce: if let Activity::Claiming { nonce, .. } = *activity { Some(nonce) } else { None },
             },
         };
         self.send(Happening::Request { request, reply });
@@ -221,15 +226,24 @@ impl World {
             return Ok(());
         };
         let attempt = (run.parse().unwrap(), AttemptId(attempt.parse().unwrap()));
-        let held = self.workers[worker].held.get(&attempt);
+        let held = self.workers[worker].held.get_mut(&attempt);
         let Some(held) = held.filter(|held| held.question().as_deref() == Some(question)) else { return Ok(()) };
-        let is_claim = matches!(held.activity, Activity::Claiming { .. });
-        match codec::decode(answer).unwrap() {
-            Permission::Granted if is_claim => self.begin(worker, attempt)?,
-            Permission::Granted => self.start_call(worker, attempt)?,
-            Permission::Stop if is_claim && self.planted == Some(Planted::NoClaim) => self.begin(worker, attempt)?,
-            Permission::Stop if is_claim => drop(self.workers[worker].held.remove(&attempt)),
-            Permission::Stop => self.report(worker, attempt, Outcome::Suspended {}, None),
+        let ignores_refusal = self.planted == Some(Planted::NoClaim) && !held.is_claimed();
+        let permission = if ignores_refusal { Permission::Granted } else { codec::decode(answer).unwrap() };
+        match (permission, held.activity) {
+            (Permission::Granted, Activity::Claiming { with_permit: true, .. }) => {
+                self.note_claim(&attempt)?;
+                self.start_call(worker, attempt)?;
+            }
+            (Permission::Stop, Activity::Claiming { nonce, with_permit: true }) => {
+                // It has yet to learn whether the attempt is its own to hand back.
+                held.activity = Activity::Claiming { nonce, with_permit: false };
+                self.ask_leader(worker, &attempt);
+            }
+            (Permission::Granted, Activity::Claiming { .. }) => self.begin(worker, attempt)?,
+            (Permission::Stop, Activity::Claiming { .. }) => drop(self.workers[worker].held.remove(&attempt)),
+            (Permission::Granted, _) => self.start_call(worker, attempt)?,
+            (Permission::Stop, _) => self.report(worker, attempt, Outcome::Suspended {}, None),
         }
         Ok(())
     }

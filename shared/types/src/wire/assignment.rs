@@ -112,6 +112,14 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// Whether nothing that it does can be seen or charged for before it asks for a permit.
+    pub fn starts_with_a_call(&self) -> bool {
+        let is_plain = self.purpose == (Purpose::Work {}) && self.code.is_none() && self.step.tools.is_empty();
+        // An answer that is already there is put through its check.
+        let has_answer = self.caching.is_some() || self.kept.is_some() || self.batch_answer.is_some();
+        self.model.is_some() && is_plain && !has_answer && self.checkpoint.is_none()
+    }
+
     /// Whether its model is a cascade's cheap one, which has to say how sure it is.
     pub fn wants_confidence(&self) -> bool {
         matches!(self.cascade, Some(CascadeTask::Try { .. })) && self.step.schema.is_some()

@@ -22,8 +22,16 @@ pub enum LeaderRequest {
     Claim { run: RunId, claim: Claim },
     /// Answered with a `Permission`, once there is one. Asking again is harmless.
     /// `previous` settles the attempt's last call again, lest this one wait for a settlement that was lost.
-    Permit { call: Call, bounds: CallBounds, worker: String, previous: Option<Settlement> },
-    /// Answered with a `Permission`. A run may have stopped since the claim, so a command asks before it starts.
+    /// With a `nonce`, it is the attempt's claim too.
+    Permit {
+        call: Call,
+        bounds: CallBounds,
+        worker: String,
+        previous: Option<Settlement>,
+        #[serde(default)]
+        nonce: Option<u64>,
+    },
+    /// Answered with a `Permission`. A run may have stopped since the claim, so a visit asks before it makes a batch.
     Begin { run: RunKey, attempt: AttemptId, worker: String },
     /// Not answered.
     Settle {

@@ -41,13 +41,24 @@ pub struct ModelGateway<'a> {
     timer: &'a Timer,
     /// Every call so far, for the report.
     pub calls: Vec<Settlement>,
+    /// The nonce of a claim that has yet to be made. The first request for a permit carries it.
+    pub claim: Option<u64>,
     /// The answer from a provider's batch, until a call takes it.
     batch_answer: Option<&'a BatchAnswer>,
 }
 
 impl<'a> ModelGateway<'a> {
     pub fn new(host: &'a Host, ticket: &'a Ticket, assignment: &'a Assignment, log: &'a Log, timer: &'a Timer) -> Self {
-        Self { host, ticket, assignment, log, timer, calls: vec![], batch_answer: assignment.batch_answer.as_ref() }
+        Self {
+            host,
+            ticket,
+            assignment,
+            log,
+            timer,
+            calls: vec![],
+            claim: None,
+            batch_answer: assignment.batch_answer.as_ref(),
+        }
     }
 
     pub fn model(&self) -> anyhow::Result<&'a Model> {
@@ -134,7 +145,7 @@ impl<'a> ModelGateway<'a> {
         }
     }
 
-    pub async fn get_permit(&self, bounds: CallBounds) -> Result<Call, Halt> {
+    pub async fn get_permit(&mut self, bounds: CallBounds) -> Result<Call, Halt> {
         let call = Call {
             run: self.ticket.run.clone(),
             generation: self.ticket.generation,
@@ -143,9 +154,11 @@ impl<'a> ModelGateway<'a> {
         };
         let worker = self.host.name.clone();
         let previous = self.calls.last().copied();
-        self.wait_for_permission(&LeaderRequest::Permit { call: call.clone(), bounds, worker, previous })
-            .await
-            .map(|()| call)
+        let nonce = self.claim;
+        self.wait_for_permission(&LeaderRequest::Permit { call: call.clone(), bounds, worker, previous, nonce })
+            .await?;
+        self.claim = None;
+        Ok(call)
     }
 
     /// Waits until the coordinator grants `ask`. The wait does not count toward the timeout.
