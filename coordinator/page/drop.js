@@ -10,6 +10,8 @@ import { grid } from "./table.js";
 
 const FILES_AT_ONCE = 3;
 const MOST_LISTED = 10;
+/** A person tries the job first and can go on from its failures, so only one that mostly fails is stopped. */
+const TOLERATE = 0.5;
 
 /** A folder gives all that is in it, but for hidden files and those that Office keeps beside an open one. */
 async function within(entry) {
@@ -111,7 +113,8 @@ export function dropSection(onRead) {
       if (!isCurrent()) return null;
       turn += 1;
       status.textContent = "";
-      problem.textContent = error.message;
+      // The job key that a fault starts with is nowhere on this form.
+      problem.textContent = error.message.replace(/^each\.rows: /, "");
       return null;
     });
   }
@@ -138,7 +141,7 @@ export function dropSection(onRead) {
     h("small", {}, "A table is CSV, XLSX, Parquet or JSONL. Files are PDF, Word, PowerPoint, images or text."));
   const section = h("section", { "aria-label": "Inputs" }, h("h2", {}, "Inputs"), zone, options, status, problem, outcome);
 
-  /** A submission of the files, whose job has only the keys that say how to read them. */
+  /** A submission of the files, whose job has none of the keys that a person types. */
   section.submission = async () => {
     const earlier = await reading;
     if (earlier && !isFresh(earlier.at)) read(chosen);
@@ -146,7 +149,7 @@ export function dropSection(onRead) {
     if (!sent) throw new Mistake(problem.textContent || "Drop a table or files first.");
     const files = sent.all.map((it) => it.file);
     const inputs = sent.all[0].table ? { each: { rows: files[0].name, sheet: sent.sheet } } : { files: files.map((it) => it.name), each: {} };
-    return { run: sent.all[0].run, files, warnings: sent.all.flatMap((it) => it.warnings), job: { ...inputs, encoding: sent.encoding } };
+    return { run: sent.all[0].run, files, warnings: sent.all.flatMap((it) => it.warnings), job: { ...inputs, encoding: sent.encoding, tolerate: TOLERATE } };
   };
   return section;
 }

@@ -48,6 +48,8 @@ def of_file_or_dict(job: Place | Mapping[str, Any]) -> Job:
 
 def of_data(data: Data, instruction: str, schema: "Schema | None", keys: Mapping[str, Any], folder: Path) -> Job:
     """`folder` is empty, and lasts until the run has started."""
+    if not isinstance(keys.get("budget", {}), Mapping):
+        raise BadInput("budget: say which kind, with `budget_usd` or `budget_tokens`")
     each = {**keys.get("each", {}), **{key: keys[key] for key in keys if key in EACH_KEYS}}
     job = {"task": instruction, **{key: keys[key] for key in keys if key not in EACH_KEYS}, "each": each}
     if "task" in keys:
@@ -83,10 +85,16 @@ def _read(data: Any) -> Table | str | list[str]:
         items = list(data)
         if all(isinstance(item, Mapping) for item in items):
             return Table.of_rows(items)
+        if all(isinstance(item, str) and not _may_be_path(item) for item in items):
+            raise BadInput('a list of texts is taken as paths; pass rows, as in [{"text": text} for text in texts]')
         if all(isinstance(item, str | os.PathLike) for item in items):
             return [os.fsdecode(item) for item in items]
     kinds = "a list of dicts, a pandas or Polars DataFrame, a path or a list of paths"
     raise BadInput(f"muster cannot take its inputs from this {type(data).__name__}; pass {kinds}")
+
+
+def _may_be_path(text: str) -> bool:
+    return os.path.lexists(text) or " " not in text and any(mark in text for mark in "./*")
 
 
 def _of_dict(job: Mapping[str, Any], origin: Origin) -> Job:

@@ -65,6 +65,9 @@ class Shape:
             raise Refused(
                 f"{self.model.__name__} refuses the output {json.dumps(output)}: {'; '.join(places)}"
             ) from error
+        except Exception as error:
+            # Pydantic passes on any other error of a validator.
+            raise Refused(f"{self.model.__name__} raises {error!r} on the output {json.dumps(output)}") from error
 
 
 def json_schema(schema: Schema, by_alias: bool = True) -> Mapping[str, Any]:

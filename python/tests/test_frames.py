@@ -147,6 +147,21 @@ def test_a_pydantic_model_types_the_outputs_and_each_failure_has_its_cause() -> 
     assert later["due_on"][3] == "soon"
 
 
+def test_a_validator_that_raises_fails_its_row_alone() -> None:
+    class Coded(pydantic.BaseModel):
+        code: int
+
+        @pydantic.field_validator("code")
+        @classmethod
+        def known(cls, code: int) -> int:
+            return {1: 10}[code]
+
+    run = muster.map([{"text": say({"code": code})} for code in (1, 2)], "Read {text}", schema=Coded, model=MODEL)
+    first, second = run.to_records()
+    assert (first["code"], second["status"]) == (10, "failed")
+    assert "KeyError(2)" in second["reason"]
+
+
 def test_a_field_has_its_column_though_no_row_has_a_result() -> None:
     with pytest.raises(muster.Failed) as raised:
         muster.map([{"text": "refuse"}], "Read {text}", schema=Ticket, model=MODEL)

@@ -59,6 +59,10 @@ def test_mistakes_are_raised_with_their_remedy_before_any_call(calls: Calls) -> 
         muster.get("nothing-like-it")
     with pytest.raises(muster.BadInput, match="pass a list of dicts"):
         muster.map({"text": ["one"]}, "Shout {text}")
+    with pytest.raises(muster.BadInput, match="a list of texts is taken as paths"):
+        muster.map(["great", "It was awful."], "Shout {text}")
+    with pytest.raises(muster.BadInput, match="budget_usd"):
+        muster.map(ROWS, "Shout {text}", budget=5)
     assert calls.prompts() == []
 
 

@@ -54,6 +54,23 @@ fn a_new_instruction_pays_for_the_rows_that_failed_changed_or_no_longer_pass() {
 }
 
 #[test]
+fn a_run_that_fails_still_shows_every_kept_result() {
+    let model = Model::new(|call| Reply::text(if call.row_values()[0] == "hard" { "no" } else { "{}" }));
+    let sandbox = Sandbox::with(&model);
+    let job = |tolerate: u8| {
+        format!(
+            "task: t\nmodel: openai/m\nattempts: 1\ntolerate: {tolerate}\neach: {{rows: t.csv, instruction: 'Try {{text}}', schema: {{type: object}}}}"
+        )
+    };
+    sandbox.write("t.csv", table_of(["hard", "a", "b", "c"])).write("job.yaml", job(1));
+    sandbox.muster(&["run", "job.yaml"]).exits(3);
+
+    let args = ["run", "job.yaml", "--json", "--keep", "last", "--slots", "1"];
+    let report = sandbox.write("job.yaml", job(0)).muster(&args).exits(1).json();
+    assert_eq!((&report["kept"], &report["counts"]["succeeded"]), (&json!(3), &json!(3)));
+}
+
+#[test]
 fn files_are_kept_by_their_contents_and_need_no_samples_or_critic_again() {
     let model = Model::new(|call| match call.subject() {
         "critic" => Reply::text(json!({"reasons": [], "passes": true})),

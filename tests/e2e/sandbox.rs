@@ -86,11 +86,27 @@ fn a_strict_command_is_ended_at_its_caps_and_leaves_no_process_behind() {
                 user.path("")
             ),
         ),
+        (
+            "forks",
+            "python3 -c 'import os, time; held = b\"x\" * 30_000_000; os.fork(); os.fork(); time.sleep(1)'".into(),
+        ),
     ];
     let report = user.settings(&json!({"commands": settings}).to_string()).run(commands(&tries), 3);
+    assert_eq!(report["subtasks"][3]["status"], "succeeded");
     assert_has(&report["subtasks"][0]["reason"], &["more than 100 MiB", "`commands.max_memory_mib`"]);
     assert_has(&report["subtasks"][1]["reason"], &["more than 20 processes", "`commands.max_processes`"]);
     assert!(report["subtasks"][2]["status"] == "succeeded" && !is_alive(&user.read("pid")));
+}
+
+#[test]
+fn doctor_names_the_programs_on_path_that_a_strict_command_cannot_run() {
+    let user = Sandbox::default();
+    user.write("own/tool", "").write("python/python3", "").write("venv/activate", "");
+    std::os::unix::fs::symlink(user.path("python/python3"), user.path("venv/python3")).unwrap();
+    let [own, python, venv] = ["own", "python", "venv"].map(|name| user.path(name).display().to_string());
+    let user = user.set("PATH", format!("{own}:{venv}:/usr/bin:/bin"));
+    user.settings(&json!({"commands": {"sandbox": "strict", "readable": [venv]}}).to_string());
+    assert_has(user.muster(&["doctor"]).stdout, &[&format!("`{own}`, `{python}`;"), "`commands.readable`"]);
 }
 
 #[test]

@@ -8,7 +8,10 @@ use muster_bus::{Bus, NatsOptions};
 use muster_jobfile::settings::Settings;
 use muster_service::isolated;
 use muster_types::ids::Pool;
-use muster_worker::{Drain, JqTask, Options, Worker, process::check_sandbox};
+use muster_worker::{
+    Drain, JqTask, Options, Worker,
+    process::{check_sandbox, sandbox_warning},
+};
 
 /// Does muster's subtasks, and serves /metrics, /healthz and /readyz.
 #[derive(Parser)]
@@ -49,6 +52,7 @@ async fn serve() -> ExitCode {
             let settings = Settings::load(args.config.as_deref())?;
             if args.allow_commands {
                 check_sandbox(&settings.commands).await?;
+                sandbox_warning(&settings.commands).inspect(|warning| tracing::warn!("{warning}"));
             }
             Ok(settings)
         },

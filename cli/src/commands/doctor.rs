@@ -8,7 +8,7 @@ use muster_git::Git;
 use muster_jobfile::{compile::resolve_model, job::Job, settings::Settings};
 use muster_llm::{Finding, Providers};
 use muster_types::{api::Access, ids::ModelName, overview::Fleet, report::Progress, text, wire, wire::WorkerInfo};
-use muster_worker::process::{can_confine, check_sandbox};
+use muster_worker::process::{can_confine, check_sandbox, sandbox_warning};
 
 use super::Link;
 use crate::{
@@ -101,6 +101,9 @@ async fn check_readiness(link: &mut Link) -> Result<Exit> {
                     "sandbox",
                     checked.map(|()| "commands read only their own and the system's files, and have no network".into()),
                 )?;
+                if let Some(warning) = sandbox_warning(&settings.commands) {
+                    output::print(&format!("off   sandbox: {warning}"))?;
+                }
             } else {
                 output::print(
                     "off   sandbox: commands can read your files and use the network; to stop that, set `commands: {sandbox: strict}`",

@@ -217,7 +217,7 @@ fn revision(progress: &Progress, findings: Option<&Findings>) -> String {
         return String::new();
     }
     if progress.failed_stage.is_some() && findings.is_some_and(|findings| findings.base.is_some()) {
-        return "\nTo have every patch made again, run the job without --keep.".into();
+        return "\nA new run makes every patch again, unless it is given --keep.".into();
     }
     let here = std::env::current_dir().unwrap_or_default();
     let path = findings.and_then(|findings| findings.job_file.as_ref()).map(|file| Path::new(&file.path));

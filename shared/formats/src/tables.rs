@@ -43,6 +43,8 @@ pub enum BadTable {
     UnpacksTooLarge,
     #[error("has no sheet named `{wanted}`; choose one of {}", listed(.sheets))]
     UnknownSheet { wanted: String, sheets: Vec<String> },
+    #[error("has no rows in its first sheet, `{first}`; name the `sheet` to read, one of {}", listed(.others))]
+    CoverSheet { first: String, others: Vec<String> },
     #[error("has no visible sheet of cells; unhide one")]
     NoVisibleSheet,
     #[error("spreads over {rows} rows and {columns} columns, which is too many cells; delete any far from the table")]

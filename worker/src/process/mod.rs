@@ -12,7 +12,7 @@ mod sandbox;
 pub use self::{
     confine::can_confine,
     group::{GRACE, Group},
-    running::{check_sandbox, inherit},
+    running::{check_sandbox, inherit, sandbox_warning},
 };
 pub(crate) use self::{
     folder::Folder,

@@ -1,11 +1,15 @@
 //! Only Linux has what a strict sandbox needs.
 
-use std::io;
+use std::{io, path::PathBuf};
 
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 
 use super::policy::{Breach, Policy};
+
+pub fn hidden_programs(_: &[PathBuf]) -> Vec<PathBuf> {
+    vec![]
+}
 
 pub enum Sandbox {}
 

@@ -20,7 +20,7 @@ use super::{
     confine::confined,
     excerpt::excerpt,
     policy::{Breach, Policy},
-    sandbox::Sandbox,
+    sandbox::{Sandbox, hidden_programs},
 };
 
 /// What a command inherits: enough to find its tools and its language, and nothing that holds a secret.
@@ -94,6 +94,17 @@ pub async fn check_sandbox(settings: &CommandSettings) -> Result<()> {
         finished.failure().map_or(Ok(()), |how| Err(anyhow!("/bin/sh {how}: {}", finished.excerpt())))
     };
     tried.await.context("this system cannot enforce `commands.sandbox: strict`, which needs Linux 6.12 or later with Landlock and seccomp")
+}
+
+/// Says which programs a strict command would miss. Its shell would run the next of that name, with no error.
+pub fn sandbox_warning(settings: &CommandSettings) -> Option<String> {
+    let granted = [&settings.readable[..], &settings.writable].concat();
+    let hidden = if settings.is_strict() { hidden_programs(&granted) } else { vec![] };
+    let names: Vec<String> = hidden.iter().map(|folder| folder.display().to_string()).collect();
+    let names = text::some_of(names.iter().map(String::as_str), 10);
+    (!hidden.is_empty()).then(|| {
+        format!("commands cannot run the programs that PATH has in {names}; list any toolchain that they need in `commands.readable`")
+    })
 }
 
 impl Running {

@@ -231,8 +231,12 @@ impl Fleet {
                 ));
             }
             let absent = model.map(ModelName::provider).filter(|needed| !providers.iter().any(|it| it == needed))?;
+            let instead = match providers.is_empty() {
+                true => String::new(),
+                false => format!(", or start again with a model of {}", text::some_of(providers.iter().map(String::as_str), 5)),
+            };
             Some(format!(
-                "waiting for the pool `{pool}` to call the provider `{absent}`, which its worker {name} cannot; give every worker its API key or its settings"
+                "waiting for the pool `{pool}` to call the provider `{absent}`, which its worker {name} cannot; give every worker its API key or its settings{instead}"
             ))
         })
     }

@@ -41,7 +41,12 @@ pub fn sheet_to_csv(path: &Path, sheet: Option<&str>, out: impl Write) -> Result
     if sheet.is_none() {
         let others = sheets.iter().map(|sheet| sheet.name.as_str()).filter(|other| *other != name);
         let others: Vec<&str> = others.filter(|other| has_values(&mut workbook, other)).collect();
-        if !others.is_empty() {
+        if !others.is_empty() && survey.rows <= 1 {
+            return Err(BadTable::CoverSheet {
+                first: name.into(),
+                others: others.into_iter().map(String::from).collect(),
+            });
+        } else if !others.is_empty() {
             warnings.push(format!("is read from its sheet `{name}` only, and also has {}", text::some_of(others, 10)));
         }
     }

@@ -42,6 +42,15 @@ fn a_hidden_sheet_is_passed_over_and_an_empty_one_is_not_mentioned() {
 }
 
 #[test]
+fn a_cover_sheet_is_refused_with_the_names_of_the_others() {
+    let mut workbook = Workbook::new();
+    workbook.add_worksheet().set_name("Cover").unwrap().write(0, 0, "Tickets of March").unwrap();
+    workbook.add_worksheet().set_name("Data").unwrap().write_column(0, 0, ["text", "Late"]).unwrap();
+    let message = csv(&workbook.save_to_buffer().unwrap(), None).unwrap_err().to_string();
+    assert_eq!(message, "has no rows in its first sheet, `Cover`; name the `sheet` to read, one of `Data`");
+}
+
+#[test]
 fn a_number_is_written_as_the_sheet_shows_it() {
     let code = |code: &str| Format::new().set_num_format(code);
     let built_in = |id: u8| Format::new().set_num_format_index(id);

@@ -1,6 +1,6 @@
 //! Which files a command may read and write, with Landlock.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use landlock::{
     ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
@@ -23,6 +23,17 @@ const CERTIFICATES: &str = "/etc/pki/ca-trust /etc/pki/tls/certs /etc/pki/tls/op
     /etc/ssl/certs /etc/ssl/openssl.cnf";
 
 const DEVICES: &str = "/dev/full /dev/null /dev/random /dev/urandom /dev/zero";
+
+/// The folders of the programs on `PATH` that lie outside the system's folders and `granted`.
+pub fn hidden_programs(granted: &[PathBuf]) -> Vec<PathBuf> {
+    let system = SYSTEM.split(' ').map(PathBuf::from);
+    let readable: Vec<PathBuf> = system.chain(granted.iter().cloned()).flat_map(|path| path.canonicalize()).collect();
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).flat_map(std::fs::read_dir);
+    let programs = folders.flatten().flatten().flat_map(|entry| entry.path().canonicalize());
+    let hidden = programs.filter(|program| !readable.iter().any(|folder| program.starts_with(folder)));
+    BTreeSet::from_iter(hidden.filter_map(|program| Some(program.parent()?.to_owned()))).into_iter().collect()
+}
 
 /// Paths that do not exist are passed over.
 pub fn restrict(policy: &Policy) -> Result<(), RulesetError> {

@@ -22,6 +22,7 @@ use tokio::{
     sync::oneshot,
 };
 
+pub use self::files::hidden_programs;
 use self::watch::Watch;
 use super::policy::{Breach, Policy};
 

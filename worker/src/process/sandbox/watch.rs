@@ -30,7 +30,6 @@ pub struct Watch {
     pub socket_requests: Option<OwnedFd>,
 }
 
-#[derive(Default)]
 struct Usage {
     threads: u64,
     /// What is not backed by a file, which the kernel could not take back.
@@ -73,18 +72,28 @@ impl Watch {
 
     fn breach(&self) -> Option<Breach> {
         let Policy { max_memory_mib, max_processes, .. } = self.policy;
-        let mut total = Usage::default();
+        let mut threads = 0;
+        let mut resident = 0;
         for usage in members().filter_map(usage_of) {
-            total.threads += usage.threads;
-            total.kibibytes += usage.kibibytes;
-            if total.threads > max_processes {
+            threads += usage.threads;
+            resident += usage.kibibytes;
+            if threads > max_processes {
                 return Some(Breach::Processes(max_processes));
-            } else if total.kibibytes > max_memory_mib * 1024 {
-                return Some(Breach::Memory(max_memory_mib));
             }
         }
-        None
+        let most = max_memory_mib * 1024;
+        // Forked processes share pages. Dividing those among them is slow, so it is done only where it matters.
+        let is_past = resident > most
+            && members().filter_map(|pid| share_of(pid).or_else(|| Some(usage_of(pid)?.kibibytes))).sum::<u64>() > most;
+        is_past.then_some(Breach::Memory(max_memory_mib))
     }
+}
+
+/// The same memory as `Usage` counts, with each page divided among the processes that have it.
+fn share_of(pid: Pid) -> Option<u64> {
+    let rollup = Process::new(pid.as_raw()).ok()?.smaps_rollup().ok()?;
+    let bytes = &rollup.memory_map_rollup.0.first()?.extension.map;
+    Some((bytes.get("Pss_Anon")? + bytes.get("Pss_Shmem")?) / 1024)
 }
 
 /// The command's processes. A thread may always signal its own process, which is none of them.

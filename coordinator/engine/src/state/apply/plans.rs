@@ -37,8 +37,12 @@ impl RunState {
         let first_new = self.graph.next_id();
         let sizing = Sizing {
             requirements: &|step| requirements(&spec, step),
-            // Larger files take longer. Nothing else says how long a subtask will take.
-            weight: &|subtask| 1 + (spec.own_bytes(subtask) / BYTES_PER_WEIGHT).min(MOST_WEIGHT) as u32,
+            weight: &|subtask| match subtask.kept {
+                // It goes first, so that a run which fails or runs out of money still shows what was paid for earlier.
+                Some(_) => 2 + MOST_WEIGHT as u32,
+                // Larger files take longer. Nothing else says how long a subtask will take.
+                None => 1 + (spec.own_bytes(subtask) / BYTES_PER_WEIGHT).min(MOST_WEIGHT) as u32,
+            },
         };
         for dropped in self.graph.lay_out(&plan, old.as_deref(), &sizing) {
             self.cancel_children(dropped);
