@@ -22,6 +22,7 @@ mod lease;
 mod objects;
 mod oversize;
 mod packs;
+mod pages;
 mod purge;
 mod queue;
 mod requests;
@@ -67,6 +68,7 @@ pub struct Bus {
     client: Client,
     jetstream: jetstream::Context,
     last_storage_full: errors::LastStorageFull,
+    recent_pages: pages::RecentPages,
 }
 
 impl Bus {
@@ -80,7 +82,12 @@ impl Bus {
             info.version
         );
 
-        let bus = Self { jetstream: jetstream::new(client.clone()), client, last_storage_full: Default::default() };
+        let bus = Self {
+            jetstream: jetstream::new(client.clone()),
+            client,
+            last_storage_full: Default::default(),
+            recent_pages: Default::default(),
+        };
         bus.check_message_size(errors::LEAST_MAX_PAYLOAD).with_context(|| format!("cannot use NATS at {place}"))?;
         // Clustered servers name their cluster, and need time to elect a leader when they start.
         while let Err(error) = bus.create_streams(info.cluster.is_some()).await {

@@ -14,7 +14,6 @@ use muster_types::{
     codec,
     ids::{RunId, Writer},
     limits,
-    spec::File,
 };
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
@@ -22,7 +21,7 @@ use sha2::{Digest, Sha256};
 use crate::{Bus, OBJECTS};
 
 pub(crate) const CHUNK: usize = limits::CHUNK_BYTES;
-const IN_FLIGHT: usize = 4;
+pub(crate) const IN_FLIGHT: usize = 4;
 
 fn subject(run: &RunId, object: &Object, chunk: usize) -> String {
     format!("muster.object.{run}.{}.{}.{chunk}", object.writer, object.sha256)
@@ -101,22 +100,6 @@ impl Bus {
             *count += usize::from(*count == chunk);
         }
         Ok(counts)
-    }
-
-    /// Makes each row or record among `files` hold its own bytes. Each page is read once.
-    pub async fn load_rows(&self, run: &RunId, files: &mut [File]) -> Result<()> {
-        let mut by_page = BTreeMap::<String, Vec<&mut File>>::new();
-        for row in files.iter_mut().filter(|file| file.range.is_some()) {
-            by_page.entry(row.content.sha256()).or_default().push(row);
-        }
-        let reads: Vec<_> = by_page.into_values().map(|rows| self.load_page(run, rows)).collect();
-        stream::iter(reads).buffer_unordered(IN_FLIGHT).try_collect().await
-    }
-
-    async fn load_page(&self, run: &RunId, rows: Vec<&mut File>) -> Result<()> {
-        let page = self.get(run, &rows[0].content).await?;
-        rows.into_iter().for_each(|row| row.take_from_page(&page));
-        Ok(())
     }
 
     /// Reads a blob that holds an encoded record.
