@@ -1,6 +1,6 @@
 //! Which patch is blamed when a migration, whose patches pass only together, fails its check.
 
-use muster_tests::{Model, Reply, Sandbox, assert_has, assert_lacks};
+use muster_tests::{End, Model, Reply, Sandbox, assert_has, assert_lacks};
 use serde_json::{Value, json};
 
 use crate::commit_all;
@@ -130,6 +130,10 @@ fn only_the_agents_at_fault_are_paid_again_and_each_is_told_its_own_error() {
     let model = Model::new(|call| {
         let name = call.user.split("You may write `").nth(1).unwrap().split('`').next().unwrap();
         let is_told = call.prompt().contains(&format!("Your change causes this:\n{name}: NameError"));
+        // One's first answer to that is cut off, and it must be told its error again.
+        if is_told && name == "shop/m007.py" && !call.prompt().contains("was cut off") {
+            return Reply::text("Well").ending(End::CutOff);
+        }
         let text = call.tagged("file")[0].replace("old", "new").replace("oops\n", "");
         let is_bad = !is_told && ["shop/m003.py", "shop/m007.py"].contains(&name);
         call.turn([Reply::write(name, &(text + if is_bad { "oops\n" } else { "" }))])

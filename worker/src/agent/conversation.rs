@@ -48,7 +48,7 @@ pub struct State {
     /// In this iteration.
     pub calls: u32,
     /// What was last found wanting.
-    failure: Option<String>,
+    pub failure: Option<String>,
     errors: Vec<ErrorSignature>,
     /// The failures since the last that showed progress, and the patch at the latest.
     stalled: usize,

@@ -198,6 +198,12 @@ async fn ask_next(
         {
             Ok(())
         }
+        // The next attempt starts a new conversation, and still has to put right what this one was told of.
+        Err(Halt::Failed { failure, feedback: Some(advice) }) if outside.is_none() => {
+            let unmended = conversation.state.failure.as_deref().unwrap_or_default().trim_end_matches(&advice);
+            let feedback = format!("{}\n\n{advice}", unmended.trim_end()).trim_start().into();
+            Err(Halt::Failed { failure, feedback: Some(feedback) })
+        }
         Err(halt) => Err(halt),
     }
 }
