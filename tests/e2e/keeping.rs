@@ -55,7 +55,8 @@ fn a_new_instruction_pays_for_the_rows_that_failed_changed_or_no_longer_pass() {
 
 #[test]
 fn a_run_that_fails_still_shows_every_kept_result() {
-    let model = Model::new(|call| Reply::text(if call.row_values()[0] == "hard" { "no" } else { "{}" }));
+    let model =
+        Model::new(|call| if call.row_values()[0] == "hard" { Reply::text("no") } else { Reply::output(json!({})) });
     let sandbox = Sandbox::with(&model);
     let job = |tolerate: u8| {
         format!(
