@@ -139,7 +139,6 @@ fn messages(parts: [&str; 2], tools: &Tools, end: End, tokens: Tokens) -> Events
 
 fn responses(parts: [&str; 2], tools: &Tools, end: End, tokens: Tokens) -> Events {
     let mut events = vec![json!({"type": "response.created", "response": {"status": "in_progress"}})];
-    events.extend(parts.map(|text| json!({"type": "response.output_text.delta", "delta": text})));
     let content = if end == End::Refused {
         json!({"type": "refusal", "refusal": parts.concat()})
     } else {
@@ -152,12 +151,16 @@ fn responses(parts: [&str; 2], tools: &Tools, end: End, tokens: Tokens) -> Event
             .then(|| json!({"type": "message", "role": "assistant", "content": [content]})),
     );
     output.extend(tools.iter().map(call));
-    events.extend(
-        output
-            .iter()
-            .zip(0..)
-            .map(|(item, index)| json!({"type": "response.output_item.done", "output_index": index, "item": item})),
-    );
+    for (index, item) in output.iter_mut().enumerate() {
+        let id = format!("item_{index}");
+        item["id"] = json!(id);
+        events.push(json!({"type": "response.output_item.added", "output_index": index, "item": item}));
+        if item["type"] == "message" {
+            events.extend(parts.map(|text| json!({"type": "response.output_text.delta", "item_id": id, "output_index": index, "delta": text})));
+        }
+        item["status"] = json!("completed");
+        events.push(json!({"type": "response.output_item.done", "output_index": index, "item": item}));
+    }
     let response = json!({
         "id": "response",
         "incomplete_details": (end == End::CutOff).then(|| json!({"reason": "max_output_tokens"})),
