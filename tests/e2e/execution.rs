@@ -145,6 +145,25 @@ fn a_doomed_run_stops_as_soon_as_that_is_certain() {
 }
 
 #[test]
+fn a_doomed_run_keeps_the_answers_in_flight_so_a_retry_does_not_pay_for_them_again() {
+    let (model, latch) = Model::holding(&["slow"]);
+    let sandbox = Sandbox::with(&model);
+    let cue = sandbox.path("cue");
+    let doomed = format!("until [ -e {} ]; do sleep 0.05; done; false", cue.display());
+    let subtasks = json!([asks("slow", &[]), {"id": "bad", "run": doomed}, {"id": "endless", "run": "sleep 600"}]);
+    sandbox.write("job.yaml", job(subtasks, json!({"attempts": 1})).to_string());
+    let running = sandbox.start("muster", &["run", "job.yaml", "--json"]);
+    wait_until("the call", || model.count() == 1);
+    sandbox.write("cue", "");
+    wait_until("the failure", || sandbox.status("last")["counts"]["failed"] == 1);
+
+    latch.open();
+    let report = running.finish().exits(1).json();
+    assert_eq!(report["cause"], "too_many_failures");
+    assert_eq!(column(&report, "subtasks", "status"), json!(["succeeded", "failed", "skipped"]));
+}
+
+#[test]
 fn the_jobs_check_must_pass_on_the_final_result() {
     let model =
         Model::new(

@@ -250,10 +250,13 @@ pub enum Decision {
         responses: Vec<Option<Blob>>,
         verdict: BatchVerdict,
     },
-    /// The run ends like this once its batches are cancelled and collected. Only that work goes on.
+    /// The run ends like this once what it has paid for is in. Its batches are cancelled and collected, and nothing else starts.
     WindingDown {
         ending: Ending,
         resumes: bool,
+        /// Whether the attempts that have a call in flight go on too.
+        #[serde(default)]
+        awaits_calls: bool,
     },
     /// Live attempts are cancelled, and what had not started never will.
     Ended {

@@ -132,7 +132,7 @@ pub(super) fn end_if_doomed(state: &RunState, now: Millis) -> Decisions {
     doom(state).map(|failure| stop::end(RunStatus::Failed, Some(failure), now)).unwrap_or_default()
 }
 
-fn doom(state: &RunState) -> Option<Failure> {
+pub(super) fn doom(state: &RunState) -> Option<Failure> {
     let Counts { total, failed, skipped, .. } = state.graph().counts();
     if state.has_ended() || state.closing().have_started() || failed + skipped == 0 {
         return None;
@@ -185,6 +185,7 @@ fn first_failure(state: &RunState) -> String {
 
 #[cfg(test)]
 mod tests {
+    use muster_types::{ids::AttemptId, wire::Request};
     use serde_json::json;
 
     use super::*;
@@ -210,6 +211,39 @@ mod tests {
         let a = run.expect_dispatch("a");
         run.fail(a, Cause::BadRequest);
         assert_eq!(run.stop_cause(), Some(Cause::RequiredFailed));
+    }
+
+    /// `a` has failed while `b` and `c` have calls in flight, and `d` has yet to make one.
+    fn doomed_with_calls() -> (Scenario, AttemptId, AttemptId) {
+        let mut run = Scenario::planned(["a", "b", "c", "d", "e"].map(subtask), json!({"attempts": 1}));
+        let [a, b, c, _] = ["a", "b", "c", "d"].map(|name| run.expect_dispatch(name));
+        for attempt in [b, c] {
+            run.claim(attempt);
+            run.admit(attempt, 100);
+        }
+        run.fail(a, Cause::BadRequest);
+        (run, b, c)
+    }
+
+    #[test]
+    fn a_doomed_run_takes_the_answers_that_it_is_paying_for_and_starts_nothing() {
+        let (mut run, b, c) = doomed_with_calls();
+        assert_eq!((run.status(), run.live().len(), run.dispatch()), (RunStatus::Running, 2, None));
+
+        run.finish(b, "x");
+        run.fail(c, Cause::BadRequest);
+        assert_eq!(run.stop_cause(), Some(Cause::TooManyFailures));
+        let Counts { succeeded, failed, skipped, .. } = run.graph().counts();
+        assert_eq!((succeeded, failed, skipped), (1, 2, 2));
+        let reason = crate::report::progress(&run).reason.unwrap();
+        assert!(reason.starts_with("2 of 5 subtasks failed"), "{reason}");
+    }
+
+    #[test]
+    fn cancelling_a_doomed_run_ends_its_wait() {
+        let (mut run, ..) = doomed_with_calls();
+        run.request(Request::Cancel {});
+        assert_eq!((run.status(), run.stop_cause()), (RunStatus::Failed, Some(Cause::TooManyFailures)));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use muster_types::{
     time::Millis,
 };
 
-use super::{Decisions, FollowUp};
+use super::{Decisions, FollowUp, ending};
 use crate::{
     decision::{AttemptEnd, Decision, Ending, Pause},
     state::{Requirements, RunState},
@@ -23,23 +23,33 @@ pub(super) fn end(status: RunStatus, failure: Option<Failure>, at: Millis) -> De
 }
 
 /// A provider's batch would go on, and be charged for, after its run had ended. So it is cancelled and collected first.
+/// A run that fails also waits for its calls in flight, since a retry would pay for them again.
 pub(super) fn end_or_wind_down(state: &RunState, ending: Ending) -> Decisions {
     let batches = state.provider_batches();
     let has_answers = batches.answers.keys().any(|&node| !state[node].has_ended());
     let is_cancelled = ending.status == RunStatus::Cancelled;
     // A local run that has paused has no worker, until a command resumes it.
     let resumes = state.is_running() || is_cancelled && !state.pool().is_private();
+    let has_calls = state.is_running() && state.calling_attempts().next().is_some();
+    let awaits_calls = has_calls && ending.status == RunStatus::Failed;
     match &batches.ending {
-        None if batches.open.is_empty() && !has_answers => end_now(ending),
+        None if batches.open.is_empty() && !has_answers && !awaits_calls => end_now(ending),
+        Some(first) if is_cancelled && has_calls => {
+            Decisions::of(Decision::WindingDown { ending: first.clone(), resumes, awaits_calls })
+                .then(FollowUp::Advance)
+        }
         // A user who cancels again has mended what the run had paused for.
         Some(_) if state.is_running() || !is_cancelled => Decisions::none(),
-        _ => Decisions::of(Decision::WindingDown { ending, resumes }),
+        _ => Decisions::of(Decision::WindingDown { ending, resumes, awaits_calls }),
     }
 }
 
 pub(super) fn finish_winding_down(state: &RunState, now: Millis) -> Decisions {
     let ending = state.provider_batches().ending.clone().filter(|_| state.is_running() && !state.has_work(|_| true));
-    ending.map(|ending| end_now(Ending { at: now, ..ending })).unwrap_or_default()
+    let Some(Ending { status, failure, .. }) = ending else { return Decisions::none() };
+    // More may have failed meanwhile.
+    let recounted = ending::doom(state).filter(|doom| failure.as_ref().is_some_and(|first| first.cause == doom.cause));
+    end_now(Ending { status, failure: recounted.or(failure), at: now })
 }
 
 fn end_now(Ending { status, failure, at }: Ending) -> Decisions {

@@ -207,6 +207,13 @@ impl RunState {
         self.attempts.iter().enumerate().map(|(index, attempt)| (AttemptId::from_index(index), attempt))
     }
 
+    /// The live attempts that have a call in flight, other than in a provider's batch.
+    pub fn calling_attempts(&self) -> impl Iterator<Item = AttemptId> {
+        let is_calling =
+            |attempt: &AttemptId| self.live.contains(attempt) && self[*attempt].requirements.prepaid.is_none();
+        self.ledger().outstanding().filter(is_calling)
+    }
+
     pub fn next_attempt_id(&self) -> AttemptId {
         AttemptId::from_index(self.attempts.len())
     }

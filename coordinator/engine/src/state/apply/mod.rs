@@ -116,7 +116,7 @@ impl RunState {
             Decision::SentLive { nodes } => self.send_live(nodes),
             Decision::BatchMade { node, id } => self.batch_mut(*node).id = Some(id.clone()),
             Decision::BatchCollected { node, responses, verdict } => self.collect_batch(*node, responses, *verdict),
-            Decision::WindingDown { ending, resumes } => self.wind_down(ending, *resumes),
+            Decision::WindingDown { ending, resumes, awaits_calls } => self.wind_down(ending, *resumes, *awaits_calls),
             Decision::Ended { status, failure, at } => self.end(*status, failure.clone(), *at),
         }
     }

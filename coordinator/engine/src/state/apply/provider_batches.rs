@@ -1,5 +1,7 @@
 //! Calls are queued, put into a provider's batch, and answered.
 
+use std::collections::BTreeSet;
+
 use muster_types::{
     blob::Blob,
     ids::{AttemptId, NodeId},
@@ -90,7 +92,7 @@ impl RunState {
         }
     }
 
-    pub(super) fn wind_down(&mut self, ending: &Ending, resumes: bool) {
+    pub(super) fn wind_down(&mut self, ending: &Ending, resumes: bool, awaits_calls: bool) {
         self.provider_batches.ending = Some(ending.clone());
         if resumes {
             if !self.is_active() {
@@ -98,8 +100,9 @@ impl RunState {
             }
             self.phase = Phase::Running;
         }
+        let awaited: BTreeSet<AttemptId> = self.calling_attempts().filter(|_| awaits_calls).collect();
         for attempt in self.live.clone() {
-            if self[attempt].requirements.prepaid.is_none() {
+            if self[attempt].requirements.prepaid.is_none() && !awaited.contains(&attempt) {
                 self.take_back_attempt(attempt);
             }
         }
