@@ -124,9 +124,26 @@ pub async fn answered(bus: &Bus, run: &RunId, sequence: u64) -> Result<Option<Pr
             }
         }
     });
-    answered.await.map_err(|_| {
-        let stored = format!("the request for run {run} is stored, and takes effect when a coordinator can record it");
-        let why = || anyhow!(bus.trouble().unwrap_or("no coordinator is leading".into()));
-        bus.full().map_or_else(why, anyhow::Error::from).context(stored)
-    })?
+    match answered.await {
+        Ok(answer) => answer,
+        Err(_) => {
+            let stored =
+                format!("the request for run {run} is stored, and takes effect when a coordinator can record it");
+            Err(why_unanswered(bus).await.context(stored))
+        }
+    }
+}
+
+async fn why_unanswered(bus: &Bus) -> anyhow::Error {
+    if let Some(full) = bus.full() {
+        full.into()
+    } else if let Some(trouble) = bus.trouble() {
+        anyhow!(trouble)
+    } else if bus.has_no_leader().await {
+        anyhow!("no coordinator is leading")
+    } else {
+        anyhow!(
+            "the leading coordinator has not taken it up; if that is of an older release, finish the upgrade, and otherwise see its log"
+        )
+    }
 }

@@ -69,7 +69,7 @@ fn upgrade(order: [Replace; 4]) {
     wait_until("both runs to be under way", || model.calls_about("edits").len() > 2 && model.count() > 8);
 
     fleet.release = None;
-    let first_url = fleet.url.clone();
+    let mut old_coordinators = fleet.coordinators.len();
     let mut late = vec![];
     let mut with_rows = vec![];
     for (step, replace) in order.into_iter().enumerate() {
@@ -77,6 +77,7 @@ fn upgrade(order: [Replace; 4]) {
             Replace::Coordinator => {
                 fleet.url = fleet.add_coordinator();
                 stop(fleet.coordinators.remove(0));
+                old_coordinators -= 1;
             }
             Replace::Worker => {
                 fleet.start_worker(&model, &worker);
@@ -86,7 +87,8 @@ fn upgrade(order: [Replace; 4]) {
         // What one release's coordinator takes in, the other's may have to run.
         late.push(submit_with_old_cli(&fleet.url, job(json!([asks(&format!("late{step}"), &[])]), json!({}))));
         // Its rows are in a page, which only the new workers can read.
-        if fleet.url != first_url {
+        // An old standby may have won the lease, and then `submit` would wait for the upgrade.
+        if old_coordinators == 0 {
             let user = fleet.user();
             user.write("t.csv", table_of((0..3).map(|n| n.to_string().repeat(3000))));
             with_rows.push(user.submit("task: t\neach: {rows: t.csv, run: 'printf %.3s {text}'}"));
