@@ -17,8 +17,9 @@ use encoding_rs::Encoding;
 use muster_types::{spec::Attachment, text::WrongEncoding};
 use serde::{Deserialize, Serialize};
 
-use crate::archive::{
-    BadArchive, OLE_SIGNATURE, ZIP_SIGNATURE, {self},
+use crate::{
+    archive::{self, OLE_SIGNATURE, ZIP_SIGNATURE},
+    bad_file::BadFile,
 };
 
 const MOST_UNPACKED_GIB: u64 = 1;
@@ -84,20 +85,12 @@ pub struct Document {
 /// Why a document cannot be read. The text goes after "`NAME` cannot be read: ".
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
-    #[error("it is empty (0 bytes); copy or download it again")]
-    Empty,
-    #[error("it is encrypted; save a copy without a password")]
-    Encrypted,
-    #[error("it is cut short; copy or download it again")]
-    Truncated,
-    #[error("it is damaged ({0}); open it and save a new copy")]
-    Damaged(String),
+    #[error("it {0}")]
+    File(#[from] BadFile),
     #[error("it is really {}; rename it to end in .{extension}", .kind.noun())]
     Misnamed { kind: Kind, extension: &'static str },
     #[error("it is not {}, whatever its name says; open it and save it as one, or correct its name", .0.noun())]
     NotAsNamed(Kind),
-    #[error("it unpacks to more than the limit of {MOST_UNPACKED_GIB} GiB; split it")]
-    UnpacksTooLarge,
     #[error("it is too large or too deeply nested to convert ({0}); split it")]
     TooComplex(String),
     #[error("it has no text; check that it is the right file")]
@@ -125,30 +118,12 @@ pub enum Unreadable {
     ScanTooLarge { page: u32 },
 }
 
-impl Unreadable {
-    /// A library's words can quote the file, so they are kept to one short line.
-    fn damaged(cause: impl ToString) -> Self {
-        Self::Damaged(muster_types::text::line(&cause.to_string(), 200))
-    }
-}
-
-impl From<BadArchive> for Unreadable {
-    fn from(error: BadArchive) -> Self {
-        match error {
-            BadArchive::Truncated => Self::Truncated,
-            BadArchive::Encrypted => Self::Encrypted,
-            BadArchive::TooLarge => Self::UnpacksTooLarge,
-            BadArchive::Damaged(error) => Self::damaged(error),
-        }
-    }
-}
-
 pub fn read(kind: Kind, bytes: &[u8], html_encoding: &'static Encoding) -> Result<Document, Unreadable> {
     if bytes.is_empty() {
-        return Err(Unreadable::Empty);
+        return Err(BadFile::Empty.into());
     }
     if bytes.starts_with(ZIP_SIGNATURE) {
-        archive::open(Cursor::new(bytes), MOST_UNPACKED_GIB << 30)?;
+        archive::open(Cursor::new(bytes), MOST_UNPACKED_GIB)?;
     }
     check_name(kind, bytes)?;
     match kind {

@@ -4,6 +4,7 @@
 //! process that has limits.
 
 mod archive;
+pub mod bad_file;
 pub mod convert;
 pub mod documents;
 #[cfg(test)]

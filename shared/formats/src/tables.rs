@@ -16,7 +16,7 @@ use std::{
 };
 
 pub use self::{parquet::parquet_to_json_lines, sheet::sheet_to_csv};
-use crate::archive::BadArchive;
+use crate::bad_file::BadFile;
 
 const MOST_UNPACKED_GIB: u64 = 8;
 
@@ -27,20 +27,12 @@ pub enum BadTable {
     Io(#[from] io::Error),
     #[error("was read, but its rows cannot be written: {0}")]
     Output(#[source] io::Error),
-    #[error("is empty (0 bytes); copy or download it again")]
-    Empty,
-    #[error("is encrypted; save a copy without a password")]
-    Encrypted,
-    #[error("is cut short; copy or download it again")]
-    Truncated,
-    #[error("is damaged ({0}); save or export it again")]
-    Damaged(String),
+    #[error("{0}")]
+    File(#[from] BadFile),
     #[error("is not an .xlsx workbook, whatever its name says; open it and save it as one, or correct its name")]
     NotAWorkbook,
     #[error("is not a Parquet file, whatever its name says; export it again, or correct its name")]
     NotParquet,
-    #[error("unpacks to more than the limit of {MOST_UNPACKED_GIB} GiB; split it")]
-    UnpacksTooLarge,
     #[error("has no sheet named `{wanted}`; choose one of {}", listed(.sheets))]
     UnknownSheet { wanted: String, sheets: Vec<String> },
     #[error("has no rows in its first sheet, `{first}`; name the `sheet` to read, one of {}", listed(.others))]
@@ -57,24 +49,6 @@ pub enum BadTable {
     Interval(String),
 }
 
-impl BadTable {
-    /// A library's words can quote the file, so they are kept to one short line.
-    fn damaged(cause: impl ToString) -> Self {
-        Self::Damaged(muster_types::text::line(&cause.to_string(), 200))
-    }
-}
-
-impl From<BadArchive> for BadTable {
-    fn from(error: BadArchive) -> Self {
-        match error {
-            BadArchive::Truncated => Self::Truncated,
-            BadArchive::Encrypted => Self::Encrypted,
-            BadArchive::TooLarge => Self::UnpacksTooLarge,
-            BadArchive::Damaged(error) => Self::damaged(error),
-        }
-    }
-}
-
 fn listed(sheets: &[String]) -> String {
     muster_types::text::some_of(sheets.iter().map(String::as_str), 50)
 }
@@ -85,5 +59,5 @@ fn open(path: &Path) -> Result<(File, Vec<u8>), BadTable> {
     let mut start = vec![];
     (&file).take(8).read_to_end(&mut start)?;
     file.rewind()?;
-    if start.is_empty() { Err(BadTable::Empty) } else { Ok((file, start)) }
+    if start.is_empty() { Err(BadFile::Empty.into()) } else { Ok((file, start)) }
 }

@@ -10,6 +10,7 @@ use htmd::{
 use muster_types::text;
 
 use super::{Content, Document, Unreadable};
+use crate::bad_file::BadFile;
 
 /// A failed download often leaves a web page under the document's name.
 pub fn is_page(bytes: &[u8]) -> bool {
@@ -27,7 +28,7 @@ pub fn read(bytes: &[u8], encoding: &'static Encoding) -> Result<Document, Unrea
         .add_handler(vec!["img"], image)
         .add_handler(vec!["table"], table)
         .build();
-    let markdown = converter.convert(html.as_ref()).map_err(Unreadable::damaged)?;
+    let markdown = converter.convert(html.as_ref()).map_err(BadFile::damaged)?;
     if markdown.trim().is_empty() {
         return Err(Unreadable::NoText);
     }

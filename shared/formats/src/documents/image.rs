@@ -4,6 +4,7 @@ use imagesize::ImageType;
 use muster_types::spec::Attachment;
 
 use super::{Content, Document, Kind, MB, Unreadable};
+use crate::bad_file::BadFile;
 
 pub const LONGEST_SIDE: usize = 8000;
 pub const MOST_MB: usize = 7;
@@ -25,11 +26,11 @@ pub fn read(bytes: &[u8]) -> Result<Document, Unreadable> {
         return Err(Unreadable::ImageTooLarge);
     }
     if !has_its_end(bytes) {
-        return Err(Unreadable::Truncated);
+        return Err(BadFile::Truncated.into());
     }
-    let imagesize::ImageSize { width, height } = imagesize::blob_size(bytes).map_err(Unreadable::damaged)?;
+    let imagesize::ImageSize { width, height } = imagesize::blob_size(bytes).map_err(BadFile::damaged)?;
     if width.min(height) == 0 {
-        return Err(Unreadable::damaged("it has no pixels"));
+        return Err(BadFile::damaged("it has no pixels").into());
     }
     if width.max(height) > LONGEST_SIDE {
         return Err(Unreadable::ImageTooWide { width, height });

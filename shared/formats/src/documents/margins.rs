@@ -12,6 +12,7 @@ use regex::Regex;
 use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipResult, write::SimpleFileOptions};
 
 use super::Unreadable;
+use crate::bad_file::BadFile;
 
 const BODY: &str = "word/document.xml";
 /// A document has up to six for each of its sections, and most of those repeat.
@@ -24,7 +25,7 @@ pub fn around(body: String, bytes: &[u8]) -> Result<String, Unreadable> {
 
 fn read(bytes: &[u8], kind: &str) -> Result<String, Unreadable> {
     let mut texts = BTreeSet::new();
-    for copy in copies(bytes, kind).map_err(Unreadable::damaged)? {
+    for copy in copies(bytes, kind).map_err(BadFile::damaged)? {
         texts.insert(anydoc::to_markdown_bytes(&copy, Format::Docx)?.trim().to_owned());
     }
     Ok(texts.iter().filter(|text| !text.is_empty()).map(|text| format!("\n[{kind}]\n\n{text}\n\n")).collect())

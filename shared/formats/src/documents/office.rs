@@ -8,13 +8,14 @@ use muster_types::text;
 
 use super::{Content, Document, Kind, Unreadable, margins};
 use crate::archive::ZIP_SIGNATURE;
+use crate::bad_file::BadFile;
 
 impl From<ConvertError> for Unreadable {
     fn from(error: ConvertError) -> Self {
         match error {
-            ConvertError::Encrypted => Self::Encrypted,
+            ConvertError::Encrypted => BadFile::Encrypted.into(),
             ConvertError::ResourceLimit { detail, .. } => Self::TooComplex(text::line(&detail, 200)),
-            error => Self::damaged(error),
+            error => BadFile::damaged(error).into(),
         }
     }
 }
@@ -22,9 +23,9 @@ impl From<ConvertError> for Unreadable {
 /// For an OLE container in which no document was found. Only an attempt to read it shows whether it is encrypted.
 pub fn why_unrecognized(named: Kind, bytes: &[u8]) -> Unreadable {
     match anydoc::to_document(bytes, Format::Docx) {
-        Err(ConvertError::Encrypted) => Unreadable::Encrypted,
+        Err(ConvertError::Encrypted) => BadFile::Encrypted.into(),
         _ if matches!(named, Kind::Pdf | Kind::Html | Kind::Image) => Unreadable::NotAsNamed(named),
-        _ => Unreadable::damaged("no document is found in it"),
+        _ => BadFile::damaged("no document is found in it").into(),
     }
 }
 

@@ -8,13 +8,14 @@ use super::{
         Page, numbers, {self},
     },
 };
+use crate::bad_file::BadFile;
 
 pub const MOST_PAGES: u32 = 100;
 pub const MOST_MB: usize = 22;
 
 pub fn read(bytes: &[u8]) -> Result<Document, Unreadable> {
     if is_truncated(bytes) {
-        return Err(Unreadable::Truncated);
+        return Err(BadFile::Truncated.into());
     }
     let pages = pdf_pages::read(bytes)?;
     let pictures = numbers(&pages, |page| matches!(page, Page::Picture));

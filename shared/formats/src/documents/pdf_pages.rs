@@ -9,6 +9,7 @@ use pdf_inspector::{
 use regex::Regex;
 
 use super::Unreadable;
+use crate::bad_file::BadFile;
 
 /// Larger than any page, in points.
 const WHOLE_PAGE: [f32; 4] = [-1e5, -1e5, 1e5, 1e5];
@@ -30,8 +31,8 @@ pub enum Page {
 impl From<PdfError> for Unreadable {
     fn from(error: PdfError) -> Self {
         match error {
-            PdfError::Encrypted => Self::Encrypted,
-            error => Self::damaged(error),
+            PdfError::Encrypted => BadFile::Encrypted.into(),
+            error => BadFile::damaged(error).into(),
         }
     }
 }
@@ -39,7 +40,7 @@ impl From<PdfError> for Unreadable {
 pub fn read(bytes: &[u8]) -> Result<Vec<Page>, Unreadable> {
     let extracted = pdf_inspector::extract_pages_markdown_mem(bytes, None)?.pages;
     if extracted.is_empty() {
-        return Err(Unreadable::damaged("no page is found in it"));
+        return Err(BadFile::damaged("no page is found in it").into());
     }
     // The library gives no Markdown for a page that it doubts, be it blank or a scan. The plain text tells them apart.
     let doubted: Vec<u32> = extracted.iter().filter(|page| page.needs_ocr).map(|page| page.page + 1).collect();

@@ -10,6 +10,7 @@ use regex::Regex;
 use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipResult, write::SimpleFileOptions};
 
 use super::{Content, Document, Unreadable, office::Contents};
+use crate::bad_file::BadFile;
 
 const SLIDE_LIST: &str = "ppt/presentation.xml";
 const RELATIONSHIPS: &str = "ppt/_rels/presentation.xml.rels";
@@ -21,7 +22,7 @@ const RELATIONSHIP_NS: &str = "http://schemas.openxmlformats.org/officeDocument/
 
 pub fn read(bytes: &[u8]) -> Result<Document, Unreadable> {
     let mut warnings = Contents::of(bytes)?.warnings()?;
-    let divided = with_dividers(bytes).map_err(Unreadable::damaged)?;
+    let divided = with_dividers(bytes).map_err(BadFile::damaged)?;
     let mut markdown = anydoc::to_markdown_bytes(&divided, Format::Pptx)?;
     if markdown.contains(DIVIDER) {
         let numbered = |(slide, number): (&str, u32)| format!("[slide {number}]\n\n{}", slide.trim()).trim().to_owned();

@@ -17,6 +17,7 @@ use parquet::{
 };
 
 use super::{BadTable, MOST_UNPACKED_GIB, parquet_value};
+use crate::bad_file::BadFile;
 
 /// Starts and ends the file.
 const SIGNATURE: &[u8] = b"PAR1";
@@ -24,7 +25,7 @@ const ENCRYPTED_SIGNATURE: &[u8] = b"PARE";
 
 impl From<ParquetError> for BadTable {
     fn from(error: ParquetError) -> Self {
-        Self::damaged(error)
+        BadFile::damaged(error).into()
     }
 }
 
@@ -44,7 +45,7 @@ pub fn parquet_to_json_lines(path: &Path, out: impl Write) -> Result<(), BadTabl
 fn open(path: &Path) -> Result<File, BadTable> {
     let (mut file, start) = super::open(path)?;
     if start.starts_with(ENCRYPTED_SIGNATURE) {
-        return Err(BadTable::Encrypted);
+        return Err(BadFile::Encrypted.into());
     }
     if !start.starts_with(SIGNATURE) {
         return Err(BadTable::NotParquet);
@@ -52,7 +53,7 @@ fn open(path: &Path) -> Result<File, BadTable> {
     let mut end = [0; 4];
     file.seek(SeekFrom::End(-4))?;
     file.read_exact(&mut end)?;
-    if end == SIGNATURE { Ok(file) } else { Err(BadTable::Truncated) }
+    if end == SIGNATURE { Ok(file) } else { Err(BadFile::Truncated.into()) }
 }
 
 fn check(metadata: &ParquetMetaData) -> Result<(), BadTable> {
@@ -65,7 +66,7 @@ fn check(metadata: &ParquetMetaData) -> Result<(), BadTable> {
         }
     }
     if declared > MOST_UNPACKED_GIB << 30 {
-        return Err(BadTable::UnpacksTooLarge);
+        return Err(BadFile::UnpacksTooLarge { most_gib: MOST_UNPACKED_GIB }.into());
     }
     let schema = metadata.file_metadata().schema_descr();
     // The library panics on these.

@@ -13,6 +13,7 @@ use super::{BadTable, MOST_UNPACKED_GIB, shown::Formats};
 use crate::archive::{
     OLE_SIGNATURE, ZIP_SIGNATURE, {self},
 };
+use crate::bad_file::BadFile;
 
 /// One stray cell in a sheet's far corner would otherwise make gigabytes of commas.
 const MOST_CELLS: u64 = 1 << 30;
@@ -21,7 +22,7 @@ type Workbook = Xlsx<BufReader<File>>;
 
 impl From<XlsxError> for BadTable {
     fn from(error: XlsxError) -> Self {
-        Self::damaged(error)
+        BadFile::damaged(error).into()
     }
 }
 
@@ -62,7 +63,7 @@ fn open(path: &Path) -> Result<Workbook, BadTable> {
     let (file, start) = super::open(path)?;
     let mut file = BufReader::new(file);
     if start.starts_with(ZIP_SIGNATURE) {
-        let archive = archive::open(&mut file, MOST_UNPACKED_GIB << 30)?;
+        let archive = archive::open(&mut file, MOST_UNPACKED_GIB)?;
         if !archive.file_names().flatten().any(|part| is_workbook_part(&part)) {
             return Err(BadTable::NotAWorkbook);
         }
@@ -72,7 +73,7 @@ fn open(path: &Path) -> Result<Workbook, BadTable> {
     }
     match Xlsx::new(file) {
         Ok(workbook) => Ok(workbook),
-        Err(XlsxError::Password) => Err(BadTable::Encrypted),
+        Err(XlsxError::Password) => Err(BadFile::Encrypted.into()),
         Err(XlsxError::Zip(_)) => Err(BadTable::NotAWorkbook),
         Err(error) => Err(error.into()),
     }
@@ -114,7 +115,7 @@ fn survey(workbook: &mut Workbook, name: &str) -> Result<Survey, BadTable> {
         if is_filled(&cell.value) {
             let (row, column) = (u64::from(cell.pos.0) + 1, u64::from(cell.pos.1) + 1);
             if row < survey.rows {
-                return Err(BadTable::damaged("its rows are out of order"));
+                return Err(BadFile::damaged("its rows are out of order").into());
             }
             survey.rows = row;
             survey.columns = survey.columns.max(column);
@@ -144,7 +145,7 @@ fn write(workbook: &mut Workbook, name: &str, columns: usize, out: impl Write) -
             end_line(&mut fields)?;
             line += 1;
         }
-        let field = fields.get_mut(column as usize).ok_or_else(|| BadTable::damaged("it changed while it was read"))?;
+        let field = fields.get_mut(column as usize).ok_or_else(|| BadFile::damaged("it changed while it was read"))?;
         *field = formats.show(cell.get_value(), style);
     }
     if columns > 0 {
