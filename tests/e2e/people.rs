@@ -91,3 +91,29 @@ fn a_low_confidence_result_counts_and_a_later_edit_redoes_only_what_was_built_on
     );
     assert_has(&model.calls_about("next")[1].user, &["1048"]);
 }
+
+#[test]
+fn a_batch_with_an_unsure_answer_is_queued_and_its_edit_must_answer_for_each_input() {
+    let model = Model::new(|call| call.for_each_row(|row| json!({"confidence": if row == "b" { 0.2 } else { 0.9 }})));
+    let user = Sandbox::with(&model);
+    user.write("t.csv", "text\na\nb\nc\nd\n");
+    let schema =
+        json!({"type": "object", "properties": {"confidence": {"type": "number"}}, "required": ["confidence"]});
+    let each = json!({"rows": "t.csv", "instruction": "Judge {text}", "batch": 2, "schema": schema});
+    let report = user.run(json!({"task": "t", "model": "openai/m", "min_confidence": 0.5, "each": each}), 0);
+    let [item] = &report["review"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert_has(user.on("review", &report, &[]).exits(0).stdout, &["the confidence of `t.csv#2` is 0.2"]);
+
+    let edit = |answers: serde_json::Value| {
+        user.write("edit.json", answers.to_string());
+        user.on("review", &report, &[item.as_str().unwrap(), "--edit", "edit.json", "--json"])
+    };
+    let sure = json!({"confidence": 1});
+    assert_has(edit(json!({"t.csv#2": sure})).exits(2).stderr, &["an answer under each of", "t.csv#1"]);
+    assert_has(
+        edit(json!({"t.csv#1": sure, "t.csv#2": {}})).exits(2).stderr,
+        &["`t.csv#2`", "does not fit the schema"],
+    );
+    let edited = edit(json!({"t.csv#1": sure, "t.csv#2": sure})).exits(0).json();
+    assert_eq!((&edited["review"], &edited["result"]["t.csv#2"]), (&json!([]), &sure));
+}

@@ -1,5 +1,7 @@
 //! Routes for a person's decisions: approving a plan, and working through the review queue.
 
+use std::collections::BTreeMap;
+
 use axum::{
     Extension, Json,
     extract::{Path, State},
@@ -28,7 +30,7 @@ use muster_types::{
     wire::{Request, Review},
 };
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{
     Api, ApiError, Shared,
@@ -153,11 +155,14 @@ async fn read_choice(
         },
         (false, None, Some(edit), None) => {
             let form = item.result.output.form;
-            let schema = run.step(item.node).filter(|step| !step.per_input).and_then(|step| step.schema.as_ref());
-            if edit.trim().is_empty() {
-                return refuse("edit", "the result would be empty; correct it".into());
-            } else if let Err(mismatch) = check_edit(&edit, form, schema) {
-                return refuse("edit", format!("{mismatch}; correct it"));
+            let schema = run.step(item.node).and_then(|step| step.schema.as_ref());
+            let checked = match form {
+                _ if edit.trim().is_empty() => Err("the result would be empty".into()),
+                Form::PerInput => check_answers(&edit, &api.bus.get(run.id(), &item.result.output.blob).await?, schema),
+                _ => check_edit(&edit, form, schema).map_err(|mismatch| mismatch.to_string()),
+            };
+            if let Err(why) = checked {
+                return refuse("edit", format!("{why}; correct it"));
             }
             let blob = api.bus.put(run.id(), &Writer::coordinator(), edit.into(), blob::HELD).await?;
             Ok(Review::Replace { output: Output { blob, form }, is_edit: true })
@@ -177,8 +182,20 @@ fn check_edit(edit: &str, form: Form, schema: Option<&Value>) -> Result<(), Mism
             conform(edit, schema).or_else(|_| conform(&Value::from(edit.trim_end()).to_string(), schema))
         }
         (Some(schema), _) => conform(edit, schema),
-        (None, Form::Json) => Ok(serde_json::from_str::<IgnoredAny>(edit).map(drop)?),
-        (None, Form::PerInput) => conform(edit, &serde_json::json!({"type": "object", "minProperties": 1})),
         (None, Form::Text) => Ok(()),
+        (None, _) => Ok(serde_json::from_str::<IgnoredAny>(edit).map(drop)?),
     }
+}
+
+/// An edit of a batch must answer for the very inputs that `before` does.
+fn check_answers(edit: &str, before: &[u8], schema: Option<&Value>) -> Result<(), String> {
+    let read = |json| serde_json::from_slice::<BTreeMap<String, &RawValue>>(json);
+    let before = read(before).map_err(|error| error.to_string())?;
+    let Some(answers) = read(edit.as_bytes()).ok().filter(|answers| answers.keys().eq(before.keys())) else {
+        let names = text::some_of(before.keys().map(String::as_str), 10);
+        return Err(format!("it must be a JSON object with an answer under each of {names}, and no other key"));
+    };
+    answers.iter().try_for_each(|(name, answer)| {
+        check_edit(answer.get(), Form::Json, schema).map_err(|mismatch| format!("for `{name}`, {mismatch}"))
+    })
 }

@@ -9,12 +9,13 @@ use muster_types::{
     blob,
     blob::Blob,
     codec,
-    output::Output,
+    output::{Form, Output},
     result::{AttemptResult, ReviewFlag},
     steps::InputFailure,
     text,
     wire::{Assignment, AttemptReport, DeferredCall, DelegatedTask, Outcome, Purpose, Ticket},
 };
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -33,25 +34,15 @@ pub struct FinishedAttempt {
 }
 
 impl FinishedAttempt {
-    fn empty(ticket: &Ticket) -> Self {
-        let report = AttemptReport {
-            generation: ticket.generation,
-            attempt: ticket.attempt,
-            outcome: Outcome::Suspended {},
-            calls: vec![],
-            transcript: None,
-            checkpoint: None,
-        };
-        Self { report, objects: vec![], is_claimed: false }
-    }
-
     /// For one whose assignment could not be read.
     pub fn unread(ticket: &Ticket, error: anyhow::Error) -> Self {
-        let mut finished = Self::empty(ticket);
-        if let Halt::Failed { failure, .. } = error.into() {
-            finished.report.outcome = Outcome::Failed { failure, feedback: None };
-        }
-        finished
+        let outcome = match error.into() {
+            Halt::Failed { failure, .. } => Outcome::Failed { failure, feedback: None },
+            _ => Outcome::Suspended {},
+        };
+        let Ticket { generation, attempt, .. } = *ticket;
+        let report = AttemptReport { generation, attempt, outcome, calls: vec![], transcript: None, checkpoint: None };
+        Self { report, objects: vec![], is_claimed: false }
     }
 }
 
@@ -78,11 +69,14 @@ pub async fn run(
         never = cancel_if_interrupted, if is_unpaid => match never {},
     };
 
-    let mut report = FinishedAttempt::empty(ticket).report;
-    report.outcome = to_outcome(result, assignment, &mut cx.store);
-    report.checkpoint = cx.store.checkpoint_with_sources().map(Box::new);
-    report.calls = cx.gateway.calls;
-    report.transcript = Some(cx.store.keep(codec::encode(&log.take_entries()), blob::PASSING));
+    let report = AttemptReport {
+        generation: ticket.generation,
+        attempt: ticket.attempt,
+        outcome: to_outcome(result, assignment, &mut cx.store),
+        checkpoint: cx.store.checkpoint_with_sources().map(Box::new),
+        calls: cx.gateway.calls,
+        transcript: Some(cx.store.keep(codec::encode(&log.take_entries()), blob::PASSING)),
+    };
     FinishedAttempt { report, objects: cx.store.into_unstored(), is_claimed: cx.gateway.claim.is_none() }
 }
 
@@ -146,19 +140,21 @@ pub async fn load(bus: &Bus, ticket: &Ticket) -> Result<Assignment> {
     })
 }
 
-/// Marks a result that gives its own `confidence` as less than `least`.
+/// Marks a result that gives its own `confidence` as less than `least`. A batch is as sure as its least sure answer.
 fn flag_low_confidence(made: WorkResult, least: Option<f64>) -> WorkResult {
-    let stated =
-        least.and_then(|_| serde_json::from_slice::<serde_json::Value>(&made.output).ok()?["confidence"].as_f64());
-    match stated.zip(least).filter(|(stated, least)| stated < least && made.review_flag.is_none()) {
-        Some((stated, least)) => WorkResult {
-            review_flag: ReviewFlag::low_confidence(&format!(
-                "its confidence is {stated}, and min_confidence is {least}"
-            )),
-            ..made
-        },
-        None => made,
-    }
+    let Some(least) = least.filter(|_| made.review_flag.is_none()) else { return made };
+    let Ok(output) = serde_json::from_slice::<Value>(&made.output) else { return made };
+    let answers: Vec<(String, &Value)> = match (made.form, output.as_object()) {
+        (Form::PerInput, Some(all)) => {
+            all.iter().map(|(name, it)| (format!("the confidence of `{name}`"), it)).collect()
+        }
+        _ => vec![("its confidence".into(), &output)],
+    };
+    let stated = answers.into_iter().filter_map(|(what, answer)| Some((what, answer["confidence"].as_f64()?)));
+    let lowest = stated.filter(|(_, stated)| *stated < least).min_by(|one, other| one.1.total_cmp(&other.1));
+    let Some((what, stated)) = lowest else { return made };
+    let review_flag = ReviewFlag::low_confidence(&format!("{what} is {stated}, and min_confidence is {least}"));
+    WorkResult { review_flag, ..made }
 }
 
 /// The coordinator holds all of this in memory but the output, so the rest is cut short. The transcript has it whole.
