@@ -42,6 +42,8 @@ expression!(
     r"(?:Syntax|Indentation|Name|Reference|Import|ModuleNotFound|Attribute)Error|is not defined|^\S+[:(]\d+.*(?:error|[A-Z]\d{3})"
 );
 expression!(MISSING_NAME, r"(?i)cannot import|no attribute|export");
+// JavaScript does not say which module lacks it.
+expression!(MISSING_FUNCTION, r"is not a (?:function|constructor)");
 expression!(QUOTED, r#"['"`]+([\w./\-]+)['"`]"#);
 expression!(NUMBER, r"\b(?:0x[0-9a-f]+|\d+(?:\.\d+)?(?:m?s)?)\b");
 expression!(COLOUR, r"\x1b\[[0-9;]*m");
@@ -77,6 +79,10 @@ impl Complaint {
 
     pub fn is_error(&self) -> bool {
         matches!(self.kind, Kind::Located | Kind::FailedTest)
+    }
+
+    pub fn is_of_a_missing_function(&self) -> bool {
+        MISSING_FUNCTION.is_match(&self.text)
     }
 
     /// With its file, unless it names that itself.

@@ -64,7 +64,8 @@ pub async fn execute<'a>(
     if let Some(expression) = &join.containing {
         let names = still_matching(cx, &cache, &composition.tree, expression).await?;
         let shown = text::some_of(names.iter().map(String::as_str), 5);
-        warnings.extend((!names.is_empty()).then(|| format!("`containing` still matches {shown}.")));
+        let remedy = "--keep does such a file again only if it fails a `check` under `each`";
+        warnings.extend((!names.is_empty()).then(|| format!("`containing` still matches {shown}. {remedy}.")));
         landing.still_matching = Some(names);
     }
     if let Some(by) = join.split {

@@ -32,7 +32,8 @@ impl<E: Experiments> Inquiry<'_, E> {
         let mut left_out = Patches::new();
         let mut blamed = Blamed::new();
         for count in 1..=MOST_CULPRITS {
-            let Some(culprit) = self.find_culprit(&left_out, &current).await? else { break };
+            let rest: Vec<usize> = (0..self.case.patches).filter(|patch| !left_out.contains(patch)).collect();
+            let Some(culprit) = self.find_culprit(&rest, &left_out, &current).await? else { break };
             // A failure that shows only now may come of what has been left out. If not, the next join meets it.
             if current == first {
                 blamed.insert(culprit, first.clone());
@@ -67,10 +68,13 @@ impl<E: Experiments> Inquiry<'_, E> {
         })
     }
 
-    /// One patch that the failure needs, in the tree without `left_out`.
-    async fn find_culprit(&mut self, left_out: &Patches, symptoms: &[Complaint]) -> Result<Option<usize>, Halt> {
-        let all: Vec<usize> = (0..self.case.patches).filter(|patch| !left_out.contains(patch)).collect();
-        let mut suspects = &all[..];
+    /// One of `suspects` that the failure needs, in the tree without `left_out`.
+    pub(super) async fn find_culprit(
+        &mut self,
+        mut suspects: &[usize],
+        left_out: &Patches,
+        symptoms: &[Complaint],
+    ) -> Result<Option<usize>, Halt> {
         let mut cleared = left_out.clone();
         'halving: while suspects.len() > 1 {
             let (earlier, later) = suspects.split_at(suspects.len() / 2);

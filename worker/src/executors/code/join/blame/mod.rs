@@ -4,6 +4,7 @@
 //! correcting it or leaving it out makes the check pass, or if the failure lies in its files and goes away without it.
 
 mod bisection;
+mod neighbours;
 #[cfg(test)]
 mod tests;
 
@@ -195,7 +196,8 @@ impl<E: Experiments> Inquiry<'_, E> {
         let mut blamed = self.missing_definitions(complaints).await?;
         let explained: HashSet<u64> = blamed.values().flatten().map(Complaint::key).collect();
         let rest: Vec<Complaint> = complaints.iter().filter(|it| !explained.contains(&it.key())).cloned().collect();
-        blamed.extend(self.confirm(self.suspects(&rest, Kind::Located)).await?);
+        let located = self.confirm(self.suspects(&rest, Kind::Located)).await?;
+        blamed.extend(self.look_past(located).await?);
         Ok(blamed)
     }
 

@@ -8,6 +8,8 @@ struct Scripted {
     names: Vec<String>,
     check: Check,
     runs: usize,
+    /// Whether all the others are built on patch 0.
+    has_library: bool,
 }
 
 impl Experiments for Scripted {
@@ -32,15 +34,19 @@ impl Experiments for Scripted {
     }
 
     fn with_dependents(&self, patches: &Patches) -> Patches {
-        patches.clone()
+        if self.has_library && patches.contains(&0) { (0..self.names.len()).collect() } else { patches.clone() }
     }
 }
 
 /// The patches that are blamed among `count`, where patch N changes mN.py, and how often the check ran.
 async fn blamed(count: usize, check: Check) -> (Vec<usize>, usize) {
+    inquire(count, check, false).await
+}
+
+async fn inquire(count: usize, check: Check, has_library: bool) -> (Vec<usize>, usize) {
     let names: Vec<String> = (0..count).map(|number| format!("m{number}.py")).collect();
     let case = Case { patches: count, by_file: names.iter().map(String::as_str).zip(0..).collect(), unfinished: &[] };
-    let mut scripted = Scripted { names: names.clone(), check, runs: 0 };
+    let mut scripted = Scripted { names: names.clone(), check, runs: 0, has_library };
     let Ok(whole) = scripted.check_without(&Patches::new()).await else { panic!("a scripted check always runs") };
     let Ok(found) = find(&mut scripted, &case, whole.complaints).await else { panic!("a scripted check always runs") };
     (if let Finding::Blamed(blamed) = found { blamed.into_keys().collect() } else { vec![] }, scripted.runs)
@@ -108,4 +114,25 @@ async fn none_is_blamed_where_they_pass_only_together_and_the_failure_names_no_f
         let (found, runs) = blamed(count, check).await;
         assert!(found.is_empty() && runs <= 30, "{found:?} after {runs} checks");
     }
+}
+
+#[tokio::test]
+async fn a_library_that_crashes_on_what_one_caller_passes_is_not_blamed_for_it() {
+    let one_bad_caller: Check = |tree| tree.contains(&12).then(|| traceback(0, "TypeError: None"));
+    assert_eq!(inquire(20, one_bad_caller, true).await.0, [12]);
+
+    let fails_for_any_caller: Check = |tree| (tree.len() > 1).then(|| traceback(0, "TypeError: None"));
+    assert_eq!(inquire(20, fails_for_any_caller, true).await.0, [0]);
+
+    let fails_by_itself: Check = |tree| tree.contains(&0).then(|| traceback(0, "SyntaxError: oops"));
+    assert_eq!(inquire(20, fails_by_itself, true).await, (vec![0], 3));
+}
+
+#[tokio::test]
+async fn a_function_that_every_caller_misses_is_the_librarys_fault_and_one_that_one_misses_is_its_own() {
+    fn missed_by(caller: &usize) -> String {
+        format!("TypeError: Library.from is not a function\n    at first (m{caller}.py:2:36)\n")
+    }
+    assert_eq!(inquire(20, |tree| tree.range(1..).next().map(missed_by), true).await.0, [0]);
+    assert_eq!(inquire(20, |tree| tree.get(&7).map(missed_by), true).await.0, [7]);
 }
