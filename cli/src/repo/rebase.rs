@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use muster_git::records;
+use muster_git::Merged;
 use muster_jobfile::{job::Job, submission::Snapshot};
 use muster_types::{api::PatchReport, code, ids::RunId, pattern::name_of, report::SubtaskReport, status::Status};
 use regex::bytes::Regex;
@@ -94,15 +94,19 @@ impl Rebase<'_> {
         for name in &subtask.files {
             let path = self.path_of(name);
             let has_conflict = if is_alone { !conflicts.is_empty() } else { conflicts.contains(&path) };
+            // A later edit beside the lines of a patch that was merged conflicts with it too.
+            let own = patched.iter().filter(|it| is_alone || **it == path);
+            if has_conflict && !self.was_merged(patch, own).await? {
+                continue;
+            }
+            let after = if has_conflict { &before } else { &after };
             // What was added upstream may need the same change, which only `containing` can tell.
             let has_new_work = self.upstream.contains(&path)
                 && (!patched.contains(&path)
-                    || self.matches(&after, &path).await? > self.matches(&patch.commit, &path).await?);
-            if !has_conflict && !has_new_work {
-                edits.push((
-                    name.clone(),
-                    self.delivery.exact_diff(&before, &after, (!is_alone).then_some(&path)).await?,
-                ));
+                    || self.matches(after, &path).await? > self.matches(&patch.commit, &path).await?);
+            if !has_new_work {
+                let edit = self.delivery.exact_diff(&before, after, (!is_alone).then_some(&path)).await?;
+                edits.push((name.clone(), edit));
             }
         }
         Ok(edits)
@@ -114,17 +118,25 @@ impl Rebase<'_> {
         if patched.is_disjoint(&self.upstream) {
             return Ok(Applied { before: parent, after: patch.commit.clone(), conflicts: BTreeSet::new() });
         }
-        // Giving HEAD's tree the patch's parent makes that the base of the merge.
-        let git = self.delivery.git.anonymous().configured("merge.directoryRenames", "false");
-        let tree = format!("{}^{{tree}}", self.head);
-        let before = git.text(&["commit-tree", "--no-gpg-sign", "-p", &parent, "-m", "HEAD", &tree]).await?;
-        let args = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", &before, &patch.commit];
-        let merged = git.output(&args, &[]).await?;
-        let mut names = records(&merged.stdout).map(name_of);
-        let after = names
-            .next()
-            .with_context(|| format!("git merge-tree failed: {}", String::from_utf8_lossy(&merged.stderr)))?;
-        Ok(Applied { before, after, conflicts: names.collect() })
+        let Merged { before, tree, conflict } = self.delivery.git.merge_onto(self.head, &patch.commit).await?;
+        let conflicts = conflict.iter().flat_map(|conflict| &conflict.paths).map(|path| name_of(path)).collect();
+        Ok(Applied { before, after: tree, conflicts })
+    }
+
+    /// Whether each of `paths` has been, at some commit since that run's HEAD, just as the patch leaves it.
+    async fn was_merged(&self, patch: &PatchReport, paths: impl Iterator<Item = &String>) -> Result<bool> {
+        let git = self.delivery.git.clone().with("GIT_LITERAL_PATHSPECS", "1");
+        let since = format!("{}..{}", self.delivery.patches.base.commit, self.head);
+        for path in paths {
+            let find = format!("--find-object={}:{path}", patch.commit);
+            let found =
+                git.output(&["log", "-1", "--format=%H", "--full-history", &find, &since, "--", path], &[]).await?;
+            // It fails for a file that the patch deletes.
+            if !found.status.success() || found.stdout.is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// How often the file at `path` in `tree` matches the job's `containing`.

@@ -2,6 +2,8 @@
 //!
 //! This crate is internal to muster. Its Rust items are not an interface, and change freely.
 
+mod merge;
+
 use std::{
     ffi::{OsStr, OsString},
     fs::File,
@@ -19,6 +21,8 @@ use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream, stream::BoxStream};
 use muster_types::{code::is_object_id, text};
 use tokio::{io::AsyncWriteExt, process::Command};
+
+pub use self::merge::{Conflict, Merged};
 
 /// The first with `merge-tree --write-tree`, which merges without a checkout.
 pub const OLDEST: (u32, u32) = (2, 38);

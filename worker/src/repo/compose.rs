@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use muster_git::records;
+pub use muster_git::Conflict as MergeConflict;
 use muster_types::{code::Patch, wire::AcceptedPatch};
 
 use super::{Cache, Change, Tree, locked};
@@ -19,14 +19,6 @@ pub struct Composition {
     pub steps: Vec<(usize, Arc<[Change]>)>,
     /// The position of each that was passed over, its conflict, and the earlier ones that changed the same files.
     pub clashes: Vec<(usize, MergeConflict, Vec<usize>)>,
-}
-
-#[derive(Clone)]
-pub struct MergeConflict {
-    pub paths: Vec<Vec<u8>>,
-    /// git's own words on it.
-    pub account: String,
-    pub is_binary: bool,
 }
 
 impl Cache {
@@ -75,30 +67,7 @@ impl Cache {
         if changes.iter().all(|change| tree.takes(change)) {
             return Ok((changes.to_vec(), None));
         }
-        // Giving the tree the patch's parent makes that the base of the merge.
-        let tree = format!("{}^{{tree}}", self.start_at(tree).await?.commit);
-        let parent = format!("{}^", patch.commit);
-        let git = self.git.anonymous();
-        let ours = git.text(&["commit-tree", "-p", &parent, "-m", "Joined so far", &tree]).await?;
-        let git = git.configured("merge.directoryRenames", "false").configured("merge.conflictStyle", "diff3");
-        let merged =
-            git.output(&["merge-tree", "--write-tree", "-z", "--name-only", &ours, &patch.commit], &[]).await?;
-        let said = String::from_utf8_lossy(&merged.stderr);
-        ensure!(
-            matches!(merged.status.code(), Some(0 | 1)) && !merged.stdout.is_empty(),
-            "git merge-tree failed: {said}"
-        );
-        // The tree and the paths in conflict come first, and an empty record divides them from the messages.
-        let end = merged.stdout.windows(2).position(|pair| pair == [0, 0]).unwrap_or(merged.stdout.len());
-        let mut names = records(&merged.stdout[..end]);
-        let result = str::from_utf8(names.next().context("git merge-tree gave no tree")?)?;
-        let clash = (!merged.status.success()).then(|| {
-            let messages = records(&merged.stdout[end..]).map(String::from_utf8_lossy);
-            let account: String = messages.filter(|it| it.starts_with("CONFLICT") && it.ends_with('\n')).collect();
-            let account = account.replace(&ours, "THEIRS").replace(&patch.commit, "YOURS");
-            let is_binary = records(&merged.stdout[end..]).any(|kind| kind == b"CONFLICT (binary)");
-            MergeConflict { is_binary, paths: names.map(Vec::from).collect(), account }
-        });
-        Ok((self.diff(&ours, result).await?, clash))
+        let merged = self.git.merge_onto(&self.start_at(tree).await?.commit, &patch.commit).await?;
+        Ok((self.diff(&merged.before, &merged.tree).await?, merged.conflict))
     }
 }

@@ -102,6 +102,13 @@ impl Repos {
         }
     }
 
+    /// A reset that is still under way would make its folders again after `remove`.
+    pub async fn finish_resets(&self) {
+        let caches: Vec<_> = locked(&self.caches).values().filter_map(|(cell, _)| cell.get().cloned()).collect();
+        let resets: Vec<_> = caches.iter().flat_map(|cache| std::mem::take(&mut *locked(&cache.spare))).collect();
+        futures::future::join_all(resets).await;
+    }
+
     /// For a worker that is about to exit.
     pub fn remove(&self) {
         self.home.get().into_iter().for_each(Home::remove);

@@ -72,6 +72,7 @@ impl Worker {
         }
         // Lets the coordinator forget this worker now. It would soon in any case.
         let _ = tokio::time::timeout(pull::LAST_HEARTBEAT_TIME, worker.send_heartbeat(true)).await;
+        worker.host.repos.finish_resets().await;
         tokio::task::spawn_blocking(move || worker.host.repos.remove()).await?;
         Ok(())
     }

@@ -23,7 +23,7 @@ use muster_types::{
     pattern::name_of,
 };
 use tempfile::TempDir;
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, task::JoinHandle};
 
 use super::{
     Change, Composition, Tree, Worktree, locked,
@@ -42,8 +42,8 @@ pub struct Cache {
     pub tree: Tree,
     pub submodules: Vec<Vec<u8>>,
     pub(super) git: Git,
-    /// Worktrees that no attempt holds. They keep what `setup` installed.
-    pub(super) spare: Mutex<Vec<Worktree>>,
+    /// Worktrees that no attempt holds, as they are being reset. They keep what `setup` installed.
+    pub(super) spare: Mutex<Vec<JoinHandle<Option<Worktree>>>>,
     pub(super) folder: TempDir,
     patches: Mutex<HashMap<String, Arc<OnceCell<Changes>>>>,
     /// The last starting point that was made, from which the next usually differs little.

@@ -12,12 +12,13 @@ use std::{
         fs::MetadataExt,
     },
     path::Path,
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use muster_git::{Git, records};
+use muster_service::compute;
 use muster_types::{
     pattern::{name_of, normalise},
     spec::File,
@@ -32,8 +33,8 @@ const LEAST_WATCHED: usize = 500;
 /// A saved index is replaced once it is out of date for this many files.
 const MOST_STALE: usize = 64;
 
-/// Their names go on a command line.
-const MOST_PEEKED: usize = 100;
+/// How many files may be named on a command line.
+const MOST_NAMED: usize = 100;
 
 pub struct Worktree {
     pub folder: Folder,
@@ -64,12 +65,15 @@ struct Known {
     is_tidy: bool,
     /// It was settled and tidy when its watcher last forgot, so that has heard of all that differs.
     is_watched: bool,
+    /// The commit that it was reset to, if nothing has touched it since.
+    fresh_at: Option<String>,
 }
 
 impl Cache {
     /// A worktree at `commit`, if one is spare.
     pub async fn spare_worktree(&self, start: &Start) -> Option<Worktree> {
-        let worktree = locked(&self.spare).pop()?;
+        let spare = locked(&self.spare).pop()?;
+        let worktree = spare.await.ok()??;
         worktree.reset(self, start).await.ok().map(|()| worktree)
     }
 
@@ -108,8 +112,11 @@ impl Cache {
         Ok(worktree)
     }
 
-    pub fn give_back(&self, worktree: Worktree) {
-        locked(&self.spare).push(worktree);
+    /// It is reset to `likely`, the next attempt's likely start, while the worker reports this attempt and claims that one.
+    pub fn give_back(self: &Arc<Self>, worktree: Worktree, likely: Start) {
+        let cache = self.clone();
+        let reset = async move { worktree.reset(&cache, &likely).await.ok().map(|()| worktree) };
+        locked(&self.spare).push(tokio::spawn(reset));
     }
 }
 
@@ -121,9 +128,14 @@ impl Worktree {
 
     /// Leaves nothing of an earlier attempt but what `setup` made.
     pub async fn reset(&self, cache: &Cache, start: &Start) -> Result<()> {
+        if locked(&self.known).fresh_at.as_ref() == Some(&start.commit) {
+            return Ok(());
+        }
         self.check_out(start).await?;
         self.purge().await?;
-        self.furnish(cache, &start.commit)
+        compute(true, || self.furnish(cache, &start.commit))?;
+        locked(&self.known).fresh_at = Some(start.commit.clone());
+        Ok(())
     }
 
     /// Its folder, for a command that may change anything in it.
@@ -136,6 +148,7 @@ impl Worktree {
         }
         known.is_settled = false;
         known.is_tidy = false;
+        known.fresh_at = None;
         &self.folder
     }
 
@@ -188,7 +201,7 @@ impl Worktree {
             }
             None => drop(self.git.run(&["read-tree", "--reset", "-u", &start.commit]).await?),
         }
-        *locked(&self.known) = Known { tree: start.tree.clone(), is_settled: true, is_tidy, is_watched: false };
+        *locked(&self.known) = Known { tree: start.tree.clone(), is_settled: true, is_tidy, ..Known::default() };
         Ok(())
     }
 
@@ -262,7 +275,7 @@ impl Worktree {
             Some(if file.mode() & 0o100 == 0 { "100644" } else { "100755" })
         };
         let modes = written.iter().map(mode_of).collect::<Option<Vec<_>>>();
-        let Some(modes) = modes.filter(|modes| (1..=MOST_PEEKED).contains(&modes.len())) else { return Ok(None) };
+        let Some(modes) = modes.filter(|modes| (1..=MOST_NAMED).contains(&modes.len())) else { return Ok(None) };
         let hash = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new).into_iter();
         let args: Vec<&OsStr> = hash.chain(written.iter().map(|path| OsStr::from_bytes(path))).collect();
         let Ok(ids) = self.git.text(&args).await else { return Ok(None) };
@@ -282,7 +295,7 @@ impl Worktree {
         let held = std::mem::take(&mut *locked(&self.known)).tree;
         if let (Some([]), Some(held), Some(first)) = (written.as_deref(), held, &start.tree) {
             let changes = first.towards(&held);
-            *locked(&self.known) = Known { tree: Some(held), is_settled: true, is_tidy: true, is_watched: false };
+            *locked(&self.known) = Known { tree: Some(held), is_settled: true, is_tidy: true, ..Known::default() };
             return Ok(changes);
         }
         let is_heard = written.is_some();
@@ -310,8 +323,17 @@ impl Worktree {
         };
         let mut tree = start.tree.clone();
         tree.iter_mut().for_each(|tree| drop(tree.apply(&changes)));
-        *locked(&self.known) = Known { tree, is_settled: true, is_tidy: is_plain, is_watched: false };
+        *locked(&self.known) = Known { tree, is_settled: true, is_tidy: is_plain, ..Known::default() };
         Ok(changes)
+    }
+
+    /// How the last snapshot differs from `start`, as text. `changes` is that, and spares git a look at every other folder.
+    pub async fn diff(&self, start: &Start, prefix: &str, changes: &[Change]) -> Result<String> {
+        let relative = format!("--relative={prefix}");
+        let args = ["diff", "--cached", &relative, "--find-renames", &start.commit, "--"].map(OsStr::new);
+        let named = if changes.len() <= MOST_NAMED { changes } else { &[] };
+        let args: Vec<&OsStr> = args.into_iter().chain(named.iter().map(|it| OsStr::from_bytes(&it.path))).collect();
+        self.git.clone().configured("core.quotePath", "false").text(&args).await
     }
 
     /// The files that a command has added to its own index since `start`, as `git mv` does, from the job's folder.

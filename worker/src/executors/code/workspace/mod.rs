@@ -1,9 +1,10 @@
 //! An attempt's worktree, with the commit that it starts from, what it may write, and what it has changed.
 
-use std::{collections::BTreeSet, ffi::OsString, os::unix::ffi::OsStringExt, sync::Arc};
+mod verify;
+
+use std::{collections::BTreeSet, ffi::OsString, sync::Arc};
 
 use anyhow::Result;
-use muster_git::records;
 use muster_types::{
     blob::Blob,
     code::Patch,
@@ -13,7 +14,6 @@ use muster_types::{
     wire::CodeContext,
 };
 
-use super::complaints;
 use crate::{
     context::{AttemptContext, CommandSite},
     outcome::Halt,
@@ -21,9 +21,6 @@ use crate::{
     repo::{Bundled, Cache, Change, MergeConflict, Start, Tree, Worktree},
     tools::{Files, Scope},
 };
-
-/// The lines that open and close a conflict which muster's own merge left.
-const MARKERS: &str = "^(<<<<<<<|>>>>>>>)+ [0-9a-f]{40}";
 
 pub struct Workspace<'a> {
     pub code: &'a CodeContext,
@@ -34,6 +31,8 @@ pub struct Workspace<'a> {
     /// `None` only as it is given back.
     worktree: Option<Worktree>,
     start: Start,
+    /// Where work that builds on this would start, if that is likely.
+    next_start: Option<Start>,
     changes: Vec<Change>,
     patch: Option<Patch>,
     /// The patch as text.
@@ -56,7 +55,9 @@ pub struct CheckRun {
 
 impl Drop for Workspace<'_> {
     fn drop(&mut self) {
-        self.worktree.take().into_iter().for_each(|worktree| self.cache.give_back(worktree));
+        if let Some(worktree) = self.worktree.take() {
+            self.cache.give_back(worktree, self.next_start.take().unwrap_or_else(|| self.start.clone()));
+        }
     }
 }
 
@@ -86,6 +87,7 @@ impl<'a> Workspace<'a> {
             cache,
             worktree,
             start,
+            next_start: None,
             changes: vec![],
             patch: None,
             diff: String::new(),
@@ -95,7 +97,7 @@ impl<'a> Workspace<'a> {
     }
 
     pub fn worktree(&self) -> &Worktree {
-        self.worktree.as_ref().expect("a desk has its worktree until it is dropped")
+        self.worktree.as_ref().expect("a workspace has its worktree until it is dropped")
     }
 
     pub fn files(&self, cx: &AttemptContext<'_>, room: usize) -> Files<'_> {
@@ -203,17 +205,20 @@ impl<'a> Workspace<'a> {
         let peeked = self.worktree().peek(&self.start).await?;
         let snapshot = async {
             let changes = self.worktree().snapshot(&self.start, peeked.as_deref()).await?;
-            let diff = if is_new(&changes) { Some(self.diff().await?) } else { None };
+            let diff = if is_new(&changes) { Some(self.diff_of(&changes).await?) } else { None };
             anyhow::Ok((changes, diff))
         };
         let early = async {
             let Some(changes) = peeked.as_deref().filter(|changes| is_new(changes)) else { return Ok(None) };
-            Ok(Some(tokio::try_join!(self.cache.patch(&message, changes), self.prepare_next_start(changes))?.0))
+            Ok(Some(tokio::try_join!(self.cache.patch(&message, changes), self.prepare_next_start(changes))?))
         };
         let ((changes, diff), early) = tokio::try_join!(snapshot, early)?;
         if let Some(diff) = diff {
             let made = match early.filter(|_| peeked.as_ref() == Some(&changes)) {
-                Some(made) => made,
+                Some((made, next_start)) => {
+                    self.next_start = next_start;
+                    made
+                }
                 None => self.cache.patch(&message, &changes).await?,
             };
             self.patch = Some(keep_patch(cx, made));
@@ -227,15 +232,19 @@ impl<'a> Workspace<'a> {
     }
 
     /// Work that builds on other work is likely to be built on in turn.
-    async fn prepare_next_start(&self, changes: &[Change]) -> Result<()> {
-        let Some(mut tree) = self.start.tree.clone().filter(|tree| tree.changed_files() > 0) else { return Ok(()) };
+    async fn prepare_next_start(&self, changes: &[Change]) -> Result<Option<Start>> {
+        let Some(mut tree) = self.start.tree.clone().filter(|tree| tree.changed_files() > 0) else { return Ok(None) };
         tree.apply(changes);
-        self.cache.start_at(&tree).await.map(drop)
+        self.cache.start_at(&tree).await.map(Some)
     }
 
     /// The patch as text, as of the last `patch`.
     pub async fn diff(&self) -> Result<String> {
-        self.worktree().git().text(&["diff", "--cached", "--relative", "--find-renames", &self.start.commit]).await
+        self.diff_of(&[]).await
+    }
+
+    async fn diff_of(&self, changes: &[Change]) -> Result<String> {
+        self.worktree().diff(&self.start, &self.cache.base.prefix, changes).await
     }
 
     /// What the patches that it starts from have changed, with the names of their files, if that takes up to `most` bytes.
@@ -332,76 +341,6 @@ impl<'a> Workspace<'a> {
         let finished = finished?;
         let printed = finished.printed().replace(&format!("{}/", site.folder.top.display()), "");
         Ok(CheckRun { verdict: site.verdict(Cause::CheckFailed, what, command, &finished), printed, touched })
-    }
-
-    /// Passes only work that keeps to its files and passes its checks.
-    pub async fn verify(&mut self, cx: &mut AttemptContext<'_>, output: &str) -> Result<(), Halt> {
-        self.patch(cx).await?;
-        if let Some((cause, why)) = self.objection().await? {
-            return Err(with_feedback((Failure::new(cause, &why), why)));
-        }
-        if let Some(check) = &cx.assignment.step.check {
-            self.check(cx, "check", check, output).await?;
-        }
-        match self.code.job_check.as_ref().filter(|_| self.code.is_at_fault) {
-            Some(check) => self.refuse_same_failure(cx, check, output).await,
-            None => Ok(()),
-        }
-    }
-
-    /// The tree may lack other patches that are being made again, and fail for that. So work that was blamed is refused only for
-    /// the errors that it was blamed for. The next join judges the rest.
-    async fn refuse_same_failure(
-        &mut self,
-        cx: &mut AttemptContext<'_>,
-        check: &str,
-        output: &str,
-    ) -> Result<(), Halt> {
-        let CheckRun { verdict, printed, .. } = self.run_check(cx, "job's check", check, output).await?;
-        let Err((failure, raw)) = verdict else { return Ok(()) };
-        let Some(evidence) = &self.code.evidence else { return Err(with_feedback((failure, raw))) };
-        let mut tree = self.start.tree.as_ref().unwrap_or(&self.cache.tree).clone();
-        tree.apply(&self.changes);
-        let complaints = complaints::read(&printed, &complaints::files_of(&self.cache, &tree));
-        match complaints.iter().find(|complaint| evidence.contains(&complaint.key())) {
-            Some(same) if same.file.is_some() => {
-                let reason = format!("the job's check still fails: {}", same.shown());
-                Err(with_feedback((Failure::new(failure.cause, reason), raw)))
-            }
-            None => Ok(()),
-            Some(_) => Err(with_feedback((failure, raw))),
-        }
-    }
-
-    async fn objection(&self) -> Result<Option<(Cause, String)>> {
-        let shown = |change: &Change| self.cache.name_of(&change.path);
-        let outside =
-            self.changes.iter().filter(|change| !self.name(change).is_some_and(|name| self.scope.allows(&name)));
-        let outside: Vec<String> = outside.map(shown).collect();
-        if !outside.is_empty() {
-            let names = text::some_of(outside.iter().map(String::as_str), 5);
-            let own = self.scope.describe(5);
-            let why = format!(
-                "it changed {names}, and may write only {own}; add that to its `files` (or `each.writes`), or to .gitignore"
-            );
-            return Ok(Some((Cause::OutsideFiles, why)));
-        }
-        let in_lfs = if self.cache.base.has_lfs { self.worktree().in_lfs(&self.changes).await? } else { None };
-        if let Some(change) = in_lfs.or(self.changes.iter().find(|change| change.is_of_submodule())) {
-            let why =
-                format!("it changed `{}`, and muster changes nothing in Git LFS or in a submodule", shown(change));
-            return Ok(Some((Cause::OutsideFiles, why)));
-        } else if !self.is_resumed || self.changes.is_empty() {
-            return Ok(None);
-        }
-        let prefix = self.cache.base.prefix.len();
-        let paths = self.changes.iter().map(|change| OsString::from_vec(change.path[prefix..].into()));
-        let search = ["grep", "--cached", "-z", "-l", "-E", "-e", MARKERS, "--"].map(OsString::from);
-        let found = self.worktree().git().output(&search.into_iter().chain(paths).collect::<Vec<_>>(), &[]).await?;
-        let marked: Vec<String> = records(&found.stdout).map(name_of).collect();
-        let why =
-            format!("the markers of a conflict are still in {}", text::some_of(marked.iter().map(String::as_str), 5));
-        Ok((!marked.is_empty()).then_some((Cause::Conflict, why)))
     }
 }
 
