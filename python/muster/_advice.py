@@ -7,36 +7,26 @@ from ._command import Event
 
 def next_step(state: Event, place: Mapping[str, object]) -> str:
     """`place` has the keywords that found the run, which the next call needs too."""
+    return "\n".join(_in_python(hint, state, place) for hint in state["next"])
 
-    def call(function: str, *more: str) -> str:
-        return _call(function, state["run"], place, *more)
 
-    match state["status"], state["cause"]:
-        case "running", _:
-            return f"Follow it with: {call('wait')}"
-        case "paused", "needs_approval" | "needs_review" | "unknown_model":
-            # These take the command, or a new run.
-            return str(state["next"])
-        case "paused", "cost_ceiling":
-            budget = "budget_tokens=N" if state.get("budget_reached") == "tokens" else "budget_usd=X"
-            return f"Go on with a new total: {call('resume', budget)}"
-        case "paused", "piloted":
-            needed = (state["budget_needed"] or {}).items()
-            budgets = [f"budget_{unit}={amount}" for unit, amount in needed if amount is not None]
-            return f"Run the rest with: {call('resume', *budgets)}"
-        case "paused" | "cancelled", _:
-            return f"Go on with: {call('resume')}"
-        case "failed", _ if state["planned_by"] is None:
-            return str(state["next"])
-        case "failed" | "partial", cause:
-            lines = [f"See each input's cause with: {call('get')}.to_records()"]
-            lines.append(f"Run what is missing with: {call('retry')}")
-            if cause == "too_many_failures":
-                lines.append(f"Or finish the rest, whatever fails, with: {call('retry', 'tolerate=1')}")
-            if state["planned_by"] == "each" and state["counts"]["succeeded"]:
-                lines.append(f'Or change the job, and pay only for what is left: pass keep="{state["run"]}"')
-            return "\n".join(lines)
-    return ""
+def _in_python(hint: Event, state: Event, place: Mapping[str, object]) -> str:
+    """A command that the package has no function for stays a command."""
+    text, flags, run = hint["text"], hint["flags"], state["run"]
+    match hint["command"]:
+        case []:
+            return str(text)
+        case ["watch", _]:
+            return f"{text}: {_call('wait', run, place)}"
+        case ["resume" | "retry" as function, _]:
+            keywords = [f"{flag.replace('-', '_')}={value or True}" for flag, value in flags.items()]
+            return f"{text}: {_call(function, run, place, *keywords)}"
+        case ["logs", *_] if state["planned_by"] is not None:
+            return f"{text}: {_call('get', run, place)}.to_records()"
+        case ["run", _]:
+            return f'{text}: pass keep="{run}"'
+    words = [f"--{flag} {value or ''}".rstrip() for flag, value in flags.items()]
+    return f"{text}: muster {' '.join([*hint['command'], *words])}"
 
 
 def after_interrupt(state: Event, place: Mapping[str, object]) -> str:

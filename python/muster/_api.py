@@ -37,7 +37,8 @@ def map(
 ) -> Run:
     """Has a model follow `instruction` for each row or file of `data`. Each `{column}` in it is filled in.
 
-    `keys` are further keys of the job or of its `each`, such as `batch="auto"` or `tolerate=0.5`.
+    `keys` are further keys of the job, such as `tolerate=0.5`, or one of `batch`, `check`, `combine`, `gold`,
+    `reads`, `samples` and `sheet`, which go to its `each`.
     With `wait=False`, it returns once a fleet has the run. The other arguments are those of `run`.
     """
     flags = dict(model=model, budget_usd=budget_usd, budget_tokens=budget_tokens, keep=_id(keep), pilot=pilot)

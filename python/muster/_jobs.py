@@ -22,7 +22,7 @@ Place: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = "pandas.DataFrame | polars.DataFrame | Iterable[Mapping[Any, Any]] | Place | Iterable[Place]"
 
 JOB_ENDINGS = (".yaml", ".yml", ".json")
-TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".jsonl", ".ndjson", ".json")
+TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".parquet", ".jsonl", ".ndjson", ".json")
 # The keywords of `map` that go under `each`. The rest go at the top of the job.
 EACH_KEYS = ("batch", "check", "combine", "gold", "reads", "samples", "sheet")
 

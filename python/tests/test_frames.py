@@ -172,6 +172,16 @@ def test_a_field_has_its_column_though_no_row_has_a_result() -> None:
     assert f'muster.retry("{raised.value.run.id}"' in str(raised.value)
 
 
+def test_no_retry_is_offered_for_rows_that_would_fail_in_the_same_way() -> None:
+    steps = [{"each": {"run": "echo {}"}}, {"jq": 'error("no")'}]
+    Path("note.txt").write_text("a")
+    with pytest.raises(muster.Failed) as raised:
+        muster.run({"task": "t", "files": ["note.txt"], "steps": steps})
+
+    assert "Those would fail in the same way again." in str(raised.value)
+    assert "Run what is missing" not in str(raised.value)
+
+
 def test_dicts_may_lack_keys_and_mix_types_and_gc_leaves_no_trace_of_them() -> None:
     rows = [{"text": "one", "any": 1, "deep": [1, "a"]}, {}, {"text": "three", "any": "x", "day": dt.date(2026, 1, 2)}]
     run = muster.map(rows, "Shout {text}", model=MODEL)

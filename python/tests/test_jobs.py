@@ -26,6 +26,8 @@ def test_a_path_is_a_table_or_files() -> None:
 
     (row,) = muster.map(Path("t.csv"), "Shout {text}", model=MODEL).to_records()
     assert (row["id"], row["output"]) == ("007", "ONE")
+    Path("t.tab").write_text("id\ttext\n007\tone\n")
+    assert muster.map("t.tab", "Shout {text}", model=MODEL).to_records()[0]["output"] == "ONE"
     rows = muster.map("*.md", "Sum up", model=MODEL).to_records()
     assert [(row["input"], row["output"]) for row in rows] == [("a.md", "RESULT(Sum up)"), ("b.md", "RESULT(Sum up)")]
 

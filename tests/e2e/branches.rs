@@ -157,6 +157,15 @@ fn each_branch_gets_one_pull_request_for_its_owners_and_status_follows_them() {
         json!(["open", "open", "closed", "open"])
     );
     assert_has(user.on("status", &report, &[]).stdout, &["in conflict https://github.com/acme/shop/pull/102"]);
+
+    // `develop` was once merged, but is no branch of this task.
+    github.set(&names[2], "base", json!("develop"));
+    github.set(&names[4], "body", json!("Release"));
+    github.set(&names[4], "state", json!("closed"));
+    github.set(&names[4], "merged_at", json!("2026-01-01T00:00:00Z"));
+    github.set(&names[4], "head", json!("develop"));
+    user.on("fetch", &report, &["--pr"]).exits(0);
+    assert_eq!(github.pulls()[2]["base"], "develop");
 }
 
 #[test]
@@ -195,4 +204,17 @@ fn on_a_newer_head_only_what_conflicts_or_is_new_is_paid_for() {
         assert_eq!(user.delivered(&report, "src/apart"), text_of("new", "END"));
         assert_lacks(user.commits(&report).join(" "), &["merged"]);
     }
+}
+
+#[test]
+fn a_patch_that_was_merged_is_not_made_again_for_a_later_edit_beside_it() {
+    let user = Sandbox::default();
+    user.commit(&[("merged", "body\n"), ("unmerged", "body\n")]);
+    let job = "task: t\nrepo: repo\nfiles: .\neach: {run: 'sed -i 1iheader {files}'}";
+    let first = user.run(job, 0);
+
+    user.commit(&[("merged", "header\nbody\n")]);
+    user.commit(&[("merged", "header\nnote\nbody\n"), ("unmerged", "note\nbody\n")]);
+    let report = user.muster(&["run", "job.yaml", "--keep", text(&first["run"]), "--json"]).exits(0).json();
+    assert_eq!(["merged", "unmerged"].map(|name| user.delivered(&report, name)), ["header\nnote\nbody\n"; 2]);
 }

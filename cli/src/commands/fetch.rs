@@ -10,7 +10,7 @@ use crate::{
     client::Client,
     exit::Exit,
     output,
-    output::summary,
+    output::{listings, summary},
     repo::{Delivery, Published, Publisher},
 };
 
@@ -41,7 +41,7 @@ pub async fn fetch(link: &mut Link, args: &FetchArgs) -> Result<Exit> {
     if patches.is_empty() {
         output::note("The run has made no patch.");
     } else {
-        output::print(&summary::patches(patches, &refs))?;
+        output::print(&listings::patches(patches, &refs))?;
         output::note(&format!(
             "These are in {}. See one with `git show REF`, and take it with `git cherry-pick REF`.",
             delivery.folder.display()

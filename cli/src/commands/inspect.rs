@@ -11,7 +11,7 @@ use crate::{
     args::Shown,
     exit::Exit,
     output,
-    output::{events, streamed, summary},
+    output::{events, listings, streamed, summary},
     repo,
     repo::Delivery,
 };
@@ -28,7 +28,7 @@ pub async fn list(link: &mut Link, json: bool) -> Result<Exit> {
     } else if runs.is_empty() {
         output::note("There are no runs yet.");
     } else {
-        output::print(&summary::runs(&runs))?;
+        output::print(&listings::runs(&runs))?;
     }
     Ok(Exit::Succeeded)
 }
@@ -62,7 +62,7 @@ pub async fn logs(link: &mut Link, run: &RunId, subtask: &str, json: bool) -> Re
     match (json, attempts.is_empty()) {
         (true, _) => output::json(&attempts)?,
         (false, true) => output::note("That subtask has had no attempt."),
-        (false, false) => output::print(&summary::attempts(&attempts))?,
+        (false, false) => output::print(&listings::attempts(&attempts))?,
     }
     Ok(Exit::Succeeded)
 }

@@ -22,7 +22,7 @@ use crate::{
     args::{ApproveArgs, Follow, ReviewArgs, Shown},
     exit::Exit,
     files, output,
-    output::{planned, summary},
+    output::{listings, planned},
 };
 
 pub async fn approve(link: &mut Link, ApproveArgs { run, show, plan, follow }: &ApproveArgs) -> Result<Exit> {
@@ -112,7 +112,7 @@ async fn list(link: &mut Link, run: Option<&RunId>, only: Option<&str>, as_json:
     } else if items.is_empty() {
         output::note("Nothing waits for review.");
     } else {
-        output::print(&summary::queue(&items, only.is_some()))?;
+        output::print(&listings::queue(&items, only.is_some()))?;
         output::note("Settle one with: muster review RUN ITEM --accept, --pick N, --edit FILE or --send-back NOTE");
     }
     Ok(Exit::Succeeded)

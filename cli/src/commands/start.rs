@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result};
+use muster_export::figures;
 use muster_jobfile::submission::Planned;
 use muster_llm::Providers;
 use muster_types::{
@@ -23,7 +24,7 @@ use crate::{
     local::{LocalWorker, settle_models},
     outbox::UploadNote,
     output,
-    output::{events, events::Event, pilot, planned, progress, streamed, summary},
+    output::{events, events::Event, pilot, planned, progress, streamed},
     repo,
     repo::Publisher,
     spec,
@@ -94,7 +95,7 @@ pub async fn plan(link: &mut Link, args: &JobArgs, slots: Option<u16>) -> Result
     output::print(&planned::job_file(&planned)?)?;
     planned.estimate.warnings.iter().for_each(|warning| output::warn(warning));
     let command = if planned.job.approve { "approve" } else { "resume" };
-    let spend = summary::spend(&progress.usage);
+    let spend = figures::spend(&progress.usage);
     output::note(&format!("Planning: {spend}. To run this plan as it is: muster {command} {}", going.run));
     Ok(Exit::Succeeded)
 }

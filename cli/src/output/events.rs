@@ -9,9 +9,11 @@ use std::{
     },
 };
 
-use muster_types::{fault::Faults, ids::RunId, money::Budget, report::Progress};
+use muster_types::{fault::Faults, ids::RunId, report::Progress};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
+
+use super::hints::Hint;
 
 static ARE_WANTED: AtomicBool = AtomicBool::new(false);
 
@@ -36,10 +38,7 @@ pub enum Event<'a> {
         #[serde(flatten)]
         progress: &'a Progress,
         summary: &'a str,
-        /// The commands that go on from here.
-        next: &'a str,
-        /// After a pilot, if the run's budget falls short of the forecast.
-        budget_needed: Option<Budget>,
+        next: &'a [Hint],
     },
     Note {
         message: &'a str,

@@ -3,6 +3,8 @@
 pub mod branches;
 pub mod events;
 pub mod folder;
+mod hints;
+pub mod listings;
 pub mod pilot;
 pub mod planned;
 pub mod progress;
@@ -21,10 +23,7 @@ use std::{
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 pub use muster_export::as_text;
-use muster_types::{
-    money::Budget,
-    report::{Progress, Report},
-};
+use muster_types::report::{Progress, Report};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -75,17 +74,16 @@ pub fn error(error: &anyhow::Error) {
 
 /// Says where a run stands, and what to do next.
 pub fn ending(progress: &Progress) {
-    tell_ending(progress, &Ending::of(progress), None);
+    tell_ending(progress, &Ending::of(progress));
 }
 
 /// The same, after the remarks on the run.
 pub fn conclusion(report: &Report) {
-    let budget_needed = report.findings.forecast.and_then(|forecast| forecast.budget_needed);
-    tell_ending(&report.progress, &Ending::with_remarks(report), budget_needed);
+    tell_ending(&report.progress, &Ending::with_remarks(report));
 }
 
-fn tell_ending(progress: &Progress, ending: &Ending, budget_needed: Option<Budget>) {
-    let event = Event::State { progress, summary: &inert(&ending.standing), next: &inert(&ending.next), budget_needed };
+fn tell_ending(progress: &Progress, ending: &Ending) {
+    let event = Event::State { progress, summary: &inert(&ending.standing), next: &ending.next };
     tell(&event, &ending.to_string());
 }
 

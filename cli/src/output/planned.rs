@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 use muster_jobfile::{job::SubtaskDraft, submission::Planned};
 use muster_types::{api::Estimate, plan::in_order, text};
 
-use super::summary::seconds;
+use muster_export::figures::seconds;
 
 /// A larger plan gets a line for each wave, and no more than this many of those.
 const MOST_LINES: usize = 40;

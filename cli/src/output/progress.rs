@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
+use muster_export::figures;
 use muster_types::{
     ids::RunId,
     report::Progress,
@@ -11,7 +12,7 @@ use muster_types::{
     text,
 };
 
-use super::{events, events::Event, inert, note, summary};
+use super::{events, events::Event, inert, note};
 use crate::{client::Client, exit::Exit};
 
 /// How long a fleet may be out of reach before a watcher gives up. A takeover is shorter.
@@ -92,11 +93,11 @@ impl Display {
     fn line(&mut self, progress: &Progress) -> String {
         let mut parts = vec![match progress.stage {
             Stage::Planning => "planning".into(),
-            Stage::Working => summary::counts(&progress.counts),
-            Stage::Merging => format!("{}, merging", summary::counts(&progress.counts)),
+            Stage::Working => figures::counts(&progress.counts),
+            Stage::Merging => format!("{}, merging", figures::counts(&progress.counts)),
         }];
-        parts.extend((progress.usage.calls > 0).then(|| summary::spend(&progress.usage)));
-        parts.extend(self.time_left(progress).map(|left| format!("about {} left", summary::time(left))));
+        parts.extend((progress.usage.calls > 0).then(|| figures::spend(&progress.usage)));
+        parts.extend(self.time_left(progress).map(|left| format!("about {} left", figures::time(left))));
         parts.extend(progress.reason.as_ref().map(|reason| text::line(reason, 500)));
         parts.join(" · ")
     }

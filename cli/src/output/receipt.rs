@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use muster_export::figures;
 use muster_jobfile::job::Job;
 use muster_types::{
     code::BranchReport,
@@ -11,7 +12,7 @@ use muster_types::{
     text,
 };
 
-use super::{branches, summary};
+use super::branches;
 
 /// GitHub takes a body of 65,536 characters.
 const TABLE_BYTES: usize = 40_000;
@@ -31,8 +32,8 @@ pub fn body(report: &Report, job: &Job, issue: Option<u64>) -> String {
         Some(number) => Some(format!("{} #{number}.", if is_whole { "Closes" } else { "Part of" })),
         None => job.source.as_ref().map(|source| format!("The task is from {}.", code(source, 500))),
     };
-    let counts = summary::counts(&progress.counts);
-    let spend = summary::spend(&progress.usage);
+    let counts = figures::counts(&progress.counts);
+    let spend = figures::spend(&progress.usage);
     let ending = format!(
         "The muster run `{}` {}: {counts} · {spend}.",
         progress.run,

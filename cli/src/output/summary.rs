@@ -1,27 +1,21 @@
 //! Runs in words, for people. Programs read the JSON report instead.
 
-use std::{fmt, path::Path, time::Duration};
+use std::{fmt, time::Duration};
 
 use indicatif::HumanCount;
-pub use muster_export::figures::{cost, counts, seconds, spend, time};
-use muster_export::{figures::share_right, savings};
+use muster_export::{
+    figures::{cost, counts, seconds, share_right, spend, time},
+    savings,
+};
 use muster_types::{
-    api::{PatchReport, ReviewItem},
     code::BranchReport,
     failure::Cause,
-    ids::RunId,
-    money::BudgetUnit,
-    plan::Origin,
-    report::{
-        Analysis, AttemptLog, Confusion, FailureGroup, Findings, Progress, Report, Savings, StepReport, SubtaskReport,
-        Support,
-    },
-    status::{RunStatus, Stage, Status},
+    report::{Analysis, Confusion, Findings, Progress, Report, Savings, StepReport, SubtaskReport, Support},
+    status::RunStatus,
     text,
 };
-use serde_json::value::RawValue;
 
-use super::{branches, users};
+use super::{branches, hints, hints::Hint, listings::table, users};
 
 /// The subtasks that `status` lists. `--json` has them all.
 pub const MOST_LISTED: usize = 50;
@@ -41,29 +35,23 @@ pub fn ending(progress: &Progress) -> String {
 pub struct Ending {
     /// Where the run stands, and why.
     pub standing: String,
-    /// The commands that go on from there, if any do.
-    pub next: String,
+    pub next: Vec<Hint>,
 }
 
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line_end = if self.next.is_empty() { "" } else { "\n" };
-        write!(f, "{}{line_end}{}", self.standing, self.next)
+        f.write_str(&self.standing)?;
+        self.next.iter().try_for_each(|hint| write!(f, "\n{hint}"))
     }
 }
 
 impl Ending {
     pub fn of(progress: &Progress) -> Self {
-        Self { standing: standing(progress, took(progress)), next: next_step(progress, None).unwrap_or_default() }
+        Self { standing: standing(progress, took(progress)), next: hints::of(progress, None) }
     }
 
     pub fn with_remarks(report: &Report) -> Self {
         let Report { progress, findings, .. } = report;
-        let has_leavings = findings.base.is_some()
-            && progress.planned_by.is_some()
-            && matches!(progress.status, RunStatus::Partial | RunStatus::Failed | RunStatus::Cancelled);
-        let fetch =
-            has_leavings.then(|| format!("\nGet every patch, failed ones too, with: muster fetch {}", progress.run));
         let standing = split(&findings.branches)
             + &remarks(report)
             + &steps(findings)
@@ -74,7 +62,7 @@ impl Ending {
             + &forecast(report)
             + &findings.advice.iter().map(|advice| format!("{advice}\n")).collect::<String>()
             + &standing(progress, took(progress).map(|_| Duration::from_secs_f64(findings.analysis.seconds)));
-        Self { standing, next: next_step(progress, Some(findings)).unwrap_or_default() + &fetch.unwrap_or_default() }
+        Self { standing, next: hints::of(progress, Some(findings)) }
     }
 }
 
@@ -171,102 +159,6 @@ fn standing(progress: &Progress, took: Option<Duration>) -> String {
     lines.join("\n")
 }
 
-fn next_step(progress: &Progress, findings: Option<&Findings>) -> Option<String> {
-    let failures = findings.map_or(&[][..], |findings| &findings.failures);
-    let run = &progress.run;
-    match (progress.status, progress.cause) {
-        (RunStatus::Running, _) => Some(format!("Follow it with: muster watch {run}")),
-        (RunStatus::Paused, Some(Cause::CostCeiling)) => {
-            let can_finish = progress.stage == Stage::Working && progress.counts.succeeded > 0;
-            let finish = can_finish.then(|| format!("\nOr merge what is done with: muster resume {run} --finish"));
-            let is_in_tokens = progress.budget_reached == Some(BudgetUnit::Tokens);
-            let flag = if is_in_tokens { "--budget-tokens N" } else { "--budget-usd X" };
-            Some(format!("Go on with a new total: muster resume {run} {flag}{}", finish.unwrap_or_default()))
-        }
-        (RunStatus::Paused, Some(Cause::NeedsApproval)) => Some(format!(
-            "See it with: muster approve {run} --show\nRun it with: muster approve {run} (or with --plan FILE, as you have edited it)"
-        )),
-        (RunStatus::Paused, Some(Cause::Piloted)) => {
-            let needed = findings.and_then(|findings| findings.forecast?.budget_needed).unwrap_or_default();
-            let usd = needed.usd.map(|usd| format!(" --budget-usd {:.2}", usd.to_dollars())).unwrap_or_default();
-            let tokens = needed.tokens.map(|tokens| format!(" --budget-tokens {tokens}")).unwrap_or_default();
-            Some(format!("Run the rest with: muster resume {run}{usd}{tokens}"))
-        }
-        (RunStatus::Paused, Some(Cause::NeedsReview)) => Some(format!("See the choices with: muster review {run}")),
-        (RunStatus::Paused, Some(Cause::UnknownModel)) => Some(format!(
-            "A run keeps its models, so another name needs a new run. Otherwise go on with: muster resume {run}"
-        )),
-        (RunStatus::Paused | RunStatus::Cancelled, _) => Some(format!("Go on with: muster resume {run}")),
-        (RunStatus::Failed, _) if progress.planned_by.is_none() => {
-            Some(format!("See why with: muster logs {run} plan"))
-        }
-        (RunStatus::Failed | RunStatus::Partial, _) => Some(remedy(progress, failures) + &revision(progress, findings)),
-        (RunStatus::Succeeded, _) => None,
-    }
-}
-
-/// A name is offered for pasting only if no shell would read anything into it.
-fn is_plain(name: &str) -> bool {
-    name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/#".contains(c)) && !name.starts_with(['#', '-'])
-}
-
-/// How to go on with another instruction, model, schema or check.
-fn revision(progress: &Progress, findings: Option<&Findings>) -> String {
-    let starts_with_each = findings.and_then(|findings| findings.steps.first()).is_none_or(|step| step.kind == "each");
-    if progress.planned_by != Some(Origin::Each) || !starts_with_each || progress.counts.succeeded == 0 {
-        return String::new();
-    }
-    if progress.failed_stage.is_some() && findings.is_some_and(|findings| findings.base.is_some()) {
-        return "\nA new run makes every patch again, unless it is given --keep.".into();
-    }
-    let here = std::env::current_dir().unwrap_or_default();
-    let path = findings.and_then(|findings| findings.job_file.as_ref()).map(|file| Path::new(&file.path));
-    let path = path.and_then(|path| path.strip_prefix(&here).unwrap_or(path).to_str()).filter(|path| is_plain(path));
-    format!(
-        "\nOr change the job, and pay only for what is left: muster run {} --keep {}",
-        path.unwrap_or("JOB"),
-        progress.run
-    )
-}
-
-fn remedy(Progress { run, cause, failed_stage, .. }: &Progress, failures: &[FailureGroup]) -> String {
-    let has = |wanted: Cause| *cause == Some(wanted) || failures.iter().any(|group| group.cause == wanted);
-
-    let failed = failures
-        .iter()
-        .find(|group| group.status == Status::Failed && group.cause != Cause::Unreadable)
-        .and_then(|group| group.subtasks.first());
-    let subtask = failed_stage.as_deref().or(failed.filter(|id| is_plain(id)).map(String::as_str)).unwrap_or("SUBTASK");
-    if *cause == Some(Cause::Unreadable) {
-        return "A run keeps its files, so mending them needs a new run.".into();
-    }
-    let needs_another_job =
-        |group: &FailureGroup| matches!(group.cause, Cause::MissingField | Cause::JqFailed | Cause::Unreadable);
-    if failed.is_some() && failures.iter().filter(|group| group.status == Status::Failed).all(needs_another_job) {
-        let lenient = if *cause == Some(Cause::TooManyFailures) {
-            format!(" Finish the rest with: muster retry {run} --tolerate 1")
-        } else {
-            String::new()
-        };
-        return format!("Those would fail in the same way again.{lenient}");
-    }
-    let flags = [(Cause::Timeout, " --timeout TIME"), (Cause::Truncated, " --max-output-tokens N")];
-    let flags: String = flags.into_iter().filter(|(cause, _)| has(*cause)).map(|(_, flag)| flag).collect();
-    let kept = if has(Cause::ContextOverflow) {
-        "\nA run keeps its plan and its models' `context`, so what overflowed needs a new run."
-    } else {
-        ""
-    };
-    let lenient = if *cause == Some(Cause::TooManyFailures) {
-        format!("\nOr finish the rest, whatever fails, with: muster retry {run} --tolerate 1")
-    } else {
-        String::new()
-    };
-    format!(
-        "See why with: muster logs {run} {subtask}\nRun what is missing with: muster retry {run}{flags}{lenient}{kept}"
-    )
-}
-
 /// Warnings, conflicts, and what is missing, grouped by cause.
 fn remarks(report: &Report) -> String {
     let mut lines: Vec<String> =
@@ -337,90 +229,4 @@ pub fn status(report: &Report) -> String {
         text += &if more > 0 { format!("and {more} more; --json lists them all\n\n") } else { "\n".into() };
     }
     text + &analysis(&report.findings.analysis) + &Ending::with_remarks(report).to_string()
-}
-
-pub fn runs(runs: &[Progress]) -> String {
-    let row = |run: &Progress| {
-        let lead = if run.usage.unmetered_calls > 0 { "at most " } else { "" };
-        let cost = run.usage.usd.map_or("unknown".into(), |usd| format!("{lead}{}", usd));
-        let why = run.cause.filter(|_| run.status == RunStatus::Paused).map(|cause| format!(" ({cause})"));
-        vec![
-            run.run.to_string(),
-            format!("{}{}", run.status, why.unwrap_or_default()),
-            format!("{}/{}", run.counts.succeeded, run.counts.total),
-            cost,
-            text::line(&run.task, 60),
-        ]
-    };
-    if runs.iter().all(|run| run.submitted_by.is_none()) {
-        return table(["RUN", "STATUS", "DONE", "COST", "TASK"], runs.iter().map(row));
-    }
-    let with_user = |run: &Progress| {
-        let mut cells = row(run);
-        cells.insert(1, run.submitted_by.as_ref().map(ToString::to_string).unwrap_or_default());
-        cells
-    };
-    table(["RUN", "USER", "STATUS", "DONE", "COST", "TASK"], runs.iter().map(with_user))
-}
-
-/// With `whole`, no output is cut short.
-pub fn queue(items: &[(RunId, ReviewItem)], whole: bool) -> String {
-    let shown =
-        |output: &RawValue| if whole { super::as_text(output) } else { text::line(&super::as_text(output), 200) };
-    let mut text = String::new();
-    for (run, ReviewItem { item, kind, question, reason, output, conflicts, choices, .. }) in items {
-        text += &format!("{run} {} ({}): {reason}\n", text::line(item, 200), kind.replace('_', " "));
-        text += &format!("  Asked: {}\n", text::line(question, if whole { usize::MAX } else { 200 }));
-        conflicts
-            .iter()
-            .filter(|_| whole || choices.len() > 1)
-            .take(if whole { 100 } else { 5 })
-            .for_each(|it| text += &format!("  {it}\n"));
-        if choices.is_empty() {
-            text += &format!("  Result: {}\n", shown(output));
-        }
-        for (choice, number) in choices.iter().zip(1..) {
-            text += &format!("  {number}. From {}: {}\n", choice.from, shown(&choice.output));
-        }
-    }
-    text
-}
-
-pub fn patches(patches: &[PatchReport], refs: &[String]) -> String {
-    let row = |(patch, name): (&PatchReport, &String)| {
-        vec![name.clone(), patch.status.clone(), patch.files.to_string(), text::line(&patch.subtask, 200)]
-    };
-    table(["REF", "ATTEMPT", "FILES", "SUBTASK"], patches.iter().zip(refs).map(row))
-}
-
-pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let rows: Vec<Vec<String>> = [header.map(String::from).to_vec()].into_iter().chain(rows).collect();
-    let widths: Vec<usize> =
-        (0..N).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
-    let line = |row: &Vec<String>| {
-        row.iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect::<String>()
-            .trim_end()
-            .to_owned()
-            + "\n"
-    };
-    rows.iter().map(line).collect()
-}
-
-pub fn attempts(attempts: &[AttemptLog]) -> String {
-    let mut text = String::new();
-    for (attempt, number) in attempts.iter().zip(1..) {
-        let worker = attempt.worker.as_ref().map(|worker| format!(" on {worker}")).unwrap_or_default();
-        let model = attempt.model.as_ref().map(|model| format!(", with {model}")).unwrap_or_default();
-        text += &format!("=== attempt {number}: {}, started {}{worker}{model}\n", attempt.status, attempt.started_at);
-        if let Some((cause, reason)) = attempt.cause.zip(attempt.reason.as_ref()) {
-            text += &format!("{cause}: {reason}\n");
-        }
-        for passage in &attempt.transcript {
-            text += &format!("--- {}\n{}\n", passage.title, passage.text.trim_end());
-        }
-    }
-    text
 }

@@ -114,9 +114,11 @@ impl Publisher {
         };
         let Planned { job, .. }: Planned = client.get(&format!("runs/{run}/plan"), &[]).await?;
         let issue = job.source.as_deref().and_then(|source| self.issue_at(source));
+        let again = format!("muster fetch {run} --{}", if self.github.is_some() { "pr" } else { "push" });
         if !patches.patches.branches.is_empty() {
             let report = client.report(run).await?;
-            let stack = Stack { git: &self.git, remote: &self.remote, job: &job, report: &report, issue };
+            let stack =
+                Stack { git: &self.git, remote: &self.remote, job: &job, report: &report, issue, again: &again };
             let mut branches = patches.parts(name);
             match &self.github {
                 Some((github, base)) => stack.open(github, base, &mut branches).await?,
@@ -135,7 +137,6 @@ impl Publisher {
         }
         let pushed =
             self.git.run(&["push", "-q", "--", &self.remote, &format!("{}:refs/heads/{head}", branch.commit)]).await;
-        let again = format!("muster fetch {run} --{}", if self.github.is_some() { "pr" } else { "push" });
         pushed.with_context(|| format!("cannot push {head}; the result is kept, and `{again}` tries again"))?;
         output::note(&format!("Pushed {head} to {}.", self.remote));
         let Some((github, base)) = &self.github else { return Ok(Published::Pushed) };

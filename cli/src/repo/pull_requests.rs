@@ -32,6 +32,8 @@ pub(super) struct Stack<'a> {
     pub job: &'a Job,
     pub report: &'a Report,
     pub issue: Option<u64>,
+    /// The command that goes on after a failure.
+    pub again: &'a str,
 }
 
 /// The line of a pull request's body by which a later run of the same task knows it.
@@ -47,7 +49,8 @@ impl Stack<'_> {
             return Ok(());
         }
         let args = Vec::from_iter(["push", "-q", "--", self.remote].into_iter().chain(refs.iter().map(String::as_str)));
-        self.git.run(&args).await.context("cannot push; the branches are kept, and `muster fetch` tries again")?;
+        let pushed = self.git.run(&args).await;
+        pushed.with_context(|| format!("cannot push; the branches are kept, and `{}` tries again", self.again))?;
         output::note(&format!("Pushed {} to {}.", output::branches::count(refs.len()), self.remote));
         Ok(())
     }
@@ -68,7 +71,10 @@ impl Stack<'_> {
                 None => self.open_one(github, branch, &base, (at + 1, count)).await?,
             };
             // GitHub does this itself only if the branch that was merged is deleted.
-            if pull.state == PullRequestState::Open && pull.base != base && github.is_merged(&pull.base).await? {
+            if pull.state == PullRequestState::Open
+                && pull.base != base
+                && self.is_merged_part(github, &pull.base).await?
+            {
                 github.change_base(&pull, &base).await?;
                 output::note(&format!(
                     "{} now goes into {base}, since the branch that it stacked on is merged.",
@@ -109,7 +115,7 @@ impl Stack<'_> {
             let mut pull = github.pull_request(&tracked(self.git, &branch.name).await.1).await?;
             let mark = self.change_mark(branch).await?;
             if let Some(same) = earlier.iter().find(|other| pull.is_none() && other.body.contains(&mark))
-                && (same.base == base || github.is_merged(&same.base).await?)
+                && (same.base == base || self.is_merged_part(github, &same.base).await?)
             {
                 pull = Some(same.clone());
             }
@@ -122,6 +128,12 @@ impl Stack<'_> {
             placed.push((base, pull));
         }
         Ok(placed)
+    }
+
+    /// Whether `head` is a branch of this task that has been merged. One such as `develop` may have been merged too.
+    async fn is_merged_part(&self, github: &GitHub, head: &str) -> Result<bool> {
+        let pull = github.pull_request(head).await?;
+        Ok(pull.is_some_and(|pull| pull.state == PullRequestState::Merged && pull.body.contains(&task_mark(self.job))))
     }
 
     /// The same for the same edits to the same files, on any base.
@@ -146,9 +158,8 @@ impl Stack<'_> {
         let body = receipt::branch_body(self.report, self.job, self.issue, branch, stacked_on);
         let body = format!("{body}\n{}\n{}\n", task_mark(self.job), self.change_mark(branch).await?);
         let opened = github.open(PullRequest { title: &title, head: &branch.name, base, body: &body }).await;
-        let run = &self.report.progress.run;
         let pull = opened.with_context(|| {
-            format!("cannot open a pull request for {}; `muster fetch {run} --pr` goes on from there", branch.name)
+            format!("cannot open a pull request for {}; `{}` goes on from there", branch.name, self.again)
         })?;
         output::note(&format!("Opened {}", pull.url));
         Ok(pull)

@@ -10,6 +10,7 @@ pub mod pulls;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use muster_export::figures;
 use muster_jobfile::settings::is_http_url;
 use muster_types::{retry::Backoff, text, time};
 use reqwest::{
@@ -18,7 +19,7 @@ use reqwest::{
 };
 use serde_json::Value;
 
-use crate::{exit::Exit, output};
+use crate::exit::Exit;
 
 const TRIES: u32 = 5;
 /// A longer wait for a rate limit is the user's to decide on.
@@ -133,7 +134,7 @@ impl Service {
             if status.is_success() && is_json && body["errors"].is_null() {
                 return Ok(Answer { body, headers });
             } else if is_limited && wait > LONGEST_WAIT {
-                return Err(anyhow!("{name}'s rate limit is used up; try again in {}", output::summary::time(wait)));
+                return Err(anyhow!("{name}'s rate limit is used up; try again in {}", figures::time(wait)));
             } else if tries == TRIES || !is_limited && !status.is_server_error() {
                 return Err(self.refusal(status, &body));
             }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use muster_export::figures;
 use muster_types::code::PullRequestState;
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
@@ -67,11 +68,6 @@ impl GitHub {
         let owned = format!("{}:{head}", self.repository.split('/').next().unwrap_or_default());
         let found = self.service.get(&self.path("/pulls"), &[("head", &owned), ("state", "all")]).await?.body;
         Ok(items(&found).first().map(|pull| Pull { head: head.into(), ..Pull::read(pull) }))
-    }
-
-    /// Whether the pull request from the branch `head` is.
-    pub async fn is_merged(&self, head: &str) -> Result<bool> {
-        Ok(self.pull_request(head).await?.is_some_and(|pull| pull.state == PullRequestState::Merged))
     }
 
     /// Those from the repository's own branches. Anyone can open one from a fork, and write anything in it.
@@ -157,7 +153,7 @@ impl GitHub {
         if writes.len() == WRITES_AN_HOUR
             && let Some(first) = writes.pop_front().filter(|first| first.elapsed() < HOUR)
         {
-            let wait = output::summary::time(HOUR.saturating_sub(first.elapsed()));
+            let wait = figures::time(HOUR.saturating_sub(first.elapsed()));
             output::note(&format!("GitHub takes {WRITES_AN_HOUR} such requests an hour, so the next waits {wait}."));
             sleep_until(first + HOUR).await;
         }

@@ -9,6 +9,7 @@ mod trial;
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
+use muster_export::figures;
 use muster_jobfile::{
     job::{Job, Roles},
     values::check_budget,
@@ -66,7 +67,7 @@ pub async fn run(link: &mut Link, args: &EvalArgs) -> Result<Exit> {
     }
     page::reasons(&results).for_each(|reason| output::note(&reason));
     results.regressions.iter().for_each(|regression| output::note(&format!("Regression in {regression}.")));
-    let spent = output::summary::cost(results.tokens, results.usd);
+    let spent = figures::cost(results.tokens, results.usd);
     output::note(&format!("Used {spent}. Wrote results.json and index.html to {}.", args.out.display()));
     ended.map(|()| if results.regressions.is_empty() { Exit::Succeeded } else { Exit::Failed })
 }

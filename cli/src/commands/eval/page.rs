@@ -1,11 +1,14 @@
 //! An eval's results for people: a table for the terminal, and a page with plots.
 
 use maud::{Markup, html};
-use muster_export::html::{page, section, table};
+use muster_export::{
+    figures,
+    html::{page, section, table},
+};
 use muster_types::text;
 
 use super::results::{Compared, MEASURES, Measure, Results, Side};
-use crate::output::summary;
+use crate::output::listings;
 
 /// A plot's room for names, its width for values, and the height of one case.
 const NAMES: f64 = 170.0;
@@ -27,7 +30,7 @@ pub fn as_text(results: &Results) -> String {
             [text::line(&case.name, 60), who.into()].into_iter().chain(shown().map(|it| side.describe(it))).collect()
         })
     });
-    summary::table(["CASE", "SIDE", "SUCCESS", "COMPLETION", "PLAN", "TOKENS", "COST", "TIME"], lines)
+    listings::table(["CASE", "SIDE", "SUCCESS", "COMPLETION", "PLAN", "TOKENS", "COST", "TIME"], lines)
 }
 
 /// The first thing that went wrong for each side of each case.
@@ -62,7 +65,7 @@ pub fn as_html(results: &Results) -> String {
         h1 { "muster against a single agent" }
         p.meta {
             (text::count(results.cases.len(), "case")) " × " (text::count(results.repeats.into(), "repeat")) " · " (models) " · "
-            (summary::cost(results.tokens, results.usd)) " · " (results.started_at)
+            (figures::cost(results.tokens, results.usd)) " · " (results.started_at)
         }
         @if let Some(why) = &results.stopped { p.notice { "It stopped early: " (why) "." } }
         @for regression in &results.regressions { p.notice.failed { "Regression in " (regression) "." } }
