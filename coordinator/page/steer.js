@@ -19,7 +19,7 @@ function fields({ budget, usage }) {
     return percent / 100;
   };
   const readTime = (text) => {
-    if (!/^(\d+ ?[smh] ?)+$/.test(text)) throw new Mistake(`“${text}” is not a time. Write it like 90s, 30m or 2h.`);
+    if (!/^(\d+ ?[smhd] ?)+$/.test(text)) throw new Mistake(`“${text}” is not a time. Write it like 90s, 30m or 2h.`);
     return text;
   };
   return {

@@ -26,11 +26,11 @@ use muster_types::{
     api::Page,
     ids::RunId,
     limits,
-    report::{Record, Report, SubtaskReport},
+    report::{Record, Report},
     spec::WrittenJob,
 };
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use tokio_util::io::ReaderStream;
 
 use super::{
@@ -153,6 +153,21 @@ impl Room<'_> {
         self.bytes -= json.len();
         Ok(json)
     }
+
+    async fn gather_pages<T: DeserializeOwned, F>(&mut self, ask: impl Fn(Paging) -> F) -> Result<Vec<T>, ApiError>
+    where
+        F: Future<Output = Result<Streamed<Page<T>>, ApiError>>,
+    {
+        let mut items = vec![];
+        let mut next = Some(0);
+        while let Some(offset) = next {
+            let json = self.gather(ask(Paging::longest_from(offset)).await?).await?;
+            let page: Page<T> = serde_json::from_slice(&json).context("cannot read a page of the report")?;
+            items.extend(page.items);
+            next = page.next;
+        }
+        Ok(items)
+    }
 }
 
 /// It is made of the same answers that `muster result` asks for.
@@ -163,22 +178,10 @@ async fn write_report(api: &Arc<Api>, run: &RunId, step: Option<&str>, mut file:
     let head = room.gather(reading::report(state(), path(), Query::default()).await?).await?;
     let head = Report::from_head(&head).context("cannot read the report")?;
 
-    let mut subtasks: Vec<SubtaskReport> = vec![];
-    let mut next = Some(0);
-    while let Some(paging) = next.map(Paging::longest_from) {
-        let page = reading::subtasks(state(), path(), Query(paging), Query::default(), Query::default()).await?;
-        let page: Page<_> = serde_json::from_slice(&room.gather(page).await?).context("cannot read the subtasks")?;
-        subtasks.extend(page.items);
-        next = page.next;
-    }
-    let mut records: Vec<Record> = vec![];
-    let mut next = Some(0);
-    while let Some(paging) = next.map(Paging::longest_from) {
-        let page = records::list(state(), path(), Query(paging), Query(Selection::of_step(step))).await?;
-        let page: Page<_> = serde_json::from_slice(&room.gather(page).await?).context("cannot read the records")?;
-        records.extend(page.items);
-        next = page.next;
-    }
+    let subtasks = |paging| reading::subtasks(state(), path(), Query(paging), Query::default(), Query::default());
+    let subtasks = room.gather_pages(subtasks).await?;
+    let records = |paging| records::list(state(), path(), Query(paging), Query(Selection::of_step(step)));
+    let records = room.gather_pages(records).await?;
     let diff = match head.findings.branch {
         Some(_) => patches::patches(state(), path()).await?.0.diff,
         None => None,
