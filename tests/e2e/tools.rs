@@ -136,7 +136,9 @@ fn mcp_servers_work_over_stdio_and_http_and_a_subtask_gets_only_the_tools_that_i
     let mut http =
         Process::start(user.command(installed("mcp", "python")).args(["-c", HTTP_SERVER, &port.to_string()]));
     http.said("running on");
-    let start = format!("env > {:?}; exec {:?}", user.path("env"), installed("mcp", "mcp-server-time"));
+    // Its first start is as slow as one that installs the server.
+    let env = user.path("env");
+    let start = format!("[ -e {env:?} ] || sleep 11; env > {env:?}; exec {:?}", installed("mcp", "mcp-server-time"));
     user.settings(&json!({"mcp": {"time": {"command": ["sh", "-c", start]}, "web": {"url": format!("http://127.0.0.1:{port}/mcp")}}}).to_string());
     user.run(
         job(
@@ -144,7 +146,7 @@ fn mcp_servers_work_over_stdio_and_http_and_a_subtask_gets_only_the_tools_that_i
                 asks_with("time", json!({"tools": "mcp:time/convert_time"})),
                 asks_with("web", json!({"tools": "mcp:web"}))
             ]),
-            json!({}),
+            json!({"attempts": 1}),
         ),
         0,
     );

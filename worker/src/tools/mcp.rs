@@ -8,8 +8,8 @@ use muster_jobfile::settings::McpSettings;
 use muster_types::text;
 use rmcp::{
     RoleClient, ServiceError,
-    model::{CallToolRequestParams, CallToolResult, ProtocolVersion},
-    service::{ClientLifecycleMode, ClientServiceExt, RunningService},
+    model::{CallToolRequestParams, CallToolResult, ErrorCode, ProtocolVersion},
+    service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService},
     transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
 };
 use serde_json::{Map, Value};
@@ -92,10 +92,21 @@ impl Server {
         self.in_time(opening).await?
     }
 
+    /// rmcp takes a server that is silent for 10 seconds for an old one. One that was only slow to start then refuses the old
+    /// handshake, and is started again and waited for.
     async fn connect(&self, name: &str) -> Result<Session> {
+        let latest = || vec![ProtocolVersion::LATEST];
+        let either = ClientLifecycleMode::Auto { preferred_versions: latest(), legacy_version: None };
+        match self.connect_by(name, either).await {
+            Err(error) if refuses_old_handshake(&error) => {
+                self.connect_by(name, ClientLifecycleMode::Discover { preferred_versions: latest() }).await
+            }
+            connected => connected,
+        }
+    }
+
+    async fn connect_by(&self, name: &str, lifecycle: ClientLifecycleMode) -> Result<Session> {
         let McpSettings { command, env, url, token_env, .. } = &self.settings;
-        let lifecycle =
-            ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
         let (client, process) = if let Some(url) = url {
             let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
             if let Some(variable) = token_env {
@@ -129,6 +140,13 @@ impl Server {
         let tools = client.list_all_tools().await?.into_iter().map(offered).collect();
         Ok(Session { client, tools, _process: process })
     }
+}
+
+fn refuses_old_handshake(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(ClientInitializeError::JsonRpcError(refusal)) if refusal.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION
+    )
 }
 
 fn read(result: CallToolResult) -> ToolOutput {
