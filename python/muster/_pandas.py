@@ -45,8 +45,10 @@ def _has_a_name(dtype: object) -> bool:
 
 def write(table: Table) -> pd.DataFrame:
     frame = table.frame.copy() if isinstance(table.frame, pd.DataFrame) else _rebuild(table)
+    lower_levels = ("",) * (frame.columns.nlevels - 1)
     for column in table.added:
-        frame[column.key] = _series(column).set_axis(frame.index)
+        key = (column.key, *lower_levels) if lower_levels else column.key
+        frame[key] = _series(column).set_axis(frame.index)
     return frame
 
 

@@ -173,7 +173,7 @@ def test_a_field_has_its_column_though_no_row_has_a_result() -> None:
 
 
 def test_no_retry_is_offered_for_rows_that_would_fail_in_the_same_way() -> None:
-    steps = [{"each": {"run": "echo {}"}}, {"jq": 'error("no")'}]
+    steps = [{"name": "read", "each": {"run": "echo '{}'"}}, {"name": "pick", "jq": 'error("no")'}]
     Path("note.txt").write_text("a")
     with pytest.raises(muster.Failed) as raised:
         muster.run({"task": "t", "files": ["note.txt"], "steps": steps})
