@@ -33,8 +33,8 @@ const LEAST_WATCHED: usize = 500;
 /// A saved index is replaced once it is out of date for this many files.
 const MOST_STALE: usize = 64;
 
-/// How many files may be named on a command line.
-const MOST_NAMED: usize = 100;
+/// Their names go on a command line.
+const MOST_PEEKED: usize = 100;
 
 pub struct Worktree {
     pub folder: Folder,
@@ -275,7 +275,7 @@ impl Worktree {
             Some(if file.mode() & 0o100 == 0 { "100644" } else { "100755" })
         };
         let modes = written.iter().map(mode_of).collect::<Option<Vec<_>>>();
-        let Some(modes) = modes.filter(|modes| (1..=MOST_NAMED).contains(&modes.len())) else { return Ok(None) };
+        let Some(modes) = modes.filter(|modes| (1..=MOST_PEEKED).contains(&modes.len())) else { return Ok(None) };
         let hash = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new).into_iter();
         let args: Vec<&OsStr> = hash.chain(written.iter().map(|path| OsStr::from_bytes(path))).collect();
         let Ok(ids) = self.git.text(&args).await else { return Ok(None) };
@@ -306,9 +306,14 @@ impl Worktree {
                 self.untracked()
             )?,
         };
+        // A peek has stored the files' contents already.
+        let update: &[&str] = match peeked.filter(|_| is_heard) {
+            Some(_) => &["update-index", "--info-only", "-z", "--stdin"],
+            None => &["update-index", "-z", "--stdin"],
+        };
         // Most work changes only files that are there, and then one look is enough.
         let is_plain = records(&untracked).all(|path| self.kept.contains(path))
-            && (modified.is_empty() || self.git.feed(&["update-index", "-z", "--stdin"], &modified).await.is_ok());
+            && (modified.is_empty() || self.git.feed(update, &modified).await.is_ok());
         if !is_plain {
             let added = self.git.run(&["add", "--all"]).await;
             added.context(
@@ -325,15 +330,6 @@ impl Worktree {
         tree.iter_mut().for_each(|tree| drop(tree.apply(&changes)));
         *locked(&self.known) = Known { tree, is_settled: true, is_tidy: is_plain, ..Known::default() };
         Ok(changes)
-    }
-
-    /// How the last snapshot differs from `start`, as text. `changes` is that, and spares git a look at every other folder.
-    pub async fn diff(&self, start: &Start, prefix: &str, changes: &[Change]) -> Result<String> {
-        let relative = format!("--relative={prefix}");
-        let args = ["diff", "--cached", &relative, "--find-renames", &start.commit, "--"].map(OsStr::new);
-        let named = if changes.len() <= MOST_NAMED { changes } else { &[] };
-        let args: Vec<&OsStr> = args.into_iter().chain(named.iter().map(|it| OsStr::from_bytes(&it.path))).collect();
-        self.git.clone().configured("core.quotePath", "false").text(&args).await
     }
 
     /// The files that a command has added to its own index since `start`, as `git mv` does, from the job's folder.

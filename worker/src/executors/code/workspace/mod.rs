@@ -205,7 +205,7 @@ impl<'a> Workspace<'a> {
         let peeked = self.worktree().peek(&self.start).await?;
         let snapshot = async {
             let changes = self.worktree().snapshot(&self.start, peeked.as_deref()).await?;
-            let diff = if is_new(&changes) { Some(self.diff_of(&changes).await?) } else { None };
+            let diff = if is_new(&changes) { Some(self.diff().await?) } else { None };
             anyhow::Ok((changes, diff))
         };
         let early = async {
@@ -240,11 +240,7 @@ impl<'a> Workspace<'a> {
 
     /// The patch as text, as of the last `patch`.
     pub async fn diff(&self) -> Result<String> {
-        self.diff_of(&[]).await
-    }
-
-    async fn diff_of(&self, changes: &[Change]) -> Result<String> {
-        self.worktree().diff(&self.start, &self.cache.base.prefix, changes).await
+        self.worktree().git().text(&["diff", "--cached", "--relative", "--find-renames", &self.start.commit]).await
     }
 
     /// What the patches that it starts from have changed, with the names of their files, if that takes up to `most` bytes.
