@@ -12,7 +12,7 @@ use muster_types::{
 
 use super::{Decisions, FollowUp, children, join, replanning, review, stop};
 use crate::{
-    decision::{Decision, GraphChange},
+    decision::{Decision, Ending, GraphChange},
     state::{Node, NodeKind, RunState},
     wording,
 };
@@ -132,7 +132,15 @@ pub(super) fn end_if_doomed(state: &RunState, now: Millis) -> Decisions {
     doom(state).map(|failure| stop::end(RunStatus::Failed, Some(failure), now)).unwrap_or_default()
 }
 
-pub(super) fn doom(state: &RunState) -> Option<Failure> {
+pub(super) fn finish_winding_down(state: &RunState, now: Millis) -> Decisions {
+    let ending = state.provider_batches().ending.clone().filter(|_| state.is_running() && !state.has_work(|_| true));
+    let Some(Ending { status, failure, .. }) = ending else { return Decisions::none() };
+    // More may have failed meanwhile.
+    let recounted = doom(state).filter(|doom| failure.as_ref().is_some_and(|first| first.cause == doom.cause));
+    stop::end_now(Ending { status, failure: recounted.or(failure), at: now })
+}
+
+fn doom(state: &RunState) -> Option<Failure> {
     let Counts { total, failed, skipped, .. } = state.graph().counts();
     if state.has_ended() || state.closing().have_started() || failed + skipped == 0 {
         return None;

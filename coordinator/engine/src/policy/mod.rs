@@ -57,7 +57,7 @@ pub fn follow_up(state: &RunState, follow_up: FollowUp, moment: Moment) -> Decis
 
         FollowUp::Advance => ending::advance(state),
         FollowUp::End(ending) => stop::end_or_wind_down(state, ending),
-        FollowUp::FinishWindingDown => stop::finish_winding_down(state, now),
+        FollowUp::FinishWindingDown => ending::finish_winding_down(state, now),
         FollowUp::AdvanceCascade => cascade::advance(state),
         FollowUp::SendBatch => provider_batches::send(state, None, now),
         FollowUp::ReleaseSupervisor => supervisor::release_next(state),

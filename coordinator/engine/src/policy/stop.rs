@@ -7,7 +7,7 @@ use muster_types::{
     time::Millis,
 };
 
-use super::{Decisions, FollowUp, ending};
+use super::{Decisions, FollowUp};
 use crate::{
     decision::{AttemptEnd, Decision, Ending, Pause},
     state::{Requirements, RunState},
@@ -44,15 +44,7 @@ pub(super) fn end_or_wind_down(state: &RunState, ending: Ending) -> Decisions {
     }
 }
 
-pub(super) fn finish_winding_down(state: &RunState, now: Millis) -> Decisions {
-    let ending = state.provider_batches().ending.clone().filter(|_| state.is_running() && !state.has_work(|_| true));
-    let Some(Ending { status, failure, .. }) = ending else { return Decisions::none() };
-    // More may have failed meanwhile.
-    let recounted = ending::doom(state).filter(|doom| failure.as_ref().is_some_and(|first| first.cause == doom.cause));
-    end_now(Ending { status, failure: recounted.or(failure), at: now })
-}
-
-fn end_now(Ending { status, failure, at }: Ending) -> Decisions {
+pub(super) fn end_now(Ending { status, failure, at }: Ending) -> Decisions {
     Decisions::of(Decision::Ended { status, failure, at })
 }
 
