@@ -92,7 +92,8 @@ fn no_modules_import_each_other_in_a_circle() {
         ["cli", "coordinator", "coordinator/engine", "worker", "worker/llm"].map(project).into_iter().chain(shared)
     {
         let mut left = dependencies(&folder.join("src"));
-        assert!(!left.is_empty() || fs::read_dir(folder.join("src")).unwrap().count() == 1, "{folder:?}");
+        // A root and one module have no neighbours to import.
+        assert!(!left.is_empty() || fs::read_dir(folder.join("src")).unwrap().count() <= 2, "{folder:?}");
         // Take away what depends on nothing that is left. Only circles, and what leads into them, stay.
         while let Some((lowest, _)) = left.iter().find(|(_, used)| used.iter().all(|it| !left.contains_key(it))) {
             left.remove(&lowest.clone());
