@@ -147,6 +147,7 @@ fn store_a_run_of_each_kind() -> Sandbox {
     user.run(code_job(json!([codemod, asks("edits", &["codemod"])]), limited(7000)), 4);
     let race = json!({"strategy": "race", "agents": ["openai/one", "openai/two"], "check": "test -f answer"});
     user.run(code_job(json!([asks("races", &[])]), race), 0);
+    store_a_migration(&user);
     user.run(job(json!([asks_with("parent", json!({"tools": "delegate"}))]), limited(5500)), 4);
     let helped = json!([asks_with("judged", json!({"critic": true})), asks_with("tied", json!({"samples": 2}))]);
     user.run(job(helped, json!({})), 4);
@@ -176,6 +177,17 @@ fn store_runs_by_input(user: &Sandbox) {
     let steps = json!([{"name": "shout", "each": each}, {"name": "pick", "jq": "{output}"}, {"name": "sum", "reduce": {"instruction": "Sum"}}]);
     user.write("job.yaml", json!({"task": "t", "model": "openai/worker", "steps": steps}).to_string());
     user.muster(&["run", "job.yaml", "--pilot", "2", "--keep", earlier["run"].as_str().unwrap()]).exits(4);
+}
+
+/// Files chosen by content and ordered by imports, a patch that is blamed once, and a branch for each folder.
+fn store_a_migration(user: &Sandbox) {
+    user.commit(&[("lib/core.py", "old = 1\n"), ("app/main.py", "import lib.core\nold = 2\n")]);
+    let run = "sed -i s/old/new/ {files}; [ $MUSTER_ATTEMPT{files} != 1app/main.py ] || echo 'def (' >> {files}";
+    let each = json!({"run": run, "order": "imports"});
+    let check = "python3 -B -c 'import app.main'";
+    let split = json!({"by": "folder"});
+    let job = json!({"task": "t", "repo": "repo", "files": "**/*.py", "containing": "old", "each": each, "check": check, "split": split});
+    user.run(job, 0);
 }
 
 /// A provider's batch that left a call to go live, and a cascade that a pilot has left within its sample.
