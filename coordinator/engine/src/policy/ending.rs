@@ -18,10 +18,10 @@ use crate::{
 };
 
 pub(super) fn advance(state: &RunState) -> Decisions {
-    if state.has_ended() || state.plan().is_none() {
-        return Decisions::none();
-    } else if state.provider_batches().ending.is_some() {
+    if state.provider_batches().ending.is_some() {
         return Decisions::of(FollowUp::FinishWindingDown);
+    } else if state.has_ended() || state.plan().is_none() {
+        return Decisions::none();
     }
     Decisions::from_iter([
         FollowUp::ReleaseSupervisor,

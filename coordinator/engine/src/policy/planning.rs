@@ -106,4 +106,21 @@ mod tests {
         run.fail(planner, Cause::InvalidPlan);
         assert_eq!(run.stop_reason(), Some((Cause::InvalidPlan, "planning failed: it failed")));
     }
+
+    #[test]
+    fn a_run_that_fails_before_it_has_a_plan_ends_once_its_other_planners_have_answered() {
+        let mut run = Scenario::new(json!({"attempts": 1}));
+        let top = run.expect_dispatch("@plan");
+        let mut outline = checked_plan(run.spec(), [subtask("a"), subtask("b")]);
+        outline.steps.iter_mut().for_each(|step| step.split = true);
+        let (outcome, plan) = planner_result(outline, None);
+        run.event(crate::run::Event::Reported(report_of(top, outcome), plan));
+        let [first, second] = [(); 2].map(|()| run.dispatch().unwrap());
+        run.admit(second, 100);
+
+        run.fail(first, Cause::InvalidPlan);
+        assert_eq!(run.status(), RunStatus::Running);
+        run.report_plan(second, [subtask("c")]);
+        assert_eq!(run.stop_cause(), Some(Cause::InvalidPlan));
+    }
 }
