@@ -125,12 +125,13 @@ impl Rebase<'_> {
 
     /// Whether each of `paths` has been, at some commit since that run's HEAD, just as the patch leaves it.
     async fn was_merged(&self, patch: &PatchReport, paths: impl Iterator<Item = &String>) -> Result<bool> {
-        let git = self.delivery.git.clone().with("GIT_LITERAL_PATHSPECS", "1");
+        let git = &self.delivery.git;
         let since = format!("{}..{}", self.delivery.patches.base.commit, self.head);
         for path in paths {
             let find = format!("--find-object={}:{path}", patch.commit);
-            let found =
-                git.output(&["log", "-1", "--format=%H", "--full-history", &find, &since, "--", path], &[]).await?;
+            let only = format!(":(top,literal){path}");
+            let args = ["log", "-1", "--format=%H", "--full-history", &find, &since, "--", &only];
+            let found = git.output(&args, &[]).await?;
             // It fails for a file that the patch deletes.
             if !found.status.success() || found.stdout.is_empty() {
                 return Ok(false);
