@@ -22,7 +22,7 @@ use futures::{Stream, TryStreamExt, stream, stream::BoxStream};
 use muster_types::{code::is_object_id, text};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-pub use self::merge::{Conflict, Merged};
+pub use self::merge::{MergeConflict, Merged};
 
 /// The first with `merge-tree --write-tree`, which merges without a checkout.
 pub const OLDEST: (u32, u32) = (2, 38);

@@ -9,11 +9,11 @@ pub struct Merged {
     pub before: String,
     /// The result. Where there is a conflict, its files hold git's markers.
     pub tree: String,
-    pub conflict: Option<Conflict>,
+    pub conflict: Option<MergeConflict>,
 }
 
 #[derive(Clone)]
-pub struct Conflict {
+pub struct MergeConflict {
     pub is_binary: bool,
     pub paths: Vec<Vec<u8>>,
     /// git's own, in which the change is YOURS and the tree is THEIRS.
@@ -41,7 +41,7 @@ impl Git {
         let conflict = (!merged.status.success()).then(|| {
             let lines = records(messages).map(String::from_utf8_lossy);
             let account: String = lines.filter(|it| it.starts_with("CONFLICT") && it.ends_with('\n')).collect();
-            Conflict {
+            MergeConflict {
                 is_binary: records(messages).any(|kind| kind == b"CONFLICT (binary)"),
                 paths: names.map(Vec::from).collect(),
                 account: account.replace(&before, "THEIRS").replace(commit, "YOURS"),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-pub use muster_git::Conflict as MergeConflict;
+use muster_git::MergeConflict;
 use muster_types::{code::Patch, wire::AcceptedPatch};
 
 use super::{Cache, Change, Tree, locked};

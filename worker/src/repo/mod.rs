@@ -21,7 +21,7 @@ use tokio::{sync::OnceCell, task::spawn_blocking, time::Instant};
 
 pub use self::{
     cache::{Bundled, Cache, Commits, Start, worktree::Worktree},
-    compose::{Composition, MergeConflict},
+    compose::Composition,
     tree::{Change, Entry, Tree},
 };
 use self::{home::Home, packs::Pack};

@@ -9,6 +9,7 @@ mod written;
 
 use std::sync::Arc;
 
+use muster_git::MergeConflict;
 use muster_llm::{AssistantTurn, Prompt, Tool, ToolCall};
 use muster_types::{
     code::Patch,
@@ -31,7 +32,7 @@ use crate::{
     executors::research::Toolbox,
     outcome::{Halt, WorkResult},
     prompt::{PromptBuilder, list_checks},
-    repo::{Cache, Composition, MergeConflict},
+    repo::{Cache, Composition},
     tools::{Files, ToolError, ToolOutput},
 };
 

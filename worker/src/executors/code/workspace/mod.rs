@@ -5,6 +5,7 @@ mod verify;
 use std::{collections::BTreeSet, ffi::OsString, sync::Arc};
 
 use anyhow::Result;
+use muster_git::MergeConflict;
 use muster_types::{
     blob::Blob,
     code::Patch,
@@ -18,7 +19,7 @@ use crate::{
     context::{AttemptContext, CommandSite},
     outcome::Halt,
     prompt::with_feedback,
-    repo::{Bundled, Cache, Change, MergeConflict, Start, Tree, Worktree},
+    repo::{Bundled, Cache, Change, Start, Tree, Worktree},
     tools::{Files, Scope},
 };
 

@@ -1,7 +1,5 @@
 //! An error may show in one file for a fault in another: in one that calls it, or in one that it calls.
 
-use std::collections::BTreeSet;
-
 use super::{Blamed, Experiments, Inquiry, Patches};
 use crate::{executors::code::complaints::Complaint, outcome::Halt};
 
@@ -35,7 +33,7 @@ impl<E: Experiments> Inquiry<'_, E> {
             return Ok(None);
         }
         let built_on = |patch: usize| self.experiments.with_dependents(&[patch].into());
-        let shared: BTreeSet<usize> = (0..self.case.patches)
+        let shared: Patches = (0..self.case.patches)
             .filter(|patch| !callers.contains(patch) && built_on(*patch).is_superset(&callers))
             .collect();
         let nearest: Vec<usize> =
