@@ -57,7 +57,7 @@ pub(super) fn batch_task(state: &RunState, node: NodeId) -> Option<BatchTask> {
         may_exist: earlier.is_some(),
         was_looked_for: earlier.and_then(|&attempt| state[attempt].end.as_ref()?.cause()) == Some(Cause::BatchUnknown),
         others: batches.all.values().filter(|_| batch.id.is_none()).filter_map(|other| other.id.clone()).collect(),
-        is_cancelled: batches.ending.is_some(),
+        is_cancelled: state.is_winding_down(),
         is_collected: batch.answered.is_some(),
     })
 }

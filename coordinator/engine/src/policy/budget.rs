@@ -95,7 +95,7 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
         return (granted, Decisions::none());
     } else if !state.is_running() {
         return (Admission::Stop, Decisions::none());
-    } else if state.provider_batches().ending.is_some() {
+    } else if state.is_winding_down() {
         let failure = Failure::new(Cause::Cancelled, "it needed another call, and the run was ending");
         let closed = Decision::closed(call.attempt, AttemptEnd::Failed { failure }, moment.now, 0);
         return (Admission::Stop, Decisions::of(closed).then(FollowUp::Advance));
@@ -148,11 +148,10 @@ pub fn admit(state: &RunState, request: &PermitRequest, moment: Moment) -> (Admi
 
 /// A live call soon settles. A provider's batch may take a day, and needs a slot to be collected, so no attempt waits for one.
 fn wait_for_money(state: &RunState, attempt: AttemptId, now: Millis) -> (Admission, Decisions) {
-    let batches = state.provider_batches();
     let has_live_call = || state.live().iter().any(|&other| !state.ledger().held_by(other).is_empty());
-    match batches.waiting().next().filter(|_| !has_live_call()) {
+    match state.provider_batches().waiting().next().filter(|_| !has_live_call()) {
         Some((node, _)) => {
-            let retry_at = batches.next_visit(node, now);
+            let retry_at = state.next_visit(node, now);
             (Admission::Stop, Decisions::of(Decision::closed(attempt, AttemptEnd::Suspended {}, now, retry_at)))
         }
         None => (Admission::Wait, Decisions::none()),

@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub(super) fn advance(state: &RunState) -> Decisions {
-    if state.provider_batches().ending.is_some() {
+    if state.is_winding_down() {
         return Decisions::of(FollowUp::FinishWindingDown);
     } else if state.has_ended() || state.plan().is_none() {
         return Decisions::none();
@@ -133,7 +133,7 @@ pub(super) fn end_if_doomed(state: &RunState, now: Millis) -> Decisions {
 }
 
 pub(super) fn finish_winding_down(state: &RunState, now: Millis) -> Decisions {
-    let ending = state.provider_batches().ending.clone().filter(|_| state.is_running() && !state.has_work(|_| true));
+    let ending = state.ending().cloned().filter(|_| state.is_running() && !state.has_work(|_| true));
     let Some(Ending { status, failure, .. }) = ending else { return Decisions::none() };
     // More may have failed meanwhile.
     let recounted = doom(state).filter(|doom| failure.as_ref().is_some_and(|first| first.cause == doom.cause));

@@ -34,7 +34,7 @@ fn due_calls(state: &RunState) -> Option<impl Iterator<Item = (NodeId, &QueuedCa
     let batches = state.provider_batches();
     let most = batches.most_requests.unwrap_or(MOST_REQUESTS);
     let is_due = batches.queue.len() >= most || !state.has_work(|requirements| may_queue_calls(state, requirements));
-    let must_wait = batches.waiting().next().is_some() && batches.most_requests.is_some() || batches.ending.is_some();
+    let must_wait = batches.waiting().next().is_some() && batches.most_requests.is_some() || state.is_winding_down();
     let (first, _) = state.queued_calls().next().filter(|_| is_due && state.is_running() && !must_wait)?;
     Some(fitting(state, first, most))
 }
@@ -99,7 +99,7 @@ pub(super) fn after_visit(state: &RunState, attempt: AttemptId, outcome: Outcome
         Outcome::Failed { failure, .. } => after_failure(state, attempt, failure, now),
         Outcome::Batch(news) if !is_collected => match *news {
             BatchNews::Waiting { id } => {
-                made(id).then(Decision::closed(attempt, AttemptEnd::Suspended {}, now, batches.next_visit(node, now)))
+                made(id).then(Decision::closed(attempt, AttemptEnd::Suspended {}, now, state.next_visit(node, now)))
             }
             BatchNews::Ended(end) if end.results.len() == batches.all[&node].requests => {
                 made(end.id.clone()).then_all(retry::suspend(attempt, now)).then_all(collect(state, node, end))
@@ -115,7 +115,7 @@ fn after_failure(state: &RunState, attempt: AttemptId, failure: Failure, now: Mi
     let node = state[attempt].node;
     let batches = state.provider_batches();
     let ending = AttemptEnd::Failed { failure: failure.clone() };
-    let closed = Decisions::of(Decision::closed(attempt, ending, now, batches.next_visit(node, now)));
+    let closed = Decisions::of(Decision::closed(attempt, ending, now, state.next_visit(node, now)));
     if batches.all[&node].answered.is_some() {
         let is_last = state[node].tries.errors.len() + 1 >= MOST_TRIES_TO_DELETE;
         closed.then_all(Decisions::of(Decision::GaveUp { node, failure }).only_if(is_last))
@@ -142,7 +142,7 @@ fn collect(state: &RunState, node: NodeId, BatchEnd { results, refusal, is_too_l
         }
         Some(_) => BatchVerdict::Refused,
     };
-    let pause = refusal.filter(|_| verdict == BatchVerdict::Refused && batches.ending.is_none()).and_then(|refusal| match refusal.cause {
+    let pause = refusal.filter(|_| verdict == BatchVerdict::Refused && !state.is_winding_down()).and_then(|refusal| match refusal.cause {
         cause if cause.needs_an_operator() => Some(refusal.into()),
         _ if batches.refusals_in_a_row == 0 => None,
         _ => {

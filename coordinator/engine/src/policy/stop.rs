@@ -32,7 +32,7 @@ pub(super) fn end_or_wind_down(state: &RunState, ending: Ending) -> Decisions {
     let resumes = state.is_running() || is_cancelled && !state.pool().is_private();
     let has_calls = state.is_running() && state.calling_attempts().next().is_some();
     let awaits_calls = has_calls && ending.status == RunStatus::Failed;
-    match &batches.ending {
+    match state.ending() {
         None if batches.open.is_empty() && !has_answers && !awaits_calls => end_now(ending),
         Some(first) if is_cancelled && has_calls => {
             Decisions::of(Decision::WindingDown { ending: first.clone(), resumes, awaits_calls })

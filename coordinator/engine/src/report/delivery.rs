@@ -39,7 +39,7 @@ pub(super) fn waiting_batches(state: &RunState) -> Option<WaitingBatches> {
         batches: batches.waiting().count(),
         requests: batches.waiting().map(|(_, batch)| batch.requests).sum(),
         since: timestamp(oldest.since),
-        cancelling: batches.ending.is_some(),
+        cancelling: state.is_winding_down(),
     })
 }
 

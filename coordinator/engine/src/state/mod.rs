@@ -47,7 +47,7 @@ pub use self::{
     records::{RecordInfo, RecordQueue, StepRecords},
 };
 use self::{prefixes::PrefixGroups, sources::Sources};
-use crate::decision::{AttemptEnd, Loaded, Pause, Start};
+use crate::decision::{AttemptEnd, Ending, Loaded, Pause, Start};
 
 #[derive(Debug, PartialEq)]
 pub struct RunState {
@@ -56,6 +56,8 @@ pub struct RunState {
     /// The storage format that a worker must read, to do its work rightly.
     worker_format: u32,
     phase: Phase,
+    /// How it will end, while it winds down.
+    ending: Option<Ending>,
     /// What holds some of its work back.
     waiting_reason: Option<String>,
     /// When it started, and each time that it went on after a stop.
@@ -191,6 +193,7 @@ impl RunState {
             id,
             worker_format: worker_format(&start),
             phase: Phase::Running,
+            ending: None,
             waiting_reason: None,
             active_periods: vec![start.at],
             actions: vec![],
@@ -263,6 +266,10 @@ impl RunState {
 
     pub fn phase(&self) -> &Phase {
         &self.phase
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        self.ending.as_ref()
     }
 
     pub fn waiting_reason(&self) -> Option<&str> {

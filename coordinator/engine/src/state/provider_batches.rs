@@ -8,8 +8,7 @@ use muster_types::{
     wire::{BatchAnswer, DeferredCall},
 };
 
-use super::{NodeFailure, ledger::CallId};
-use crate::decision::Ending;
+use super::{NodeFailure, RunState, ledger::CallId};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct ProviderBatches {
@@ -24,7 +23,6 @@ pub struct ProviderBatches {
     /// Set once the provider has found a batch too large.
     pub most_requests: Option<usize>,
     pub refusals_in_a_row: u32,
-    pub ending: Option<Ending>,
     /// Set once a user has finished the run. What its batches then leave unanswered is skipped, for this reason.
     pub(super) finished_early: Option<NodeFailure>,
 }
@@ -63,13 +61,15 @@ impl QueuedCall {
     }
 }
 
-impl ProviderBatches {
+impl RunState {
     /// When the batch of `node` is next looked at: after a tenth of the time that it has waited, within these bounds.
     pub fn next_visit(&self, node: NodeId, now: Millis) -> Millis {
-        let since = self.all[&node].since.max(self.ending.as_ref().map_or(0, |ending| ending.at));
+        let since = self.provider_batches.all[&node].since.max(self.ending().map_or(0, |ending| ending.at));
         now + (now.saturating_sub(since) / 10).clamp(500, 5 * 60 * 1000)
     }
+}
 
+impl ProviderBatches {
     /// Those that have yet to be collected, oldest first.
     pub fn waiting(&self) -> impl Iterator<Item = (NodeId, &ProviderBatch)> {
         self.open.iter().map(|node| (*node, &self.all[node])).filter(|(_, batch)| batch.answered.is_none())

@@ -65,6 +65,11 @@ impl RunState {
         self.phase == Phase::Running
     }
 
+    /// Whether it is to end, once it has taken the answers that it has paid for.
+    pub fn is_winding_down(&self) -> bool {
+        self.ending.is_some()
+    }
+
     /// Whether it is running, or a pause still waits for its attempts.
     pub fn is_active(&self) -> bool {
         self.is_running() || !self.live.is_empty()
@@ -73,7 +78,7 @@ impl RunState {
     /// Whether it is running with no attempt live and none to come.
     pub fn is_idle(&self) -> bool {
         self.is_running()
-            && self.provider_batches.ending.is_none()
+            && !self.is_winding_down()
             && self.live.is_empty()
             && self.graph.ready().next().is_none()
             && self.queued_calls().next().is_none()
@@ -167,8 +172,7 @@ impl RunState {
 impl RunState {
     /// The work that waits for nothing but a slot or a backoff.
     pub fn ready(&self) -> impl Iterator<Item = (&Requirements, &ReadyQueue)> {
-        let is_winding_down = self.provider_batches.ending.is_some();
-        let may_go = move |requirements: &Requirements| !is_winding_down || requirements.prepaid.is_some();
+        let may_go = |requirements: &Requirements| !self.is_winding_down() || requirements.prepaid.is_some();
         self.graph.ready().filter(move |(requirements, _)| self.is_running() && may_go(requirements))
     }
 

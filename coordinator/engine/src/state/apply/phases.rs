@@ -1,16 +1,16 @@
-//! The run pauses, resumes and ends.
+//! The run pauses, resumes, winds down and ends.
 
 use std::collections::BTreeSet;
 
 use muster_types::{
     failure::{Cause, Failure},
-    ids::NodeId,
+    ids::{AttemptId, NodeId},
     status::{RunStatus, Status},
     time::Millis,
 };
 
 use crate::{
-    decision::{AttemptEnd, Pause},
+    decision::{AttemptEnd, Ending, Pause},
     state::{Deferral, Node, NodeFailure, Phase, RunState},
 };
 
@@ -75,9 +75,30 @@ impl RunState {
         }
     }
 
+    pub(super) fn wind_down(&mut self, ending: &Ending, resumes: bool, awaits_calls: bool) {
+        self.ending = Some(ending.clone());
+        if resumes {
+            if !self.is_active() {
+                self.active_periods.push(ending.at);
+            }
+            self.phase = Phase::Running;
+        }
+        let awaited: BTreeSet<AttemptId> = self.calling_attempts().filter(|_| awaits_calls).collect();
+        for attempt in self.live.clone() {
+            if self[attempt].requirements.prepaid.is_none() && !awaited.contains(&attempt) {
+                self.take_back_attempt(attempt);
+            }
+        }
+        for node in self.provider_batches.open.clone() {
+            if self[node].status == Status::Waiting {
+                self.graph.wait(node, 0);
+            }
+        }
+    }
+
     pub(super) fn end(&mut self, status: RunStatus, failure: Option<Failure>, at: Millis) {
         self.phase = Phase::Ended { status, failure, at };
-        self.provider_batches.ending = None;
+        self.ending = None;
         self.waiting_reason = None;
         for attempt in self.live.clone() {
             self.close_attempt(attempt, AttemptEnd::Cancelled {}, Some(at));

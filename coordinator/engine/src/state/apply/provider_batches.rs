@@ -1,7 +1,5 @@
 //! Calls are queued, put into a provider's batch, and answered.
 
-use std::collections::BTreeSet;
-
 use muster_types::{
     blob::Blob,
     ids::{AttemptId, NodeId},
@@ -11,8 +9,8 @@ use muster_types::{
 };
 
 use crate::{
-    decision::{AttemptEnd, BatchVerdict, Ending},
-    state::{Deferral, NodeKind, Phase, Prepaid, ProviderBatch, QueuedCall, Requirements, RunState},
+    decision::{AttemptEnd, BatchVerdict},
+    state::{Deferral, NodeKind, Prepaid, ProviderBatch, QueuedCall, Requirements, RunState},
 };
 
 impl RunState {
@@ -89,27 +87,6 @@ impl RunState {
         let is_used = matches!(end, AttemptEnd::Succeeded {} | AttemptEnd::Failed { .. });
         if is_used && self.provider_batches.answers.remove(&node).is_some() {
             self.set_deferral(node, Deferral::None);
-        }
-    }
-
-    pub(super) fn wind_down(&mut self, ending: &Ending, resumes: bool, awaits_calls: bool) {
-        self.provider_batches.ending = Some(ending.clone());
-        if resumes {
-            if !self.is_active() {
-                self.active_periods.push(ending.at);
-            }
-            self.phase = Phase::Running;
-        }
-        let awaited: BTreeSet<AttemptId> = self.calling_attempts().filter(|_| awaits_calls).collect();
-        for attempt in self.live.clone() {
-            if self[attempt].requirements.prepaid.is_none() && !awaited.contains(&attempt) {
-                self.take_back_attempt(attempt);
-            }
-        }
-        for node in self.provider_batches.open.clone() {
-            if self[node].status == Status::Waiting {
-                self.graph.wait(node, 0);
-            }
         }
     }
 }
