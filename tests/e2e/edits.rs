@@ -95,6 +95,10 @@ fn a_dependent_and_the_synthesis_see_what_changed() {
     let subtasks =
         json!([asks_with("a", json!({"files": "a"})), asks_with("b", json!({"files": "b", "depends_on": "a"}))]);
     user.run(code_job(subtasks, json!({"merge": "synthesize"})), 0);
-    assert_has(&model.calls_about("b")[0].user, &["<changes_by_others>", "-old a\n+new a"]);
+    let prompt = &model.calls_about("b")[0].user;
+    let (earlier, own) = prompt.split_once("Your own subtask:").unwrap();
+    assert_has(earlier, &["Earlier subtasks have done this:\n\n<result", "<changes_by_others>", "-old a\n+new a"]);
+    assert_has(own, &["old b"]);
+    assert!(model.calls_about("a")[0].user.starts_with("<file"));
     assert_has(&model.calls_about("synthesis")[0].user, &["-old a\n+new a", "-old b\n+new b"]);
 }

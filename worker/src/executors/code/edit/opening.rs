@@ -36,16 +36,26 @@ impl EditTask<'_> {
             step.agent.is_none() && self.show_files(cx, &mut draft, "reference", &references, room / 3).await.is_some();
         draft.end_of(SharedPrefix::References, *shared_prefix);
         let left = room - draft.text.len();
-        add_results(cx, &mut draft, left / 2).await?;
+        let mut earlier = PromptBuilder::default();
+        add_results(cx, &mut earlier, left / 2).await?;
         if *purpose == (Purpose::Work {}) && step.agent.is_none() {
             // What its dependencies did is surer than what they said. A larger diff is left for the tools to read.
             let most = (left / 4).min(DIFF_BYTES as usize);
             if let Some((diff, names)) = self.workspace.earlier_diff(most).await? {
-                draft.tagged("changes_by_others", &[], &diff);
+                earlier.tagged("changes_by_others", &[], &diff);
                 memory.seen.note_shown(names);
             }
         }
+        // Without both headings, a small model takes the earlier work for the form of its answer, and copies it.
+        let has_earlier = !earlier.text.is_empty();
+        if has_earlier {
+            draft.paragraph("Earlier subtasks have done this:");
+            draft = draft.then(&earlier);
+        }
         draft.end_of(SharedPrefix::Results, *shared_prefix);
+        if has_earlier {
+            draft.paragraph("Your own subtask:");
+        }
         if *purpose == (Purpose::Repair {}) {
             let patches = self.workspace.code.patches.iter();
             let done: String =
