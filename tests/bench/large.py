@@ -45,6 +45,7 @@ def measure(rig: Rig, job: dict[str, object], inputs: int) -> Figures:
     figures["the CLI's peak (MB)"] = peak
     figures["the coordinator's peak (MB)"] = megabytes(coordinator, "VmHWM")
     figures["the worker's peak (MB)"] = megabytes(worker, "VmHWM")
+    figures["nats-server's peak (MB)"] = megabytes(rig.nats_servers[0], "VmHWM")
     return figures
 
 

@@ -64,6 +64,7 @@ class Rig(contextlib.ExitStack):
         self.muster, self.folder, self.model = muster, Path(self.enter_context(scratch)), free_port()
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "OPENAI_API_KEY": "none"}
         self.env |= {"OPENAI_BASE_URL": f"http://127.0.0.1:{self.model}/v1"}
+        self.nats_servers: list[Process] = []
         self.coordinators: list[Process] = []
         self.start(sys.executable, str(HERE / "model.py"), str(self.model))
         seconds_until(lambda: get(self.model, "/calls"))
@@ -100,7 +101,7 @@ class Rig(contextlib.ExitStack):
 
     def fleet(self, workers: int, slots: int, is_synced: bool = True) -> tuple[Process, list[Process]]:
         """Starts NATS, a coordinator and workers, which `muster` then uses."""
-        self.nats(is_synced)
+        self.nats_servers.append(self.nats(is_synced))
         coordinator, port = self.add("coordinator")
         self.coordinators.append(coordinator)
         self.env["MUSTER_SERVER"] = f"http://127.0.0.1:{port}"
