@@ -32,11 +32,15 @@ impl RunState {
         self.spec_mut().models.values_mut().for_each(|model| model.cap_output(cap));
     }
 
-    pub(super) fn resume(&mut self, retries_failures: bool, forgives_faults: bool, at: Millis) {
+    fn set_running(&mut self, at: Millis) {
         if !self.is_active() {
             self.active_periods.push(at);
         }
         self.phase = Phase::Running;
+    }
+
+    pub(super) fn resume(&mut self, retries_failures: bool, forgives_faults: bool, at: Millis) {
+        self.set_running(at);
         self.start.plan_only = false;
         self.clear_batch_queue();
 
@@ -78,10 +82,7 @@ impl RunState {
     pub(super) fn wind_down(&mut self, ending: &Ending, resumes: bool, awaits_calls: bool) {
         self.ending = Some(ending.clone());
         if resumes {
-            if !self.is_active() {
-                self.active_periods.push(ending.at);
-            }
-            self.phase = Phase::Running;
+            self.set_running(ending.at);
         }
         let awaited: BTreeSet<AttemptId> = self.calling_attempts().filter(|_| awaits_calls).collect();
         for attempt in self.live.clone() {
