@@ -64,6 +64,17 @@ fn a_bad_plan_goes_back_with_its_fault_named_and_no_worker_is_paid_for_it() {
 }
 
 #[test]
+fn the_schema_offers_a_planner_only_the_checks_that_the_job_names() {
+    let listed = json!({"type": "string", "enum": ["fine"]});
+    for (name, offered) in [("fine", listed), (r#"'say "fine"'"#, json!({"type": "string"}))] {
+        let model = Model::new(|call| if call.is_planning() { Reply::text(good_plan()) } else { call.echo() });
+        sandbox(&model).run(JOB.replace("fine", name), 0);
+        let fields = &model.calls_about("plan")[0].schema["properties"]["subtasks"]["items"]["properties"];
+        assert_eq!(fields["check"], json!({"anyOf": [offered, {"type": "null"}]}));
+    }
+}
+
+#[test]
 fn when_repair_fails_the_run_fails_with_the_cause_and_accounts_for_its_inputs() {
     let model = Model::new(|_| {
         Reply::text(json!({"subtasks": [over("a", &["a.txt"], &["b"]), over("b", &["b.txt"], &["a"])]}))
