@@ -2,6 +2,6 @@ apiVersion: v2
 name: muster
 description: Splits a big job into subtasks, and runs them on a fleet of workers over NATS JetStream
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.27.0-0"

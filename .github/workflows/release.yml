@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the binaries, the wheels, the image and the chart. scripts/release has the steps.
+# A tag such as v0.2.0 publishes the binaries, the wheels, the image and the chart. scripts/release has the steps.
 name: release
 on:
   push:
